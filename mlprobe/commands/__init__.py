@@ -1,0 +1,1 @@
+"""One module per verb. Each has `configure(parser)` and `execute(args) -> exit status`."""
