@@ -1,0 +1,62 @@
+"""Time the training, score its outcome, and tell the launcher. One process of a job does this."""
+
+import json
+import math
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from mlprobe.targets import model
+from mlprobe.targets.assignment import EVENTS_VARIABLE
+from mlprobe.targets.data import Rows
+from mlprobe.targets.work import Work
+
+PROGRESS_PERIOD_S = 0.25
+
+
+def tell_launcher(**event: Any) -> None:
+    os.write(int(os.environ[EVENTS_VARIABLE]), json.dumps(event).encode() + b"\n")
+
+
+class Scorer:
+    """Make it when every worker is ready: its clock starts at once."""
+
+    def __init__(self, work: Work, held_out: Rows) -> None:
+        self._work = work
+        self._held_out = held_out
+        self._started = self._told = time.perf_counter()
+        tell_launcher(step=0)
+
+    def progress(self, steps_done: int) -> None:
+        if (now := time.perf_counter()) - self._told >= PROGRESS_PERIOD_S:
+            self._told = now
+            tell_launcher(step=steps_done)
+
+    def finish(
+        self, flat: np.ndarray, steps: int | None = None, samples: int | None = None
+    ) -> None:
+        """`steps` and `samples` are for an optimizer that does not follow the work's own."""
+        train_s = time.perf_counter() - self._started
+        work = self._work
+        loss, accuracy = model.evaluate(work, flat, self._held_out)
+        if not math.isfinite(loss):
+            tell_launcher(failed=f"training diverged: the loss is {loss}. Lower --lr.")
+            return
+        samples = work.samples if samples is None else samples
+        tell_launcher(
+            result={
+                "platform": work.platform,
+                "task": work.task,
+                "mode": work.mode,
+                "workers": work.workers,
+                "parameters": work.parameters,
+                "steps": work.steps if steps is None else steps,
+                "samples": samples,
+                "train_s": round(train_s, 4),
+                "samples_per_s": round(samples / train_s, 1),
+                "loss": round(loss, 7),
+                "accuracy": round(accuracy, 5),
+            }
+        )
