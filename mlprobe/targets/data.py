@@ -38,8 +38,13 @@ class Rows:
 
 def load(work: Work, worker: int) -> tuple[Rows, Rows]:
     """One worker's share of the training rows, and all the held-out rows."""
-    training, held_out = _from_files(work) if work.files else _synthetic(work)
+    training, held_out = load_all(work)
     return training.share(worker, work.workers), held_out
+
+
+def load_all(work: Work) -> tuple[Rows, Rows]:
+    """The training rows, and the held-out rows."""
+    return _from_files(work) if work.files else _synthetic(work)
 
 
 def _synthetic(work: Work) -> tuple[Rows, Rows]:

@@ -11,5 +11,10 @@ class Platform:
 
 
 PLATFORMS = {
+    # A step is a Spark job, which takes a hundred times as long as a step elsewhere.
+    "spark": Platform(("driver", "rdd", "mllib"), default_steps=30),
     "pmls": Platform(("ssp",)),
+    "tensorflow": Platform(("sync", "async"), binds_every_interface=True),
+    "mxnet": Platform(("sync", "async")),
+    "torch": Platform(("ddp",)),
 }

@@ -34,17 +34,21 @@ class Scorer:
             self._told = now
             tell_launcher(step=steps_done)
 
-    def finish(
-        self, flat: np.ndarray, steps: int | None = None, samples: int | None = None
+    def elapsed_s(self) -> float:
+        return time.perf_counter() - self._started
+
+    def finish(self, flat: np.ndarray) -> None:
+        train_s = self.elapsed_s()
+        loss, accuracy = model.evaluate(self._work, flat, self._held_out)
+        self.report(train_s, self._work.steps, self._work.samples, loss, accuracy)
+
+    def report(
+        self, train_s: float, steps: int, samples: int, loss: float, accuracy: float
     ) -> None:
-        """`steps` and `samples` are for an optimizer that does not follow the work's own."""
-        train_s = time.perf_counter() - self._started
         work = self._work
-        loss, accuracy = model.evaluate(work, flat, self._held_out)
         if not math.isfinite(loss):
             tell_launcher(failed=f"training diverged: the loss is {loss}. Lower --lr.")
             return
-        samples = work.samples if samples is None else samples
         tell_launcher(
             result={
                 "platform": work.platform,
@@ -52,7 +56,7 @@ class Scorer:
                 "mode": work.mode,
                 "workers": work.workers,
                 "parameters": work.parameters,
-                "steps": work.steps if steps is None else steps,
+                "steps": steps,
                 "samples": samples,
                 "train_s": round(train_s, 4),
                 "samples_per_s": round(samples / train_s, 1),

@@ -1,0 +1,1 @@
+"""Advanced dataflow on a distributed KVStore: MXNet's Gluon."""

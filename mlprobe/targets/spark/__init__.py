@@ -1,0 +1,1 @@
+"""Basic dataflow: PySpark on a standalone cluster."""

@@ -1,0 +1,1 @@
+"""Advanced dataflow on parameter servers: TensorFlow's ParameterServerStrategy."""

@@ -1,0 +1,1 @@
+"""Allreduce: PyTorch's DistributedDataParallel on gloo."""
