@@ -18,7 +18,7 @@ VERBS = {
 }
 
 
-def main() -> None:
+def _dispatch() -> int:
     parser = argparse.ArgumentParser(
         prog="mlprobe", description="Find out whether CPU or network holds a training job back."
     )
@@ -26,14 +26,22 @@ def main() -> None:
     verbs = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
     for verb, purpose in VERBS.items():
         subparser = verbs.add_parser(
-            verb, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
+            verb,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            allow_abbrev=False,
         )
         if sys.argv[1:2] == [verb]:
             command = importlib.import_module(f"mlprobe.commands.{verb}")
             command.configure(subparser)
     args = parser.parse_args()
+    status: int = command.execute(args)
+    return status
+
+
+def main() -> None:
     try:
-        sys.exit(command.execute(args))
+        sys.exit(_dispatch())
     except MlprobeError as error:
         say(*str(error).split("\n"))
         sys.exit(2)

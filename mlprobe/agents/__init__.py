@@ -1,0 +1,1 @@
+"""What runs on each node. Agents record facts and judge nothing."""

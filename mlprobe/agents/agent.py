@@ -1,0 +1,164 @@
+"""The sampling loop. The wrapper starts it, and briefs it in JSON lines on standard input."""
+
+import contextlib
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from mlprobe.agents import relay
+from mlprobe.agents.budget import Budget
+from mlprobe.agents.secrets import mask_command
+from mlprobe.agents.sensors.cgroup import Cgroup
+from mlprobe.agents.sensors.flows import Flows
+from mlprobe.agents.sensors.gpu import Gpu
+from mlprobe.agents.sensors.holdings import Holdings
+from mlprobe.agents.sensors.host import Host
+from mlprobe.agents.sensors.python_stacks import PythonStacks
+from mlprobe.agents.sensors.sensor import Sensor, Unavailable
+from mlprobe.agents.sensors.threads import Threads
+from mlprobe.agents.sensors.tree import Tree
+from mlprobe.errors import say
+from mlprobe.recording.header import Header
+from mlprobe.recording.writer import Writer
+
+_SURVEY_US = 1_000_000
+
+
+class Agent:
+    def __init__(self, brief: dict[str, Any], closings: socket.socket | None) -> None:
+        path = Path(brief["path"])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._origin = brief["origin"]
+        self._writer = writer = Writer(path, _header(brief), self._origin)
+        self._budget = Budget()
+        self._tree = tree = Tree(writer, brief["job"], brief["wrapper"], self._budget)
+        threads = Threads(writer, tree)
+        holdings = Holdings(writer, tree)
+        # Threads and flows come together, because the two must describe the same instant.
+        self._sensors: list[Sensor] = [
+            tree,
+            threads,
+            Flows(writer, tree, holdings, closings),
+            holdings,
+            Host(writer),
+            Cgroup(writer),
+            Gpu(writer, holdings),
+            PythonStacks(writer, tree, threads, self._budget),
+        ]
+
+    def record(self) -> None:
+        self._each(_start)
+        wrapper = [sys.stdin]
+        next_survey_us = 0
+        # If the wrapper is killed the job lives on, and so do we.
+        while wrapper or self._tree.job_alive:
+            t_us = self._writer.now_us()
+            self._writer.add("ticks", t_us)
+            self._each(lambda sensor, t_us=t_us: sensor.tick(t_us))
+            if t_us >= next_survey_us:
+                next_survey_us = t_us + _SURVEY_US
+                self._survey(t_us)
+                self._writer.flush(t_us)
+            if select.select(wrapper, [], [], self._budget.pause_s())[0]:
+                if ending := _read_message():
+                    ended_us = int((ending["ended"] - self._origin) * 1e6)
+                    self._writer.add("outcome", ended_us, ending["exit_code"])
+                    break
+                wrapper = []
+        t_us = self._writer.now_us()
+        self._each(lambda sensor: sensor.finish(t_us))
+        self._record_cost(t_us)
+        self._writer.close(t_us)
+
+    def _survey(self, t_us: int) -> None:
+        self._each(lambda sensor: sensor.survey(t_us))
+        self._budget.adapt(t_us, time.process_time())
+        self._record_cost(t_us)
+
+    def _record_cost(self, t_us: int) -> None:
+        samplers = resource.getrusage(resource.RUSAGE_CHILDREN)
+        samplers_us = int((samplers.ru_utime + samplers.ru_stime) * 1e6)
+        self._writer.add("cost", t_us, time.process_time_ns() // 1000, samplers_us)
+
+    def _each(self, action: Callable[..., None]) -> None:
+        """Call every sensor. One that fails is switched off, and the rest carry on."""
+        for sensor in self._sensors[:]:
+            try:
+                action(sensor)
+            except Unavailable as error:
+                sensor.report("off", str(error))
+                self._sensors.remove(sensor)
+            except Exception as error:
+                if sensor is self._tree:
+                    raise
+                sensor.report("partial", f"It failed and was switched off: {error!r}")
+                say(f"the {sensor.name} sensor failed ({error!r}); recording goes on without it.")
+                self._sensors.remove(sensor)
+
+
+def _start(sensor: Sensor) -> None:
+    sensor.start()
+    sensor.report("ok")
+
+
+def _header(brief: dict[str, Any]) -> Header:
+    addresses = [
+        address.address.partition("%")[0]
+        for interface in psutil.net_if_addrs().values()
+        for address in interface
+        if address.family in (socket.AF_INET, socket.AF_INET6)
+    ]
+    return Header(
+        node=brief["node"],
+        started_at=brief["started_at"],
+        command=mask_command(brief["command"]),
+        job_id=brief["job_id"],
+        cores=os.cpu_count() or 0,
+        memory_bytes=psutil.virtual_memory().total,
+        kernel=os.uname().release,
+        addresses=addresses,
+    )
+
+
+def _read_message() -> dict[str, Any] | None:
+    # Unbuffered, or `select` would miss a second line that was read along with the first.
+    with open(0, "rb", buffering=0, closefd=False) as pipe:
+        line = pipe.readline()
+    return json.loads(line) if line.endswith(b"\n") else None
+
+
+def main() -> None:
+    # Schedulers signal every process of a job. We stay to record how the job takes it.
+    for number in relay.RELAYED:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # we hold files open for each thread
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    closings = socket.socket(fileno=int(sys.argv[1])) if sys.argv[1:] else None
+    if not (brief := _read_message()):
+        return
+    try:
+        Agent(brief, closings).record()
+    except Exception as error:
+        cause = (
+            f"cannot write to {Path(brief['path']).parent}: {error.strerror}"
+            if isinstance(error, OSError)
+            else f"the agent failed: {error!r}"
+        )
+        say(f"{cause}. The job runs on, unrecorded from here.")
+        os._exit(1)  # without another try at the buffered write
+
+
+if __name__ == "__main__":
+    main()

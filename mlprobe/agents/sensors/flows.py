@@ -1,0 +1,250 @@
+"""The job's TCP flows: bytes, queues, round-trip time and retransmissions, with their processes."""
+
+import contextlib
+import os
+import socket
+import time
+from dataclasses import dataclass, field
+
+from mlprobe.agents.sensors import sockdiag
+from mlprobe.agents.sensors.holdings import Holdings
+from mlprobe.agents.sensors.sensor import Sensor, Unavailable
+from mlprobe.agents.sensors.sockdiag import Socket
+from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.recording.writer import Writer
+
+# A dump finds new flows and wakes quiet ones. Between dumps, only active flows are looked up.
+_TICKS_PER_DUMP = 10
+_ACTIVE_US = 5_000_000
+# While connections come and go, every tick dumps, or they would be gone before it saw them.
+_CHURN_US = 1_000_000
+_MOST_CLOSINGS_PER_TICK = 2000
+# The kernel reports a closed socket from a work queue, a moment after the close.
+_LAST_CLOSINGS_S = 0.03
+_RECEIVED_FIN = (sockdiag.CLOSE_WAIT, sockdiag.LAST_ACK, sockdiag.CLOSING)
+_IN_RECOVERY = 3  # tcpi_ca_state from which the sender is repairing losses
+_MOST_ENDPOINTS = 10_000
+
+
+@dataclass(eq=False, slots=True)
+class _Flow:
+    serial: int
+    socket: Socket
+    active_us: int
+    holders: list[int] = field(default_factory=list)
+    totals: tuple[int, ...] = (0,) * 7
+
+
+@dataclass
+class _Namespace:
+    serial: int
+    queries: socket.socket
+    closings: socket.socket | None
+    flows: dict[bytes, _Flow] = field(default_factory=dict)
+    strangers: set[bytes] = field(default_factory=set)
+    # Whether a listening port, or an endpoint that was connected to, is the job's.
+    our_ports: dict[str, bool] = field(default_factory=dict)
+    our_remotes: dict[str, bool] = field(default_factory=dict)
+
+
+class Flows(Sensor):
+    name = "flows"
+
+    def __init__(
+        self, writer: Writer, tree: Tree, holdings: Holdings, closings: socket.socket | None
+    ) -> None:
+        super().__init__(writer)
+        self._tree = tree
+        self._holdings = holdings
+        self._closings = closings
+        self._namespaces: dict[str, _Namespace | None] = {}
+        self._serials = 0
+        self._ticks = 0
+        self._churn_until_us = 0
+
+    def start(self) -> None:
+        try:
+            own = _Namespace(0, sockdiag.connect(), self._closings)
+            sockdiag.dump(own.queries)
+        except OSError as error:
+            raise Unavailable(
+                f"The kernel refused sock_diag ({error.strerror}), so network and peer waits"
+                " cannot be told apart. Load the tcp_diag module, or leave the sandbox."
+            ) from None
+        self._namespaces[os.readlink("/proc/self/ns/net")] = own
+        if not self._closings:
+            self.report(
+                "partial",
+                "This kernel does not announce closed sockets, so short connections and the last"
+                " bytes of others are missed. Linux 4.2 and later do.",
+            )
+
+    def tick(self, t_us: int) -> None:
+        dump = self._ticks % _TICKS_PER_DUMP == 0 or t_us < self._churn_until_us
+        self._ticks += 1
+        for namespace in filter(None, self._namespaces.values()):
+            if dump:
+                self._dump(t_us, namespace)
+            else:
+                flows = namespace.flows
+                active = [f.socket for f in flows.values() if t_us - f.active_us < _ACTIVE_US]
+                for found in sockdiag.look_up(namespace.queries, active):
+                    if flow := flows.get(found.cookie):
+                        self._sample(t_us, flow, found)
+            self._collect_closings(t_us, namespace)
+
+    def survey(self, t_us: int) -> None:
+        for process in self._tree.processes.values():
+            with contextlib.suppress(OSError):
+                name = os.readlink(f"/proc/{process.pid}/ns/net")
+                if name not in self._namespaces:
+                    self._namespaces[name] = self._enter(process)
+        owners = self._owners()
+        for namespace in filter(None, self._namespaces.values()):
+            for flow in namespace.flows.values():
+                self._record_holders(t_us, flow, owners)
+
+    def finish(self, t_us: int) -> None:
+        time.sleep(_LAST_CLOSINGS_S)
+        self._ticks = 0
+        self.tick(t_us)
+
+    def _enter(self, process: Process) -> _Namespace | None:
+        if channels := sockdiag.connect_inside(process.pid):
+            return _Namespace(len(self._namespaces), channels[0], (*channels, None)[1])
+        self.report(
+            "partial",
+            "Part of the job is in a network namespace that we may not enter, so its flows are"
+            " unseen. Put `mlprobe run` inside that namespace.",
+        )
+        return None
+
+    def _owners(self) -> dict[int, list[int]]:
+        owners: dict[int, list[int]] = {}
+        for process, held in self._holdings.held.items():
+            for inode in held.sockets if process.alive else ():
+                owners.setdefault(inode, []).append(process.serial)
+        return owners
+
+    def _dump(self, t_us: int, namespace: _Namespace) -> None:
+        sockets = sockdiag.dump(namespace.queries)
+        known = self._holdings.tcp_sockets
+        unclaimed = []
+        for found in sockets:
+            if flow := namespace.flows.get(found.cookie):
+                self._sample(t_us, flow, found)
+            # A socket has no inode until it is accepted, or once it is closed.
+            if found.inode and found.inode not in known:
+                unclaimed.append(found)
+        if unclaimed:
+            self._claim(t_us, namespace, unclaimed)
+        if not namespace.closings or len(namespace.strangers) > 2 * len(sockets) + _MOST_ENDPOINTS:
+            self._forget_closed(namespace, sockets)
+
+    def _claim(self, t_us: int, namespace: _Namespace, sockets: list[Socket]) -> None:
+        """Find out whose these sockets are, by looking through the job's descriptors."""
+        self._tree.discover(t_us)
+        for process in self._tree.processes.values():
+            self._holdings.scan(t_us, process)
+        owners = self._owners()
+        # A socket that closed while we looked is nobody's, which does not make it a stranger's.
+        unowned = [found for found in sockets if found.inode not in owners]
+        foreign = {s.cookie for s in sockdiag.look_up(namespace.queries, unowned) if s.inode}
+        for found in sockets:
+            ours, listens = found.inode in owners, found.state == sockdiag.LISTEN
+            self._holdings.tcp_sockets[found.inode] = found.local if listens else ""
+            if listens:
+                namespace.our_ports[_port(found.local)] = ours
+            elif ours:
+                namespace.our_remotes[found.remote] = True
+                flow = namespace.flows[found.cookie] = self._open(t_us, namespace, found)
+                self._record_holders(t_us, flow, owners)
+            elif found.cookie in foreign:
+                namespace.our_remotes.setdefault(found.remote, False)
+                namespace.strangers.add(found.cookie)
+        if len(namespace.our_remotes) > _MOST_ENDPOINTS:
+            namespace.our_remotes.clear()
+
+    def _forget_closed(self, namespace: _Namespace, sockets: list[Socket]) -> None:
+        present = {found.cookie for found in sockets}
+        namespace.strangers &= present
+        for cookie in namespace.flows.keys() - present:
+            del namespace.flows[cookie]
+
+    def _collect_closings(self, t_us: int, namespace: _Namespace) -> None:
+        if not namespace.closings:
+            return
+        closed, dropped = sockdiag.closings(namespace.closings, _MOST_CLOSINGS_PER_TICK)
+        if dropped:
+            self.report(
+                "partial",
+                "Connections closed faster than they could be read, so some short ones are"
+                " missing. Raise net.core.rmem_max.",
+            )
+        for found in closed:
+            if flow := namespace.flows.pop(found.cookie, None):
+                self._holdings.tcp_sockets.pop(flow.socket.inode, None)
+                self._sample(t_us, flow, found)
+            elif found.cookie in namespace.strangers:
+                namespace.strangers.remove(found.cookie)
+                continue
+            elif _carried_data(found) and self._may_be_ours(namespace, found):
+                self._open(t_us, namespace, found)
+            else:
+                continue
+            self._churn_until_us = t_us + _CHURN_US
+
+    @staticmethod
+    def _may_be_ours(namespace: _Namespace, found: Socket) -> bool:
+        """A closed socket has no owner any more, so its endpoints are all there is to go by."""
+        accepted = namespace.our_ports.get(_port(found.local))
+        return namespace.our_remotes.get(found.remote, True) if accepted is None else accepted
+
+    def _open(self, t_us: int, namespace: _Namespace, found: Socket) -> _Flow:
+        flow = _Flow(self._serials, found, t_us)
+        self._serials += 1
+        self.writer.add("flows", t_us, flow.serial, namespace.serial, found.local, found.remote)
+        self._sample(t_us, flow, found)
+        return flow
+
+    def _record_holders(self, t_us: int, flow: _Flow, owners: dict[int, list[int]]) -> None:
+        holders = sorted(owners.get(flow.socket.inode, ()))
+        if holders and holders != flow.holders:
+            flow.holders = holders
+            self.writer.add("flow_holders", t_us, flow.serial, holders)
+
+    def _sample(self, t_us: int, flow: _Flow, found: Socket) -> None:
+        if not (info := found.info):
+            return
+        # Only `transmitted_bytes` (Linux 4.19) leaves out the SYN and the FIN.
+        sent = info.transmitted_bytes - info.retransmitted_bytes
+        if info.sent_segments and not info.transmitted_bytes:
+            sent = info.acked_bytes
+        fin = found.state in (*_RECEIVED_FIN, sockdiag.CLOSED)
+        totals = (
+            *(sent, max(info.received_bytes - fin, flow.totals[1])),
+            *(info.sent_segments, info.received_segments, info.retransmits),
+            *(info.busy_us, info.window_limited_us),
+        )
+        # An unanswered SYN or FIN counts as a segment, but nobody's data is on its way.
+        open_for_data = found.state not in (sockdiag.CLOSED, sockdiag.SYN_SENT)
+        unsent, unacked = (info.unsent_bytes, info.unacked_segments) if open_for_data else (0, 0)
+        if totals == flow.totals and not unsent and not unacked:
+            return
+        self.writer.add(
+            "flow_samples",
+            *(t_us, flow.serial),
+            *[now - before for now, before in zip(totals, flow.totals, strict=True)],
+            *(unsent, found.unread_bytes, unacked, info.window_bytes, info.segment_bytes),
+            *(info.rtt_us, info.min_rtt_us, int(info.congestion_state >= _IN_RECOVERY)),
+            *(info.since_sent_ms, info.since_received_ms, info.since_ack_ms),
+        )
+        flow.totals, flow.active_us = totals, t_us
+
+
+def _port(endpoint: str) -> str:
+    return endpoint.rpartition(":")[2]
+
+
+def _carried_data(found: Socket) -> bool:
+    return bool(found.info and (found.info.sent_segments or found.info.received_segments))

@@ -1,0 +1,115 @@
+"""What each process holds: sockets, pipes, GPUs, libraries and files on network mounts."""
+
+import contextlib
+import os
+import re
+import stat
+from dataclasses import dataclass, field
+
+import psutil
+
+from mlprobe.agents.sensors.sensor import Sensor
+from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.recording.writer import Writer
+
+# Libraries that change what a running or blocked thread means.
+_LIBRARIES = re.compile(
+    rb"/lib(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs)[-._\d]"
+)
+_GPU = re.compile(r"/dev/nvidia(\d+)")
+_NETWORK_MOUNT = re.compile(
+    r"nfs|lustre|cifs|smb|ceph|gpfs|beegfs|wekafs|9p|afs"
+    r"|fuse\.(s3fs|gcsfuse|sshfs|rclone|goofys|blobfuse|juicefs|glusterfs|mountpoint|alluxio)"
+)
+# A process is looked at again after this part of its age, since most of it changes while it starts.
+_RESCAN_AGE_PART = 0.2
+_RESCAN_MAX_US = 30_000_000
+
+
+@dataclass
+class Held:
+    scanned_us: int = 0
+    sockets: set[int] = field(default_factory=set)
+    pipes_read: set[int] = field(default_factory=set)
+    pipes_written: set[int] = field(default_factory=set)
+    gpus: set[int] = field(default_factory=set)
+    network_files: int = 0
+
+
+class Holdings(Sensor):
+    name = "open_files"
+
+    def __init__(self, writer: Writer, tree: Tree) -> None:
+        super().__init__(writer)
+        self._tree = tree
+        self.held: dict[Process, Held] = {}
+        # The flow sensor fills this: each TCP socket's inode, and its endpoint if it listens.
+        self.tcp_sockets: dict[int, str] = {}
+        self._due_us: dict[Process, int] = {}
+        self._recorded: dict[Process, tuple[object, ...]] = {}
+        self._network_mounts: tuple[str, ...] = ()
+
+    def start(self) -> None:
+        self._network_mounts = tuple(
+            mount.mountpoint.rstrip("/") + "/"
+            for mount in psutil.disk_partitions(all=True)
+            if _NETWORK_MOUNT.match(mount.fstype)
+        )
+
+    def survey(self, t_us: int) -> None:
+        for table in (self.held, self._due_us, self._recorded):
+            for process in [process for process in table if not process.alive]:
+                del table[process]
+        for process in self._tree.processes.values():
+            due_us = self._due_us.get(process, 0)
+            if t_us >= due_us or process.image_us > self.held[process].scanned_us:
+                wait_us = min((t_us - process.image_us) * _RESCAN_AGE_PART, _RESCAN_MAX_US)
+                self._due_us[process] = t_us + int(wait_us)
+                self._record(t_us, process)
+
+    def scan(self, t_us: int, process: Process) -> Held:
+        held = self.held[process] = Held(t_us)
+        folder = f"/proc/{process.pid}/fd"
+        try:
+            names = os.listdir(folder)
+        except PermissionError:
+            if process.stat.state != "Z" and process.stat.rss_bytes:
+                self.report("partial", "A process that changed its user hides its sockets.")
+            return held
+        except OSError:
+            return held
+        for name in names:
+            with contextlib.suppress(OSError):  # closed since the listing
+                self._note(held, f"{folder}/{name}", standard_stream=int(name) <= 2)
+        return held
+
+    def _note(self, held: Held, link: str, standard_stream: bool) -> None:
+        target = os.readlink(link)
+        if target.startswith("socket:["):
+            if not standard_stream:
+                held.sockets.add(int(target[8:-1]))
+        elif target.startswith("pipe:["):
+            writes = os.lstat(link).st_mode & stat.S_IWUSR
+            (held.pipes_written if writes else held.pipes_read).add(int(target[6:-1]))
+        elif gpu := _GPU.fullmatch(target):
+            held.gpus.add(int(gpu[1]))
+        elif target.startswith(self._network_mounts) and not standard_stream:
+            held.network_files += 1
+
+    def _record(self, t_us: int, process: Process) -> None:
+        held = self.scan(t_us, process)
+        try:
+            cores = len(os.sched_getaffinity(process.pid))
+            with open(f"/proc/{process.pid}/maps", "rb") as maps:
+                process.libraries = sorted({n.decode() for n in _LIBRARIES.findall(maps.read())})
+        except OSError:
+            return
+        row = (
+            *(cores, process.libraries, sorted(held.gpus)),
+            *(sorted(held.pipes_read), sorted(held.pipes_written)),
+            sorted(filter(None, map(self.tcp_sockets.get, held.sockets))),
+            *(len(held.sockets - self.tcp_sockets.keys()), held.network_files),
+        )
+        if row != self._recorded.get(process):
+            self._recorded[process] = row
+            self.writer.add("holdings", t_us, process.serial, *row)

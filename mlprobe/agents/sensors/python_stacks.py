@@ -1,0 +1,183 @@
+"""Python stacks: one py-spy for each Python process, at a rate that keeps to the budget."""
+
+import os
+import re
+import time
+from dataclasses import dataclass, field
+
+from mlprobe.agents import yama
+from mlprobe.agents.budget import EARLY_US, Budget
+from mlprobe.agents.sensors import pyspy
+from mlprobe.agents.sensors.sensor import Sensor, Unavailable
+from mlprobe.agents.sensors.stack_table import StackTable
+from mlprobe.agents.sensors.threads import Threads
+from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.recording.writer import Writer
+
+_PYTHON = re.compile(r"python[\d.]*[dmt]?")
+# Attaching costs 25 ms of CPU or more, which a process that lives for a blink does not repay.
+_MIN_AGE_US = 250_000
+_FIRST_WINDOW_US = 2_000_000
+_LONGEST_WINDOW_US = 30_000_000
+_MAX_RATE_HZ, _MIN_RATE_HZ = 100, 2
+_ATTACH_CPU_S = 0.025
+_FIRST_GUESS_SAMPLE_CPU_S = 0.0004
+# A process below this much CPU mostly waits at one line, and gets a smaller part of the budget.
+_PASSIVE_CORES, _PASSIVE_WEIGHT = 0.01, 0.15
+_MOST_SAMPLERS = 48
+_ATTEMPTS = 3
+# py-spy notices an interrupt at its next sample, which is a while at the lowest rate.
+_FINISH_S = 2.0
+
+
+@dataclass
+class _Target:
+    process: Process
+    image_us: int
+    thread_serials: dict[int, int]
+    window: pyspy.Window | None = None
+    # Windows that are still writing, and whether each has been interrupted.
+    closing: dict[pyspy.Window, bool] = field(default_factory=dict)
+    renew_us: int = 0
+    covered_us: int = 0
+    sample_cpu_s: float = _FIRST_GUESS_SAMPLE_CPU_S
+    failures: int = 0
+
+
+class PythonStacks(Sensor):
+    name = "python_stacks"
+
+    def __init__(self, writer: Writer, tree: Tree, threads: Threads, budget: Budget) -> None:
+        super().__init__(writer)
+        self._tree = tree
+        self._threads = threads
+        self._budget = budget
+        self._table = StackTable(writer)
+        self._targets: dict[Process, _Target] = {}
+        self._program = ""
+        self._next_look_us = 0
+        self._succeeded = False
+        self._failure = ""
+
+    def start(self) -> None:
+        self._program = pyspy.find_program() or ""
+        if not self._program:
+            raise Unavailable(
+                "py-spy was not found, so time is not split by activity. Install it beside"
+                " mlprobe: pip install py-spy."
+            )
+
+    def tick(self, t_us: int) -> None:
+        if t_us < self._next_look_us:
+            return
+        self._next_look_us = t_us + _MIN_AGE_US // 2
+        for process in self._tree.processes.values():
+            if process not in self._targets and t_us - process.image_us >= _MIN_AGE_US:
+                self._consider(process)
+        for target in list(self._targets.values()):
+            self._tend(t_us, target)
+
+    def finish(self, t_us: int) -> None:
+        for target in self._targets.values():
+            self._retire(target)
+        deadline = time.monotonic() + _FINISH_S
+        while any(t.closing for t in self._targets.values()) and time.monotonic() < deadline:
+            for target in self._targets.values():
+                self._collect(target)
+            time.sleep(0.01)
+        if self._failure and not self._succeeded:
+            raise Unavailable(f"No Python stacks at all. {self._failure}")
+
+    def _consider(self, process: Process) -> None:
+        if not _runs_python(process):
+            return
+        if len(self._targets) >= _MOST_SAMPLERS:
+            self.report("partial", f"Only {_MOST_SAMPLERS} Python processes are sampled at a time.")
+        else:
+            serials = self._threads.serials(process)
+            self._targets[process] = _Target(process, process.image_us, serials)
+
+    def _tend(self, t_us: int, target: _Target) -> None:
+        process = target.process
+        replaced = not process.alive or process.image_us != target.image_us
+        if target.window and (replaced or t_us >= target.renew_us or target.window.has_exited()):
+            # One that stops by itself has failed, or its process is ending: do not hurry back.
+            if target.window.has_exited():
+                target.renew_us = t_us + _MIN_AGE_US * 4**target.failures
+            self._retire(target)
+        if not (replaced or target.window or t_us < target.renew_us):
+            self._open(t_us, target)
+        self._collect(target)
+        if replaced and not target.closing:
+            del self._targets[process]
+
+    def _open(self, t_us: int, target: _Target) -> None:
+        if target.failures >= _ATTEMPTS:
+            return
+        length_us = min(max(t_us - target.image_us, _FIRST_WINDOW_US), _LONGEST_WINDOW_US)
+        if t_us < EARLY_US:  # the budget drops then, and the rate must follow
+            length_us = min(length_us, max(EARLY_US - t_us, _FIRST_WINDOW_US))
+        weights = {other: _weight(t_us, other) for other in self._targets}
+        cores = self._budget.sampler_cores(t_us) * weights[target.process] / sum(weights.values())
+        rate_hz = round(min(max(cores / target.sample_cpu_s, _MIN_RATE_HZ), _MAX_RATE_HZ))
+        target.renew_us = t_us + length_us
+        target.window = pyspy.Window(
+            self._program, target.process.pid, rate_hz, self.writer.now_us()
+        )
+
+    @staticmethod
+    def _retire(target: _Target) -> None:
+        if target.window:
+            target.closing[target.window], target.window = False, None
+
+    def _collect(self, target: _Target) -> None:
+        # The old window runs until the new one samples, so that there is no gap.
+        relieved = not target.window or target.window.sampling
+        for window, interrupted in list(target.closing.items()):
+            if window.has_exited():
+                del target.closing[window]
+                self._store(target, window)
+            elif relieved and not interrupted:
+                target.closing[window] = True
+                window.interrupt()
+
+    def _store(self, target: _Target, window: pyspy.Window) -> None:
+        log = window.log
+        spans = window.close()
+        if not spans:
+            if "Sampling process" not in log and target.process.alive:
+                self._fail(target, log)
+            return
+        self._succeeded, target.failures = True, 0
+        floor_us = target.covered_us
+        for span in spans:
+            start_us = max(window.started_us + span.start_us, floor_us)
+            end_us = window.started_us + span.end_us
+            tid = span.tid or (target.process.pid if span.thread_name == "MainThread" else 0)
+            thread = target.thread_serials.get(tid)
+            target.covered_us = max(target.covered_us, end_us)
+            if thread is not None and end_us > start_us:
+                self._table.add(target.process, thread, start_us, end_us, span.frames)
+        samples = max(span.end_us for span in spans) / 1e6 * window.rate_hz
+        if samples >= 10:
+            target.sample_cpu_s = max(window.cpu_s - _ATTACH_CPU_S, window.cpu_s / 2) / samples
+
+    def _fail(self, target: _Target, log: str) -> None:
+        target.failures += 1
+        if "ermission" in log or "not permitted" in log:
+            self._failure = f"The kernel refused ptrace. {yama.refusal_fix()}"
+        else:
+            said = log.strip().partition("\n")[0] or "nothing"
+            self._failure = f"py-spy could not attach, and said: {said}. A newer py-spy may."
+        if target.failures > 1:  # the first try may come before the interpreter is ready
+            self.report("partial", self._failure)
+
+
+def _runs_python(process: Process) -> bool:
+    name = os.path.basename(process.executable).removesuffix(" (deleted)")
+    return bool(_PYTHON.fullmatch(name)) or "python" in process.libraries
+
+
+def _weight(t_us: int, process: Process) -> float:
+    settled = t_us - process.image_us > _FIRST_WINDOW_US
+    return _PASSIVE_WEIGHT if settled and process.cores_used < _PASSIVE_CORES else 1.0

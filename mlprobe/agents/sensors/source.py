@@ -1,0 +1,213 @@
+"""What a line of Python calls, under its real name.
+
+Code written in C has no frame, so a stack ends at the caller's line. Reading that line through its
+file's imports and assignments shows that `enc(batch)` is `pickle.dumps`.
+"""
+
+import ast
+import functools
+import os
+import re
+import warnings
+from collections import defaultdict
+from importlib.util import decode_source
+from pathlib import Path
+
+_INSTALLED = re.compile(
+    r".*/(?:(?:site|dist)-packages|[^/]+\.(?:zip|egg)|lib(?:64)?/python3[^/]*)/"
+)
+_LARGEST_FILE_BYTES = 2 << 20
+_MOST_HOPS = 4
+_MOST_MEANINGS = 6
+# Calls that hand back their first argument, or the module that it names.
+_PASS_THROUGH = {"partial", "staticmethod", "import_module", "__import__"}
+_IMPORTED = "<import>"
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+@functools.lru_cache(maxsize=4096)
+def module_name(file: str) -> tuple[str, bool]:
+    """The file's dotted name, and whether it is an installed library rather than the user's code.
+
+    A loose script is `__main__.NAME`, so that a `json.py` of the user's is not taken for json.
+    """
+    if file.startswith("<frozen "):
+        return file[8:-1], True
+    if installed := _INSTALLED.match(file):
+        parts = file[installed.end() :].split("/")
+    else:
+        parts, folder = [os.path.basename(file)], os.path.dirname(file)
+        while os.path.basename(folder) and os.path.exists(f"{folder}/__init__.py"):
+            folder, package = os.path.split(folder)
+            parts.insert(0, package)
+        parts = parts if len(parts) > 1 else ["__main__", *parts]
+    return ".".join(parts).removesuffix(".py").removesuffix(".__init__"), bool(installed)
+
+
+class Source:
+    """One file's lines, and the names that each calls."""
+
+    def __init__(self, text: str, folder: Path | None, files: "SourceFiles") -> None:
+        self._lines = text.split("\n")
+        self._folder = folder
+        self._files = files
+        # Keyed by the line of the enclosing function (0 at the top level), then by the name.
+        self._bindings: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._imports: defaultdict[str, list[str]] = defaultdict(list)
+        self._calls: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                pending: list[tuple[int, ast.AST]] = [(0, ast.parse(text))]
+        except (SyntaxError, ValueError, RecursionError):  # such as a newer Python's syntax
+            pending = [(0, tree) for tree in _parse_lines(self._lines)]
+        while pending:
+            scope, node = pending.pop()
+            inner = node.lineno if isinstance(node, _FUNCTIONS) else scope
+            self._note(inner, node)
+            pending += ((inner, child) for child in ast.iter_child_nodes(node))
+
+    def text(self, line: int) -> str:
+        return self._lines[line - 1].strip() if 0 < line <= len(self._lines) else ""
+
+    def calls(self, line: int) -> list[str]:
+        """Dotted names. A method of an object of unknown origin is `.method`."""
+        called = self._calls.get(line, [])
+        return sorted({real for scope, name in called for real in self.resolve(scope, name)})
+
+    def resolve(self, scope: int, name: str, hops: int = _MOST_HOPS) -> list[str]:
+        head, dot, rest = name.partition(".")
+        if head == _IMPORTED:
+            return [rest]
+        if head in ("self", "cls") and rest:
+            attribute, dot, rest = rest.partition(".")
+            head, scope = f"self.{attribute}", 0
+        bound = self._bindings.get((scope, head)) or self._bindings.get((0, head), [])
+        meanings = [
+            real
+            for value in (bound if hops else [])[:_MOST_MEANINGS]
+            if value
+            for real in self.resolve(scope, value + dot + rest, hops - 1)
+            if not real.startswith(".")
+        ]
+        for origin in self._imports.get(head, []):
+            meanings += self._follow(origin + dot + rest, hops)
+        if not meanings and "." in name:
+            return ["." + name.rpartition(".")[2]]
+        if not meanings and not bound:  # a builtin, or it came with `import *`
+            return [f"{module}.{name}" for module in ("builtins", *self._imports.get("*", []))]
+        return meanings[:_MOST_MEANINGS]
+
+    def _follow(self, name: str, hops: int) -> list[str]:
+        """Look through a neighbouring module of the user's, which may be where the alias is."""
+        parts = name.lstrip(".").split(".")
+        if self._folder and hops:
+            for folder in (self._folder, self._folder.parent):
+                for cut in range(len(parts) - 1, 0, -1):
+                    base = folder.joinpath(*parts[:cut])
+                    for path in (f"{base}.py", f"{base}/__init__.py"):
+                        if neighbour := self._files.of_path(path):
+                            return neighbour.resolve(0, ".".join(parts[cut:]), hops - 1)
+        return [name.lstrip(".")]
+
+    def _note(self, scope: int, node: ast.AST) -> None:
+        if isinstance(node, ast.Call):
+            names = [_dotted(node.func)]
+            if names[0].rpartition(".")[2] in ("map", "starmap") and node.args:
+                names.append(_dotted(node.args[0]))
+            # Which line of a call's several is reported depends on the Python version.
+            for line in {node.lineno, node.func.end_lineno or 0, node.end_lineno or 0}:
+                self._calls[line] += ((scope, name) for name in names if name)
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                self._imports[alias.asname or top].append(alias.name if alias.asname else top)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                module = node.module or ""
+                origin = module if alias.name == "*" else f"{module}.{alias.name}"
+                self._imports[alias.asname or alias.name].append(origin)
+        elif isinstance(node, ast.Assign):
+            for target in node.targets:
+                self._bind(scope, target, node.value)
+        elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
+            self._bind(scope, node.target, node.value)
+        elif isinstance(node, ast.withitem) and node.optional_vars:
+            self._bind(scope, node.optional_vars, node.context_expr)
+        elif isinstance(node, ast.arguments):
+            positional = [*node.posonlyargs, *node.args]
+            defaults = [*[None] * (len(positional) - len(node.defaults)), *node.defaults]
+            for argument, default in zip(
+                positional + node.kwonlyargs, defaults + node.kw_defaults, strict=True
+            ):
+                self._bindings[scope, argument.arg].append(_dotted(default))
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            self._bindings[0, node.name].append("")
+
+    def _bind(self, scope: int, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+            for one_target, one_value in zip(target.elts, value.elts, strict=False):
+                self._bind(scope, one_target, one_value)
+        elif isinstance(value, ast.IfExp):
+            self._bind(scope, target, value.body)
+            self._bind(scope, target, value.orelse)
+        elif name := _dotted(target):
+            self._bindings[0 if name.startswith("self.") else scope, name].append(_dotted(value))
+            # A class attribute is bound at the top level, and called through `self`.
+            if scope == 0 and "." not in name:
+                self._bindings[0, f"self.{name}"].append(_dotted(value))
+
+
+class SourceFiles:
+    """Parses each file once."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source | None] = {}
+
+    def is_parsed(self, path: str) -> bool:
+        return path in self._sources
+
+    def of_text(self, text: str) -> Source | None:
+        if text not in self._sources:
+            self._sources[text] = Source(text, None, self)
+        return self._sources[text]
+
+    def of_path(self, path: str) -> Source | None:
+        if path not in self._sources:
+            self._sources[path] = None
+            try:
+                if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_FILE_BYTES:
+                    folder = None if module_name(path)[1] else Path(path).parent
+                    text = decode_source(Path(path).read_bytes())
+                    self._sources[path] = Source(text, folder, self)
+            except (OSError, SyntaxError, ValueError):
+                pass
+        return self._sources[path]
+
+
+def _dotted(node: ast.expr | None) -> str:
+    """`a.b(c).d` is "a.b.d". An object that has no name is "?"."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value) or '?'}.{node.attr}"
+    if not isinstance(node, ast.Call):
+        return ""
+    function = _dotted(node.func)
+    texts = [a.value for a in node.args if isinstance(a, ast.Constant) and isinstance(a.value, str)]
+    if function == "getattr" and texts:
+        return f"{_dotted(node.args[0]) or '?'}.{texts[0]}"
+    if function.rpartition(".")[2] in _PASS_THROUGH and node.args:
+        return _dotted(node.args[0]) or "".join(f"{_IMPORTED}.{text}" for text in texts[:1])
+    return function
+
+
+def _parse_lines(lines: list[str]) -> list[ast.AST]:
+    """The lines that are whole statements on their own."""
+    trees: list[ast.AST] = []
+    for number, line in enumerate(lines):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                trees.append(ast.increment_lineno(ast.parse(line.strip()), number))
+        except (SyntaxError, ValueError, RecursionError):
+            continue
+    return trees

@@ -1,0 +1,33 @@
+"""Puts one recording's times on the run's grid."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mlprobe.analyzers.grid import Grid, Series
+from mlprobe.recording.reader import Recording
+
+
+class Clock:
+    def __init__(self, recording: Recording, grid: Grid) -> None:
+        self.grid = grid
+        self._offset_s = recording.header.started_at - grid.origin
+        self._ticks_us = recording["ticks"].t_us.to_numpy()
+        self.ticks_s = self.seconds(self._ticks_us)
+        # A tick stands for the time since the one before it.
+        self.tick_spans_s = np.diff(self.ticks_s, prepend=self.ticks_s[:1])
+
+    def seconds(self, t_us: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(t_us) / 1e6 + self._offset_s
+
+    def tick_of(self, t_us: ArrayLike) -> NDArray[np.intp]:
+        return np.searchsorted(self._ticks_us, np.asarray(t_us)).clip(0, len(self._ticks_us) - 1)
+
+    def time_where(self, at_tick: NDArray[np.bool_]) -> Series:
+        """Seconds in each bin for which the ticks found something to be true."""
+        ends_s = self.ticks_s[at_tick]
+        return self.grid.spread(ends_s - self.tick_spans_s[at_tick], ends_s)
+
+    def increments(self, t_us: ArrayLike, totals: ArrayLike) -> Series:
+        """How much a running total grew in each bin."""
+        times_s = self.seconds(t_us)
+        return self.grid.spread(times_s[:-1], times_s[1:], np.diff(np.asarray(totals)).clip(0))

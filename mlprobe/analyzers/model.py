@@ -1,0 +1,135 @@
+"""The compact series that `reduce` makes of a node, and that the later steps fill in."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mlprobe.analyzers.grid import Series
+from mlprobe.analyzers.stacks import Label, Stack
+from mlprobe.recording.header import Header
+
+
+class State(IntEnum):
+    """What the kernel showed of a process's leading thread, and of all around it."""
+
+    RUNNING = 0
+    QUEUED = 1
+    ASLEEP = 2  # on a timer
+    DISK = 3
+    REMOTE_FILE = 4
+    WAITING = 5  # blocked, with nothing more to be seen
+    PIPE = 6  # blocked on a pipe, a terminal or a Unix socket
+    WIRE = 7  # blocked, with bytes on their way
+    INBOUND = 8  # blocked, with bytes just in; the sender's record says if more were coming
+    TRANSPORT = 9  # blocked, while its own threads moved its traffic
+    HELPED = 10  # blocked, while other threads surely worked
+    POOL = 11  # blocked, while native threads ran, which may have been spinning
+    WIRE_AND_POOL = 12
+    INBOUND_AND_POOL = 13
+
+
+class Cell(NamedTuple):
+    activity: str
+    enclosing: str
+    resource: str
+
+
+@dataclass(eq=False)
+class Process:
+    node: str
+    pid: int
+    command: list[str]
+    variables: dict[str, str]
+    start_s: float
+    end_s: float
+    cpu_s: float = 0.0
+    peak_rss_bytes: int = 0
+    parent: "Process | None" = None
+    children: "list[Process]" = field(default_factory=list)
+
+    # What it held.
+    libraries: set[str] = field(default_factory=set)
+    pipes_read: set[int] = field(default_factory=set)
+    pipes_written: set[int] = field(default_factory=set)
+    listening: set[str] = field(default_factory=set)
+    other_sockets: bool = False
+    holds_gpu: bool = False
+
+    # Seconds in each bin. A process that lived for under two bins has none of these.
+    states: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, len(State))))
+    labels: dict[Label, Series] = field(default_factory=dict)
+    phases: dict[str, Series] = field(default_factory=dict)
+    series: dict[str, Series] = field(default_factory=dict)
+    # The leading thread's samples: `start_s`, `span_s`, and `stack`, an index into `stacks`.
+    samples: pd.DataFrame = field(default_factory=pd.DataFrame)
+    stacks: list[Stack] = field(default_factory=list)
+    # Seconds for which any thread's stack had each role or tag.
+    hints: Counter[str] = field(default_factory=Counter)
+    helper_serialization: float = 0.0  # the part of its other Python threads' work
+
+    # Filled in by the later steps.
+    ready: int = 0  # the bin at which its own start-up is over
+    peers: "Counter[Process]" = field(default_factory=Counter)  # bytes both ways, by peer
+    role: str = "other"
+    cells: dict[Cell, Series] = field(default_factory=dict)
+    # How the time under each label divided into activities during training.
+    label_activities: defaultdict[Label, Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+
+    @property
+    def brief(self) -> bool:
+        return not len(self.states)
+
+    @property
+    def alive(self) -> Series:
+        return self.series["alive"]
+
+    @property
+    def name(self) -> str:
+        return f"pid {self.pid} on {self.node}"
+
+    @property
+    def rank(self) -> int | None:
+        for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"):
+            if self.variables.get(name, "").isdecimal():
+                return int(self.variables[name])
+        index = self.variables.get("TF_TASK_INDEX") or self.variables.get("DMLC_WORKER_ID", "")
+        return int(index) if index.isdecimal() else None
+
+    def descendants(self) -> "list[Process]":
+        found = self.children[:]
+        for process in found:
+            found += process.children
+        return found
+
+    def time(self, wanted: Callable[[Cell], bool]) -> Series:
+        """Seconds in each bin spent in the wanted cells."""
+        chosen = (seconds for cell, seconds in self.cells.items() if wanted(cell))
+        return sum(chosen, np.zeros_like(self.alive))
+
+    def label_time(self, wanted: Callable[[Label], bool]) -> Series:
+        chosen = (seconds for label, seconds in self.labels.items() if wanted(label))
+        return sum(chosen, np.zeros_like(self.alive))
+
+
+@dataclass
+class Node:
+    """One agent's recording, reduced."""
+
+    header: Header
+    closed: bool
+    exit_code: int | None
+    processes: list[Process]
+    flows: pd.DataFrame
+    flow_bins: pd.DataFrame
+    series: dict[str, Series]
+    sensors: pd.DataFrame
+    quota_cores: float | None
+    cost_cpu_s: float | None

@@ -1,0 +1,113 @@
+"""One node's flows: whose they are, what they carried, and when the wire was busy."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mlprobe.analyzers import wire
+from mlprobe.analyzers.clock import Clock
+from mlprobe.analyzers.model import Process
+from mlprobe.recording.reader import Recording
+
+# A holder with less CPU than this part of the busiest holder's only inherited the socket.
+_PASSIVE_HOLDER = 0.02
+
+
+class Wire(NamedTuple):
+    """For each tick, whether any of a process's flows had bytes on the way."""
+
+    outbound: NDArray[np.bool_]
+    inbound: NDArray[np.bool_]
+
+
+def reduce_flows(
+    recording: Recording, clock: Clock, processes: dict[int, Process], lasting: dict[int, Process]
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[Process, Wire]]:
+    """Return the flows, their figures in each bin, and each process's wire at each tick."""
+    flows = _owned_flows(recording, processes, lasting)
+    samples = recording["flow_samples"]
+    tick = clock.tick_of(samples.t_us)
+    span_s = clock.tick_spans_s[tick]
+    crosses = ~flows.loopback.to_numpy(dtype=bool)[samples.flow]
+    out = wire.outbound(samples).to_numpy() & crosses
+    arriving = wire.inbound(samples, span_s).to_numpy() & crosses
+
+    exchanges = np.minimum(samples.sent_segments, samples.received_segments)
+    small = (samples.sent_bytes + samples.received_bytes) < wire.SMALL_SEGMENT_BYTES * (
+        samples.sent_segments + samples.received_segments
+    )
+    # Round trips shorter than a jiffy cannot be caught in flight, so they are counted instead.
+    quick = crosses & small & (samples.min_rtt_us < wire.JIFFY_US)
+    figures = samples[["flow", "sent_bytes", "received_bytes", "retransmits"]].assign(
+        bin=clock.grid.bin_of(clock.seconds(samples.t_us)),
+        segments=samples.sent_segments + samples.received_segments,
+        outbound_s=span_s * out,
+        inbound_s=span_s * arriving,
+        latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,
+        asked=samples.since_sent_ms < samples.since_received_ms,
+    )
+    groups = figures.groupby(["flow", "bin"])
+    flow_bins = groups.sum().assign(asked=groups.asked.last()).reset_index()
+
+    totals = figures.groupby("flow")[["sent_bytes", "received_bytes", "retransmits"]].sum()
+    flows = flows.join(totals.reindex(flows.index, fill_value=0))
+    flows["rtt_us"] = samples[samples.rtt_us > 0].groupby("flow").rtt_us.median()
+
+    wires: dict[Process, Wire] = {}
+    user_codes, users = pd.factorize(flows.user)
+    for code, rows in pd.Series(tick).groupby(user_codes[samples.flow]).indices.items():
+        if code != -1:
+            flags = wires[users[code]] = Wire(*np.zeros((2, len(clock.ticks_s)), dtype=bool))
+            flags.outbound[tick[rows][out[rows]]] = True
+            flags.inbound[tick[rows][arriving[rows]]] = True
+    return flows, flow_bins, wires
+
+
+def _owned_flows(
+    recording: Recording, processes: dict[int, Process], lasting: dict[int, Process]
+) -> pd.DataFrame:
+    """`owner` is the process seen to hold the flow. `user` is the one that it is charged to."""
+    flows = recording["flows"].set_index("flow")
+    holders = dict(zip(*recording["flow_holders"][["flow", "processes"]].to_numpy().T, strict=True))
+    listeners = {
+        wire.port_of(endpoint): process
+        for process in reversed(lasting.values())
+        for endpoint in process.listening
+    }
+    owners = [
+        _owner([processes[serial] for serial in holders[flow]])
+        if flow in holders
+        else listeners.get(wire.port_of(local))
+        for flow, local in zip(flows.index, flows.local, strict=True)
+    ]
+    # A connection that closed unseen was most likely made by whoever else called that endpoint.
+    callers = {remote: owner for remote, owner in zip(flows.remote, owners, strict=True) if owner}
+    users = [
+        _lasting_ancestor(owner or callers.get(remote))
+        for remote, owner in zip(flows.remote, owners, strict=True)
+    ]
+    addresses = recording.header.addresses
+    return flows.assign(
+        node=recording.header.node,
+        owner=pd.Series(owners, flows.index, dtype=object),
+        user=pd.Series(users, flows.index, dtype=object),
+        accepted=[wire.port_of(local) in listeners for local in flows.local],
+        loopback=[
+            wire.is_loopback(local, remote, addresses if namespace == 0 else [])
+            for namespace, local, remote in flows[["namespace", "local", "remote"]].to_numpy()
+        ],
+    )
+
+
+def _owner(holders: list[Process]) -> Process:
+    """The oldest holder that does anything: forks inherit sockets that they never use."""
+    most_s = max(holder.cpu_s for holder in holders)
+    return next(holder for holder in holders if holder.cpu_s >= _PASSIVE_HOLDER * most_s)
+
+
+def _lasting_ancestor(process: Process | None) -> Process | None:
+    while process and "alive" not in process.series:
+        process = process.parent
+    return process

@@ -1,0 +1,87 @@
+"""Step two: the reduced nodes of a run become one account of it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mlprobe.analyzers import roles, traffic
+from mlprobe.analyzers.findings.hang import hung_bins
+from mlprobe.analyzers.grid import Grid, Series, ratio
+from mlprobe.analyzers.ledger import fill_ledger
+from mlprobe.analyzers.model import Cell, Node, Process
+from mlprobe.analyzers.waits import Causes, follow
+from mlprobe.analyzers.window import Window, counted_time, end_of_startup, training_window
+
+
+@dataclass
+class Run:
+    grid: Grid
+    nodes: list[Node]
+    processes: list[Process]  # those that lasted long enough to have series
+    flows: pd.DataFrame
+    flow_bins: pd.DataFrame
+    exit_code: int | None
+    window: Window
+    counted: dict[Process, Series]
+    hung: Series
+    causes: Causes
+
+    @property
+    def training_s(self) -> float:
+        return self.grid.time_s(self.window.end) - self.grid.time_s(self.window.start)
+
+    def cell_seconds(self) -> Counter[Cell]:
+        """The workers' time during training."""
+        seconds: Counter[Cell] = Counter()
+        for process, part in self.counted.items():
+            seconds.update({cell: float(time @ part) for cell, time in process.cells.items()})
+        return seconds
+
+    def mean(self, series: dict[Process, Series]) -> float:
+        """Seconds of each counted process, as a share of their time during training."""
+        total = sum(process.alive @ part for process, part in self.counted.items())
+        return float(ratio(sum(series[p] @ part for p, part in self.counted.items()), total))
+
+    def overlap(self) -> float:
+        """The share of training in which the wire was busy while the workers did other things."""
+        return self.mean(
+            {
+                p: np.minimum(
+                    (p.series["wire"] - p.time(lambda c: c.resource == "network")).clip(0),
+                    p.time(lambda c: c.resource in ("cpu", "cpu_queue", "gpu")),
+                )
+                for p in self.counted
+            }
+        )
+
+
+def merge(nodes: list[Node], grid: Grid) -> Run:
+    processes = [process for node in nodes for process in node.processes if not process.brief]
+    flows, flow_bins = traffic.merge_flows(nodes)
+    traffic.add_traffic(processes, flows, flow_bins, grid)
+    for process in processes:
+        process.ready = end_of_startup(process, grid)
+    roles.assign_roles(processes, flows)
+
+    exit_code = _exit_code(nodes)
+    window = training_window(processes, grid, ended_well=exit_code == 0)
+    for node in nodes:
+        sensors = node.sensors
+        sees_flows = not ((sensors.name == "flows") & (sensors.state == "off")).any()
+        for process in node.processes:
+            if not process.brief:
+                fill_ledger(process, window, grid, sees_flows)
+    counted = counted_time(processes, window, grid)
+    hung = hung_bins(processes, window, grid, ended_well=exit_code == 0)
+    causes = follow(processes, counted, hung)
+    return Run(grid, nodes, processes, flows, flow_bins, exit_code, window, counted, hung, causes)
+
+
+def _exit_code(nodes: list[Node]) -> int | None:
+    """The first failure, as a shell would show it. Success has to be known of every node."""
+    codes = [node.exit_code for node in nodes]
+    if failure := next(filter(None, codes), None):
+        return failure if failure > 0 else 128 - failure
+    return None if None in codes else 0

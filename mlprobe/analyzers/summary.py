@@ -1,0 +1,105 @@
+"""summary.json. Its keys are a contract: docs/summary.md lists them."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+
+from mlprobe.analyzers.findings.hang import hang_finding
+from mlprobe.analyzers.model import Cell, Process
+from mlprobe.analyzers.run import Run
+from mlprobe.analyzers.vocabulary import ACTIVITIES, RESOURCES
+from mlprobe.analyzers.wording import verdict_of
+
+FORMAT = 1
+_GC_UNSEEN = (
+    "Python's garbage collection has no frame, so it counts under the code that set it off."
+)
+
+
+def summarize(run: Run, flows: pd.DataFrame) -> dict[str, Any]:
+    grid = run.grid
+    start_s, end_s = (round(grid.time_s(edge), 3) for edge in run.window)
+    flow_keys = ["node", "pid", "local", "remote", "sent_bytes", "received_bytes"]
+    return {
+        "format": FORMAT,
+        "exit_code": run.exit_code,
+        "complete": all(node.closed for node in run.nodes),
+        "started_at": timestamp(grid.origin),
+        "wall_s": round(grid.wall_s, 3),
+        "training": {"start_s": start_s, "end_s": end_s},
+        "verdict": verdict_of(run),
+        **both_axes(run.cell_seconds()),
+        "overlap": round(run.overlap(), 4) if run.counted else None,
+        "processes": [_process(run, p) for node in run.nodes for p in node.processes],
+        "flows": records(flows[flow_keys]),
+        "stages": [],
+        "what_if": [],
+        "findings": list(filter(None, [hang_finding(run.processes, run.hung, grid)])),
+        "sensors": _sensors(run),
+    }
+
+
+def timestamp(unix_time: float) -> str:
+    moment = datetime.fromtimestamp(unix_time, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Rows as JSON would have them: what is missing is `None`."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def both_axes(cells: Counter[Cell]) -> dict[str, dict[str, float]]:
+    activities: Counter[str] = Counter()
+    resources: Counter[str] = Counter()
+    for cell, seconds in cells.items():
+        activities[cell.activity] += seconds
+        resources[cell.resource] += seconds
+    return {"activities": shares(activities, ACTIVITIES), "resources": shares(resources, RESOURCES)}
+
+
+def shares(seconds: Counter[str], keys: tuple[str, ...]) -> dict[str, float]:
+    """Rounded fractions that still sum to 1. With no time at all, everything is unknown."""
+    seconds = +seconds or Counter(unknown=1)
+    rounded = {key: round(float(seconds[key] / seconds.total()), 4) for key in keys}
+    largest = max(rounded, key=rounded.__getitem__)
+    rounded[largest] = round(rounded[largest] + 1 - sum(rounded.values()), 4)
+    return rounded
+
+
+def _process(run: Run, process: Process) -> dict[str, Any]:
+    # A process that lived wholly outside training is described by its whole life.
+    during = (
+        run.window.bins
+        if not process.brief and process.alive[run.window.bins].any()
+        else slice(None)
+    )
+    cells = Counter({cell: seconds[during].sum() for cell, seconds in process.cells.items()})
+    return {
+        "node": process.node,
+        "pid": process.pid,
+        "command": process.command,
+        "role": process.role,
+        "rank": process.rank if process.role == "worker" else None,
+        "cpu_s": round(process.cpu_s, 3),
+        **both_axes(cells),
+    }
+
+
+def _sensors(run: Run) -> list[dict[str, Any]]:
+    rows = []
+    for node in run.nodes:
+        rows += records(node.sensors)
+        if any(process.stacks for process in node.processes):
+            rows.append(
+                {
+                    "node": node.header.node,
+                    "name": "python_gc",
+                    "state": "off",
+                    "reason": _GC_UNSEEN,
+                }
+            )
+    # Agents that share a host mostly have the same to say.
+    return list({tuple(row.values()): row for row in rows}.values())

@@ -1,0 +1,86 @@
+"""The run as plain tables, for views and for people."""
+
+import numpy as np
+import pandas as pd
+
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.model import Process
+from mlprobe.analyzers.run import Run
+from mlprobe.analyzers.stacks import Stack
+
+
+def code_table(run: Run) -> pd.DataFrame:
+    """Seconds of training under each stack and activity, for the workers and those they wait on."""
+    start_s, end_s = map(run.grid.time_s, run.window)
+    rows = []
+    for process in run.processes:
+        if process.role in ("launcher", "other") and process not in run.counted:
+            continue
+        samples = process.samples
+        first_s = max(start_s, run.grid.time_s(process.ready))
+        ends_s = (samples.start_s + samples.span_s).clip(first_s, max(end_s, first_s))
+        inside_s = ends_s - samples.start_s.clip(first_s, max(end_s, first_s))
+        times = np.bincount(samples["stack"], inside_s, len(process.stacks))
+        for stack, seconds in zip(process.stacks, times, strict=True):
+            rows += _stack_rows(process, stack, seconds)
+    columns = "node pid role activity seconds file line function source call frames"
+    return pd.DataFrame(rows, columns=columns.split())
+
+
+def _stack_rows(process: Process, stack: Stack, seconds: float) -> list[tuple[object, ...]]:
+    activities = process.label_activities[stack.label]
+    leaf = stack.frame
+    if not leaf or seconds <= 0 or not activities.total():
+        return []
+    place = stack.site[-1] if stack.site else leaf
+    call = "" if place is leaf else leaf.function
+    frames = tuple(f"{f.function} ({f.file.rpartition('/')[2]}:{f.line})" for f in stack.frames())
+    return [
+        (
+            *(
+                process.node,
+                process.pid,
+                process.role,
+                activity,
+                seconds * time / activities.total(),
+            ),
+            *(place.file, place.line, place.function, place.source, call, frames),
+        )
+        for activity, time in activities.items()
+        if time > 0.001 * activities.total()
+    ]
+
+
+def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """The hottest lines, each with its share of the time of the processes in that role."""
+    time = {
+        role: sum(
+            p.alive[max(run.window.start, p.ready) : run.window.end].sum()
+            for p in run.processes
+            if p.role == role
+        )
+        for role in set(code.role)
+    }
+    lines = code.groupby(["role", "file", "line", "function", "source", "activity"], as_index=False)
+    table = lines[["seconds"]].sum()
+    table["share"] = ratio(table.seconds, table.role.map(time)).clip(max=1)
+    # A server's or loader's wait for its next request tells nobody anything.
+    waiting = (table.role != "worker") & table.activity.isin(["idle", "parameter_exchange"])
+    return table[~waiting].sort_values("share", ascending=False, ignore_index=True)
+
+
+def flow_table(run: Run) -> pd.DataFrame:
+    flows = run.flows
+    table = flows[["node", "local", "remote", "sent_bytes", "received_bytes"]].assign(
+        pid=pd.array([owner.pid if owner else None for owner in flows.owner], dtype="Int64"),
+        peer_node=flows.peer_node,
+        loopback=flows.loopback.astype(bool),
+        rtt_us=flows.rtt_us,
+        retransmits=flows.retransmits,
+        # A connection between two recorded processes has two rows. Totals take only the first.
+        first_end=(flows.twin < 0) | (flows.twin > flows.index),
+    )
+    moved = table.sent_bytes + table.received_bytes
+    return table.loc[
+        moved[moved > 0].sort_values(ascending=False, kind="stable").index
+    ].reset_index(drop=True)

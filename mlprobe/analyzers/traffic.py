@@ -1,0 +1,130 @@
+"""Pairs the two ends of each flow, and settles when each process had bytes on the way."""
+
+import numpy as np
+import pandas as pd
+
+from mlprobe.analyzers import wire
+from mlprobe.analyzers.grid import Grid, Series, ratio
+from mlprobe.analyzers.model import Node, Process, State
+
+_FIGURES = ("sent_bytes", "received_bytes", "segments", "inbound_s")
+
+
+def merge_flows(nodes: list[Node]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """All nodes' flows in one table, and their bins. `twin` is the other end's row, or -1."""
+    firsts = np.cumsum([0, *(len(node.flows) for node in nodes)])
+    flows = pd.concat(
+        [node.flows.assign(agent=agent) for agent, node in enumerate(nodes)], ignore_index=True
+    )
+    bins = pd.concat(
+        [
+            n.flow_bins.assign(flow=n.flow_bins.flow + first)
+            for n, first in zip(nodes, firsts, strict=False)
+        ]
+    )
+    # Ports are reused, so the nth connection between two endpoints pairs with the nth.
+    flows["nth"] = flows.groupby(["agent", "namespace", "local", "remote"]).cumcount()
+    flows["scope"] = flows.node.where(flows.loopback.astype(bool), "")
+    # Two agents on one host both hear of a socket that closed with no owner.
+    by_certainty = flows.loc[flows.owner.isna().sort_values(kind="stable").index]
+    flows = by_certainty.drop_duplicates(["node", "local", "remote", "nth"]).sort_index()
+
+    keys = list(zip(flows.scope, flows.local, flows.remote, flows.nth, strict=True))
+    rows = dict(zip(keys, flows.index, strict=True))
+    flows["twin"] = np.array([rows.get((s, far, near, n), -1) for s, near, far, n in keys], int)
+    twins = flows.reindex(flows.twin).set_axis(flows.index)
+    flows["peer"] = twins.user.astype(object).where(twins.user.notna(), None)
+    flows["peer_node"] = twins.node
+    # The receiver's count may include the FIN, and the sender's never does.
+    off_by_one = (flows.received_bytes - twins.sent_bytes).abs() == 1
+    flows.loc[off_by_one, "received_bytes"] = twins.sent_bytes[off_by_one].astype(np.int64)
+    return flows, bins[bins.flow.isin(flows.index)].reset_index(drop=True)
+
+
+def add_traffic(
+    processes: list[Process], flows: pd.DataFrame, bins: pd.DataFrame, grid: Grid
+) -> None:
+    """Give each process its peers and its traffic series, and resolve its INBOUND states."""
+    for user, peer, sent, received in flows[["user", "peer", *_FIGURES[:2]]].to_numpy():
+        if user and peer and peer is not user:
+            user.peers[peer] += sent + received
+
+    code_of = {process: code for code, process in enumerate(processes)}
+    about = flows.loc[bins.flow]
+    rows = bins.assign(
+        user=[code_of.get(user, -1) for user in about.user],
+        peer=[code_of.get(peer, -1) for peer in about.peer],
+        recorded=(about.twin >= 0).to_numpy(),
+        loopback=about.loopback.to_numpy(dtype=bool),
+    )
+    own_rows, sent_to = rows.groupby("user").indices, rows.groupby("peer").indices
+    for code, process in enumerate(processes):
+        own = rows.take(own_rows.get(code, []))
+        inside, outside = own[own.recorded], own[~own.recorded]
+        process.series |= {column: _sum(own, column, grid) for column in _FIGURES[:3]}
+        process.series |= {
+            "job_bytes": _sum(inside, "sent_bytes", grid) + _sum(inside, "received_bytes", grid),
+            "asks_outside": _asking(outside, grid),
+            "asks_far_outside": _asking(outside[~outside.loopback], grid),
+        }
+        coming = _sum(rows.take(sent_to.get(code, [])), "outbound_s", grid)
+        coming = np.minimum(coming + _sum(outside, "inbound_s", grid), process.alive)
+        latency = grid.zeros()
+        np.maximum.at(latency, own.bin.to_numpy(), own.latency_s.to_numpy())
+        _settle_wire(process, coming, latency)
+
+
+def _sum(rows: pd.DataFrame, column: str, grid: Grid) -> Series:
+    return np.bincount(rows.bin, rows[column], grid.bins).astype(float)
+
+
+def _asking(rows: pd.DataFrame, grid: Grid) -> Series:
+    """1 in the bins in which these flows moved bytes, or had a request that was not answered."""
+    rows = rows[rows.sent_bytes + rows.received_bytes > 0]
+    until = rows.groupby("flow").bin.shift(-1, fill_value=grid.bins).where(rows.asked, rows.bin + 1)
+    changes = np.bincount(rows.bin, None, grid.bins + 1) - np.bincount(until, None, grid.bins + 1)
+    return (np.cumsum(changes)[:-1] > 0).astype(float)
+
+
+def _settle_wire(process: Process, coming: Series, latency: Series) -> None:
+    """`coming` is the time for which senders had bytes on their way to this process.
+
+    The two ends tick at different instants, so they are compared by their totals.
+    """
+    states = process.states
+    seen = states[:, State.INBOUND] + states[:, State.INBOUND_AND_POOL]
+    confirmed = min(float(ratio(coming.sum(), seen.sum())), 1)
+    for candidate, if_so, if_not in (
+        (State.INBOUND, State.WIRE, State.WAITING),
+        (State.INBOUND_AND_POOL, State.WIRE_AND_POOL, State.POOL),
+    ):
+        states[:, if_so] += states[:, candidate] * confirmed
+        states[:, if_not] += states[:, candidate] * (1 - confirmed)
+        states[:, candidate] = 0
+
+    # However the two overlap, the sender's time that does not fit elsewhere was spent waiting.
+    on_wire = states[:, State.WIRE] + states[:, State.WIRE_AND_POOL]
+    surely = coming - (process.alive - states[:, State.WAITING] - on_wire)
+    moved = np.clip(np.maximum(surely, latency) - on_wire, 0, states[:, State.WAITING])
+    states[:, State.WIRE] += moved
+    states[:, State.WAITING] -= moved
+    process.series["wire"] = np.maximum.reduce([process.series["wire"], coming, on_wire + moved])
+
+
+def serves(process: Process, flows: pd.DataFrame) -> bool:
+    """Whether most of the process's traffic is on connections that others opened."""
+    own = flows[[user is process for user in flows.user]]
+    moved = own.sent_bytes + own.received_bytes
+    return bool(moved[own.accepted.astype(bool)].sum() > 0.9 * moved.sum())
+
+
+def outside_endpoints(flows: pd.DataFrame, processes: list[Process]) -> list[str]:
+    """Where these processes' unrecorded peers are, the busiest first."""
+    wanted = set(processes)
+    outside = flows[(flows.twin < 0) & np.fromiter((user in wanted for user in flows.user), bool)]
+    # The port of a peer that called us says nothing.
+    names = outside.remote.where(
+        ~outside.accepted.astype(bool), outside.remote.map(wire.address_of)
+    )
+    moved = (outside.sent_bytes + outside.received_bytes).groupby(names).sum()
+    return moved[moved > 0].sort_values(ascending=False).index.tolist()

@@ -1,0 +1,50 @@
+"""Whether a flow had bytes on the way at the instant of a tick."""
+
+import ipaddress
+
+import numpy as np
+import pandas as pd
+
+# TCP's "time since" fields count in jiffies, which are 4 ms on most kernels.
+JIFFY_US = 4000
+# A receiver may hold back its ACK for up to two segments. Those have arrived.
+_DELAYED_ACK_SEGMENTS = 2
+# Messages below this are a matter of latency, not of bandwidth.
+SMALL_SEGMENT_BYTES = 1000
+
+
+def outbound(samples: pd.DataFrame) -> pd.Series:
+    """The sender's view: data that the network, and not the receiver, is holding up."""
+    s = samples
+    quiet_us = np.minimum(s.since_sent_ms, s.since_ack_ms) * 1000
+    streaming = (s.unacked_segments > _DELAYED_ACK_SEGMENTS) & (quiet_us <= s.rtt_us + JIFFY_US)
+    too_soon_for_an_ack = s.since_sent_ms * 1000 + JIFFY_US // 2 < s.min_rtt_us
+    in_flight = (s.unacked_segments > 0) & (too_soon_for_an_ack | (s.recovering > 0))
+    window_open = s.window_bytes > (s.unacked_segments + 1) * s.segment_bytes
+    return streaming | in_flight | ((s.unsent_bytes > 0) & window_open)
+
+
+def inbound(samples: pd.DataFrame, interval_s: np.ndarray) -> pd.Series:
+    """The receiver's view: the next segment of a stream is not overdue.
+
+    This overstates the wire for short messages, so the sender's view caps it where there is one.
+    """
+    gap_us = interval_s * 1e6 / np.maximum(samples.received_segments, 1)
+    streaming = samples.received_bytes >= SMALL_SEGMENT_BYTES * samples.received_segments.clip(2)
+    return streaming & (samples.since_received_ms * 1000 <= np.maximum(2 * gap_us, JIFFY_US))
+
+
+def address_of(endpoint: str) -> str:
+    return endpoint.rpartition(":")[0].strip("[]")
+
+
+def port_of(endpoint: str) -> str:
+    return endpoint.rpartition(":")[2]
+
+
+def is_loopback(local: str, remote: str, own_addresses: list[str]) -> bool:
+    """Traffic to any of a node's own addresses never leaves it."""
+    address = address_of(remote)
+    return (
+        address in (address_of(local), *own_addresses) or ipaddress.ip_address(address).is_loopback
+    )

@@ -1,0 +1,254 @@
+"""The verdict in words: a headline, the evidence, and what weakens it."""
+
+from typing import Any
+
+import numpy as np
+
+from mlprobe.analyzers import traffic
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.model import Process
+from mlprobe.analyzers.run import Run
+from mlprobe.analyzers.verdict import Judgement, judge
+from mlprobe.units import bit_rate, duration, percent, plural
+
+_DOING = {
+    "compute": "computing",
+    "serialization": "serializing",
+    "shuffle": "shuffling",
+    "parameter_exchange": "exchanging parameters",
+    "input": "on input",
+    "checkpoint": "saving checkpoints",
+    "gc": "collecting garbage",
+    "idle": "sleeping",
+    "unknown": "in code without stacks",
+}
+_SUPPLY = {
+    "cpu": "Preparing the data takes CPU.",
+    "cpu_queue": "Whatever prepares the data is short of cores.",
+    "disk": "The data comes slowly from disk.",
+    "network": "The data comes slowly over the network.",
+    "idle": "Whatever prepares the data mostly sleeps.",
+}
+# Smaller shares are not worth a line of evidence.
+_WORTH_SAYING = 0.1
+# A hang that stops this close to the end of training was what ended it.
+_FINAL_S = 2.0
+
+
+def verdict_of(run: Run) -> dict[str, Any]:
+    grid, during = run.grid, run.window.bins
+    ticks = max((node.series["ticks"][during].sum() for node in run.nodes), default=0)
+    last_bins = run.hung[during][-int(_FINAL_S / grid.step_s) - 1 :]
+    final_hang_s = float(run.hung.sum() * grid.step_s * last_bins.any())
+    judgement = judge(run.causes, run.counted, run.overlap(), ticks, final_hang_s)
+    doubts = _doubts(run, judgement)
+    reason = _reason(run, judgement) if judgement.bottleneck == "unknown" else None
+    culprit = judgement.culprit
+    return {
+        "bottleneck": judgement.bottleneck,
+        "activity": judgement.activity,
+        "resource": judgement.resource,
+        "reason": reason,
+        "confidence": judgement.confidence,
+        "node": culprit.node if culprit else None,
+        "pid": culprit.pid if culprit else None,
+        "headline": _headline(run, judgement),
+        "evidence": [*filter(None, [reason]), *_evidence(run, judgement), *doubts],
+    }
+
+
+def _who(process: Process) -> str:
+    if process.role == "worker" and process.rank is not None:
+        return f"rank {process.rank} ({process.name})"
+    return f"the {process.role} ({process.name})"
+
+
+def _headline(run: Run, judgement: Judgement) -> str:
+    share, doing = percent(judgement.share), _DOING[judgement.activity]
+    several = len(run.counted) > 1
+    they, s = ("workers", "") if several else ("the job", "s")
+    match judgement.bottleneck, judgement.via:
+        case "cpu", "provider" if judgement.culprit:
+            waiting = percent(run.causes.share(via="provider", process=judgement.culprit))
+            return (
+                f"CPU-bound: {they} wait{s} for {waiting} of training on"
+                f" {_who(judgement.culprit)}, which is busy {doing}."
+            )
+        case "cpu", _ if judgement.resource == "cpu_queue":
+            return f"CPU-bound: {share} of training goes to CPU, mostly to waiting for a core."
+        case "cpu", _:
+            what = "" if judgement.activity == "unknown" else f", mostly {doing}"
+            return f"CPU-bound: {share} of training goes to CPU work{what}."
+        case "network", "round_trips":
+            return f"Network-bound: round trips, not bandwidth, take {share} of training."
+        case "network", _:
+            return f"Network-bound: {they} wait{s} on the wire for {share} of training."
+        case "straggler", _ if judgement.culprit:
+            return (
+                f"Straggler: the others wait for {_who(judgement.culprit)} for {share} of training."
+            )
+        case "straggler", _:
+            return f"Stragglers: workers wait for a different one each step, {share} of training."
+        case "input", _:
+            return f"Input-bound: {share} of training goes to getting data."
+        case "disk", _:
+            return f"Disk-bound: {they} wait{s} for the disk for {share} of training."
+        case "gpu", _:
+            return f"GPU-bound: {they} wait{s} for the GPU for {share} of training."
+        case "idle", _:
+            return f"Idle: the job itself sleeps for {share} of its time."
+        case _, "too_short":
+            return "No verdict: too little of the job was seen."
+        case _, "hang":
+            return "Hung: processes waited for each other, and nothing moved."
+        case _, "unrecorded":
+            return f"No verdict: {share} of training is spent waiting for something unrecorded."
+    return f"No verdict: {share} of training could not be placed."
+
+
+def _reason(run: Run, judgement: Judgement) -> str:
+    if judgement.via == "too_short":
+        return (
+            f"The job ran for {duration(run.training_s)} after its start-up, which is too short to"
+            " judge. Give it a few seconds of work."
+        )
+    if judgement.via == "hang":
+        return "A hang is not a matter of speed. The hang finding has each process's last stack."
+    if judgement.via == "unrecorded":
+        endpoints = traffic.outside_endpoints(run.flows, run.processes)
+        if not endpoints and _uses(run, "mpi", "nccl", "ibverbs"):
+            return "The workers exchange over shared memory, NVLink or RDMA, which cannot be seen."
+        where = f" at {', '.join(endpoints[:2])}" if endpoints else ""
+        return (
+            f"The job waits for a process{where} that was not recorded. Put `mlprobe run` around"
+            " that process too (inside the container, or on that host) and report on both."
+        )
+    if any(process.holds_gpu and "gpu_busy" not in process.series for process in run.counted):
+        return "The job holds a GPU, and without NVML its work cannot be told from waiting for it."
+    return "A sensor that this verdict needs was off. `mlprobe doctor` says how to fix it."
+
+
+def _uses(run: Run, *libraries: str) -> bool:
+    return any(process.libraries.intersection(libraries) for process in run.counted)
+
+
+def _evidence(run: Run, judgement: Judgement) -> list[str]:
+    if judgement.via in ("too_short", "hang"):
+        return []
+    lines = []
+    causes = run.causes
+    if judgement.bottleneck == "straggler" and judgement.culprit:
+        queued = judgement.resource == "cpu_queue"
+        extra = "waiting for a core" if queued else _DOING[judgement.activity]
+        lines.append(f"It runs the same code as the others, and spends its extra time {extra}.")
+    if judgement.bottleneck == "input" and judgement.resource in _SUPPLY:
+        lines.append(_SUPPLY[judgement.resource])
+    lines += [_cpu_line(run), _network_line(run)]
+    if judgement.bottleneck == "network":
+        lines.reverse()
+
+    in_turn = causes.share(via="turn") + causes.share(via="slower")
+    if judgement.bottleneck != "straggler" and in_turn >= _WORTH_SAYING:
+        lines.append(
+            f"Workers wait for each other's turn (the bubble) {percent(in_turn)} of the time."
+        )
+    if (serializing := causes.share(activity="serialization")) >= _WORTH_SAYING:
+        lines.append(
+            f"Serialization, and waiting for it, takes {percent(serializing)} of training."
+        )
+    if busy := [
+        p.series["gpu_busy"][run.window.bins] for p in run.counted if "gpu_busy" in p.series
+    ]:
+        lines.append(f"The GPU is busy {percent(float(np.mean(busy)))} of the time.")
+    name, share = judgement.runner_up
+    if share >= _WORTH_SAYING and name != "unknown":
+        lines.append(f"Next in line is {name.replace('cpu', 'CPU')}, with {percent(share)}.")
+    if run.training_s < run.grid.wall_s / 2:
+        outside = duration(run.grid.wall_s - run.training_s)
+        lines.append(f"Start-up and teardown took {outside}, most of the run, and are not judged.")
+    return lines
+
+
+def _cpu_line(run: Run) -> str:
+    during = run.window.bins
+    used_s = sum(
+        (p.series["cpu"] + p.series["brief_children_cpu"])[during].sum() for p in run.processes
+    )
+    line = f"The job uses {ratio(used_s, run.training_s):.1f} cores"
+    queued = run.mean({p: p.time(lambda cell: cell.resource == "cpu_queue") for p in run.counted})
+    if queued >= _WORTH_SAYING:
+        line += f", and workers wait for a free core {percent(queued)} of the time"
+    for node in run.nodes:
+        if (
+            node.quota_cores
+            and node.series["throttled"][during].sum() > _WORTH_SAYING * run.training_s
+        ):
+            return f"{line}: its cgroup throttles it to {node.quota_cores:g} cores."
+    return f"{line}."
+
+
+def _network_line(run: Run) -> str:
+    rows = run.flow_bins[run.flow_bins.bin.between(run.window.start, run.window.end - 1)]
+    about = run.flows.loc[rows.flow]
+    crossing = ~about.loopback.to_numpy(dtype=bool)
+    by_node = (
+        rows[crossing]
+        .groupby(about.node.to_numpy()[crossing])[["sent_bytes", "received_bytes"]]
+        .sum()
+    )
+    if by_node.to_numpy().sum() > 0:
+        node = by_node.max(axis=1).idxmax()
+        sent, received = (bit_rate(moved / run.training_s) for moved in by_node.loc[node])
+        busy = percent(run.mean({process: process.series["wire"] for process in run.counted}))
+        hidden = run.overlap()
+        behind = f" ({percent(hidden)} hidden behind work)" if hidden >= _WORTH_SAYING else ""
+        return f"Bytes are on the wire {busy} of the time{behind}; {node} sends {sent} and gets {received}."
+    if moved := rows.sent_bytes.sum():
+        rate = bit_rate(moved / run.training_s)
+        return f"All TCP traffic ({rate}) stays on loopback, which costs CPU and no network time."
+    if len(run.counted) > 1:
+        workers = plural(sum(p.role == "worker" for p in run.counted), "worker")
+        return f"No TCP traffic among {workers}. Pipes, shared memory, NVLink and RDMA are not counted."
+    return "No TCP traffic was seen during training."
+
+
+def _doubts(run: Run, judgement: Judgement) -> list[str]:
+    """Lower the confidence for what could not be seen, and say why."""
+    doubts = []
+    states = {
+        (name, state)
+        for node in run.nodes
+        for name, state in node.sensors[["name", "state"]].to_numpy()
+    }
+    unseen = run.mean({p: p.time(lambda cell: cell.activity == "unknown") for p in run.counted})
+    if ("flows", "off") in states:
+        judgement.cap_confidence("medium")
+        doubts.append("TCP state could not be read, so waits on the network were not seen.")
+    if unseen > 0.5 and judgement.bottleneck == "cpu":
+        spins = _uses(run, "mpi") and len(run.counted) > 1
+        judgement.cap_confidence("low" if spins else "medium")
+        doubts.append(
+            "MPI spins while it waits, and without stacks that reads as work."
+            if spins
+            else "Without stacks, CPU time is counted but not split by activity."
+        )
+    if judgement.bottleneck == "gpu" and _uses(run, "nccl") and len(run.counted) + _ranks(run) > 2:
+        judgement.cap_confidence("low")
+        doubts.append("NCCL keeps a GPU busy while it waits for other ranks, and that is not seen.")
+    if (
+        judgement.bottleneck != "unknown"
+        and run.causes.share(bottleneck="unknown") > 2 * _WORTH_SAYING
+    ):
+        judgement.cap_confidence("medium")
+        doubts.append(
+            f"{percent(run.causes.share(bottleneck='unknown'))} of the time has no known cause."
+        )
+    if _ranks(run) > sum(p.role in ("worker", "server", "driver") for p in run.processes):
+        judgement.cap_confidence("medium")
+        doubts.append(f"The job has {_ranks(run)} ranks, and not all were recorded.")
+    return doubts
+
+
+def _ranks(run: Run) -> int:
+    sizes = (process.variables.get("WORLD_SIZE", "") for process in run.counted)
+    return max((int(size) for size in sizes if size.isdecimal()), default=1)

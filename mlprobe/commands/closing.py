@@ -1,0 +1,77 @@
+"""The report at the end of a run.
+
+It is made in a process of its own, under a time cap, so that it never holds a cluster.
+"""
+
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from mlprobe.agents import relay
+from mlprobe.errors import MlprobeError, say
+
+_CAP_S = 60
+# Live agents append about once a second. One that is silent for longer has died.
+_SILENCE_S = 3.0
+
+
+def report_on(folder: Path, recording: Path | None = None) -> None:
+    """Call with `relay.AWAITED` blocked. A signal to end gives up on the report."""
+    analyst = subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, folder, *filter(None, [recording])],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+    )
+    deadline = time.monotonic() + _CAP_S
+    while analyst.poll() is None:
+        woken = signal.sigtimedwait(relay.AWAITED, max(deadline - time.monotonic(), 0))
+        if woken is None or woken.si_signo in relay.ENDING:
+            analyst.kill()
+            break
+    if analyst.returncode != 0:
+        say(f"the recording is saved. For its report: mlprobe report {shlex.quote(str(folder))}")
+
+
+def _others_are_recording(folder: Path, own: Path) -> bool:
+    from mlprobe.recording.chunks import ChunkFile
+    from mlprobe.recording.folders import runs_in
+
+    runs = runs_in(folder.absolute(), lambda problem: None)
+    run = next((run for run in runs if any(file.path == own for file in run)), [])
+    unfinished = [file for file in run if not file.closed and file.path != own]
+    deadline = time.monotonic() + _SILENCE_S
+    while unfinished and time.monotonic() < deadline:
+        time.sleep(0.1)
+        now = [ChunkFile(file.path) for file in unfinished]
+        if any(new.end_us > old.end_us for new, old in zip(now, unfinished, strict=True)):
+            return True
+    return False
+
+
+def main(folder: Path, recording: Path | None = None) -> None:
+    if recording and _others_are_recording(folder, recording):
+        say(f"recorded in {folder}. The last node to finish writes the report.")
+        return
+
+    from rich.console import Console
+
+    from mlprobe.inputs import analyze_paths
+    from mlprobe.views import files, terminal
+
+    analysis = analyze_paths([folder])
+    report = None
+    try:
+        report = files.write_report(analysis, folder)
+    finally:
+        terminal.print_summary(analysis, report, Console(stderr=True))
+
+
+if __name__ == "__main__":
+    try:
+        main(*map(Path, sys.argv[1:]))
+    except Exception as error:  # the job's output is no place for our traceback
+        say(str(error) if isinstance(error, MlprobeError) else f"the analysis failed: {error!r}")
+        sys.exit(1)

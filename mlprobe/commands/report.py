@@ -1,0 +1,52 @@
+"""`mlprobe report`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from mlprobe.errors import MlprobeError, say
+from mlprobe.inputs import analyze_paths
+from mlprobe.views import files, terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="run folders or recordings, to be merged",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print the summary as JSON, and nothing else"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="where to write summary.json and report.html (default: the first folder given)",
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    analysis = analyze_paths(args.paths)
+    first = args.paths[0]
+    report = None
+    try:
+        report = files.write_report(
+            analysis, args.output or (first if first.is_dir() else first.parent)
+        )
+    except MlprobeError as error:
+        if args.output:
+            raise
+        say(f"{error}. Name another folder with -o.")  # a read-only run can still be read
+    if args.json:
+        for note in analysis.notes:
+            say(note)
+        sys.stdout.write(files.summary_json(analysis))
+    else:
+        terminal.print_summary(analysis, report, Console())
+    return 0

@@ -1,0 +1,1 @@
+"""Emulated clusters: nodes in namespaces, behind links of a given speed."""

@@ -1,0 +1,88 @@
+"""Starts a lab from the outside.
+
+Everything in a lab lives in one set of user, network, mount and pid namespaces. Their first process
+ends when its pipe from us closes, and the kernel then ends the rest and frees the network. So
+nothing is left behind, however we die.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+from mlprobe.agents import relay
+from mlprobe.errors import MlprobeError
+from mlprobe.lab.plan import Plan
+
+_UNSHARE = "--user --map-root-user --net --mount --pid --fork --mount-proc"
+_PASSED_ON = relay.ENDING | {signal.SIGUSR1, signal.SIGUSR2}
+
+
+def program(name: str) -> str:
+    # Debian keeps ip and tc in sbin, which is not on an ordinary user's PATH.
+    found = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    if not found:
+        package = "iproute2" if name in ("ip", "tc") else "util-linux"
+        raise MlprobeError(f"the lab needs `{name}`. Install the {package} package.")
+    return found
+
+
+def why_unavailable() -> str | None:
+    """Try a tiny lab. Return what is wrong and how to fix it, if anything is."""
+    trial = (
+        '"$0" link add a type veth peer name b && "$0" link add c type bridge'
+        ' && "$1" qdisc add dev a root tbf rate 1mbit burst 4k limit 4k'
+    )
+    try:
+        command = [
+            program("unshare"),
+            *_UNSHARE.split(),
+            "sh",
+            "-c",
+            trial,
+            *map(program, ("ip", "tc")),
+        ]
+    except MlprobeError as error:
+        return str(error)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode == 0:
+        return None
+    return (
+        f"the lab cannot make its namespaces and links here ({done.stderr.strip()}).\n"
+        "On Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0."
+        " In Docker: --privileged. The kernel needs veth, bridge and sch_tbf."
+    )
+
+
+def run_lab(plan: Plan, stdout: int | None = None) -> int:
+    """Run the plan, and return the first failing node's exit code, negative for a signal.
+
+    Call with `relay.AWAITED` blocked.
+    """
+    if problem := why_unavailable():
+        raise MlprobeError(problem)
+    outcome, report_outcome = os.pipe()
+    switch = subprocess.Popen(
+        [
+            *(program("unshare"), *_UNSHARE.split()),
+            *(sys.executable, "-P", "-m", "mlprobe.lab.switch", str(report_outcome)),
+        ],
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        bufsize=0,
+        pass_fds=[report_outcome],
+        start_new_session=True,  # signals reach the nodes through us alone, and so only once
+    )
+    os.close(report_outcome)
+    assert switch.stdin
+    with switch.stdin, open(outcome) as result, contextlib.suppress(BrokenPipeError):
+        switch.stdin.write(plan.to_json().encode() + b"\n")
+        while switch.poll() is None:
+            if (number := signal.sigwait(relay.AWAITED)) in _PASSED_ON:
+                with contextlib.suppress(BrokenPipeError):
+                    switch.stdin.write(bytes([number]))
+        if exit_code := result.read():
+            return int(exit_code)
+    raise MlprobeError("the lab failed before its nodes had finished.")

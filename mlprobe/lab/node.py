@@ -1,0 +1,48 @@
+"""One emulated node: it takes its name and addresses, then runs the command under an agent."""
+
+import contextlib
+import os
+import socket
+import sys
+from pathlib import Path
+
+from mlprobe.agents import relay, wrapper
+from mlprobe.errors import MlprobeError
+from mlprobe.lab.plan import INTERFACE, MASTER_PORT, Plan, address, address6, host_name
+from mlprobe.lab.switch import batch
+
+
+def main() -> None:
+    rank = int(sys.argv[1])
+    plan = Plan.from_json(sys.stdin.read())  # it arrives once the cable is plugged in
+    socket.sethostname(host_name(rank))
+    batch(
+        "ip",
+        [
+            "link set lo up",
+            f"addr add {address(rank)}/24 dev {INTERFACE}",
+            f"link set {INTERFACE} up",
+        ],
+    )
+    with contextlib.suppress(MlprobeError):  # IPv6 may be turned off
+        batch("ip", [f"addr add {address6(rank)}/64 dev {INTERFACE} nodad"])
+    variables = {
+        "RANK": rank,
+        "NODE_RANK": rank,
+        "LOCAL_RANK": 0,
+        "WORLD_SIZE": plan.nodes,
+        "LOCAL_WORLD_SIZE": 1,
+        "MASTER_ADDR": address(0),
+        "MASTER_PORT": MASTER_PORT,
+        "GLOO_SOCKET_IFNAME": INTERFACE,
+        "NCCL_SOCKET_IFNAME": INTERFACE,
+        "HOSTNAME": host_name(rank),
+    }
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    additions = {name: str(value) for name, value in variables.items()}
+    outcome = wrapper.run_job(plan.command, Path(plan.folder), plan.job_id, additions=additions)
+    relay.exit_like(outcome.exit_code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""The first chunk of a recording: the node and the command."""
+
+import msgspec
+
+from mlprobe import __version__
+from mlprobe.recording.schema import TABLES
+
+
+class Header(msgspec.Struct, kw_only=True):
+    node: str
+    started_at: float  # Unix time
+    command: list[str]
+    job_id: str | None = None
+    cores: int = 0
+    memory_bytes: int = 0
+    kernel: str = ""
+    addresses: list[str] = []
+    version: str = __version__
+    tables: dict[str, str] = msgspec.field(default_factory=lambda: dict(TABLES))

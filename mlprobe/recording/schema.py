@@ -1,0 +1,62 @@
+"""What a recording holds. docs/recording.md describes the framing.
+
+Times are microseconds since the recording began. Processes, threads, flows, frames and stacks are
+named by serial numbers that count from 0, because the kernel reuses its ids within a long run.
+"""
+
+import struct
+
+FORMAT = 1
+MAGIC = b"mlprobe recording "
+SUFFIX = ".mlprobe"
+
+# Before each chunk: its compressed size, and the time at which it was written.
+CHUNK_HEAD = struct.Struct("<Iq")
+# A chunk head with this size ends a recording that was closed properly.
+END_SIZE = 0xFFFFFFFF
+# A chunk holds about a second. Anything that expands past this is damage, not data.
+MAX_CHUNK_BYTES = 256 << 20
+
+# Columns hold integers unless a type follows the name. Each file repeats this table in its header,
+# so columns and tables can be added without a new format.
+TABLES: dict[str, str] = {
+    "ticks": "t_us",
+    # A process gets a new row, under the same number, at each exec.
+    "processes": "t_us process parent pid command:list executable:str variables:dict",
+    "exits": "t_us process",
+    # Totals since the process began. `children_cpu_us` covers the children that it has reaped.
+    "usage": "t_us process cpu_us children_cpu_us rss_bytes read_bytes written_bytes",
+    "holdings": (
+        "t_us process cores libraries:list gpus:list pipes_read:list pipes_written:list"
+        " listening:list other_sockets network_files"
+    ),
+    # A thread gets a new row when it is renamed.
+    "threads": "t_us thread process tid name:str",
+    "waits": "wait state:str channel:str",
+    # Written only when something changed. The times were spent in the `span_us` before `t_us`.
+    "thread_samples": "t_us thread span_us run_us queue_us wait",
+    "frames": "frame function:str file:str module:str line",
+    "sources": "frame text:str calls:list",
+    # A stack is its innermost frame on top of the stack `parent`, which is -1 at the root.
+    "stacks": "stack parent frame",
+    "stack_samples": "t_us thread span_us stack",
+    "flows": "t_us flow namespace local:str remote:str",
+    # The processes that hold the socket open, oldest first.
+    "flow_holders": "t_us flow processes:list",
+    # Written unless the flow is quiet and empty. The first seven figures are increments.
+    "flow_samples": (
+        "t_us flow sent_bytes received_bytes sent_segments received_segments retransmits"
+        " busy_us window_limited_us unsent_bytes unread_bytes unacked_segments window_bytes"
+        " segment_bytes rtt_us min_rtt_us recovering since_sent_ms since_received_ms since_ack_ms"
+    ),
+    # Totals since boot, or since the cgroup was made.
+    "host": "t_us busy_us available_bytes disk_read_bytes disk_written_bytes",
+    "cgroup": "t_us quota_millicores throttled_us",
+    "interfaces": "t_us name:str sent_bytes received_bytes speed_mbit",
+    "gpus": "t_us gpu name:str busy_percent memory_bytes",
+    "sensors": "t_us name:str state:str reason:str",
+    # `exit_code` is negative for a signal. The row is absent if the job's end was not seen.
+    "outcome": "t_us exit_code",
+    # Totals: the CPU that recording has cost.
+    "cost": "t_us agent_cpu_us samplers_cpu_us",
+}

@@ -1,0 +1,59 @@
+"""Appends rows to a recording, one compressed chunk for each flush."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import zstandard
+
+from mlprobe.errors import printable
+from mlprobe.recording.header import Header
+from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC
+
+
+class Writer:
+    def __init__(self, path: Path, header: Header, origin: float | None = None) -> None:
+        """`origin` is the reading of `time.monotonic` that matches `header.started_at`."""
+        self._origin = time.monotonic() if origin is None else origin
+        self._file = path.open("xb")
+        self._compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
+        self._cells: defaultdict[str, list[Any]] = defaultdict(list)
+        self._file.write(b"%s%d\n" % (MAGIC, FORMAT))
+        self._append(msgspec.structs.asdict(header), 0)
+
+    def now_us(self) -> int:
+        return int((time.monotonic() - self._origin) * 1e6)
+
+    def add(self, table: str, *row: Any) -> None:
+        self._cells[table] += row
+
+    def flush(self, t_us: int) -> None:
+        cells, self._cells = self._cells, defaultdict(list)
+        self._append(cells, t_us)
+
+    def close(self, t_us: int) -> None:
+        self.flush(t_us)
+        self._file.write(CHUNK_HEAD.pack(END_SIZE, t_us))
+        self._file.close()
+
+    def _append(self, content: dict[str, Any], t_us: int) -> None:
+        try:
+            packed = msgspec.msgpack.encode(content)
+        except UnicodeEncodeError:  # rare, so the common path does not pay for the walk
+            packed = msgspec.msgpack.encode(_encodable(content))
+        chunk = self._compressor.compress(packed)
+        self._file.write(CHUNK_HEAD.pack(len(chunk), t_us) + chunk)
+        self._file.flush()
+
+
+def _encodable(value: Any) -> Any:
+    """Spell out the bytes of names and arguments that were not UTF-8."""
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, dict):
+        return {key: _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return value

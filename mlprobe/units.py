@@ -1,0 +1,33 @@
+"""Figures as people read them."""
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    return _scaled(count, "B")
+
+
+def bit_rate(bytes_per_s: float) -> str:
+    return _scaled(bytes_per_s * 8, "bit/s")
+
+
+def plural(count: int, noun: str) -> str:
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def _scaled(value: float, unit: str) -> str:
+    prefixes = ["", "k", "M", "G", "T"]
+    while value >= 999.5 and len(prefixes) > 1:
+        value /= 1000
+        prefixes.pop(0)
+    digits = 1 if value < 9.95 and prefixes[0] else 0
+    return f"{value:.{digits}f} {prefixes[0]}{unit}"

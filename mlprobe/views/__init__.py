@@ -1,0 +1,1 @@
+"""An `Analysis` as text, pages and files. Views compute nothing."""
