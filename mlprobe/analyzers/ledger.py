@@ -66,6 +66,7 @@ def fill_ledger(process: Process, window: Window, grid: Grid, sees_flows: bool) 
                 if window.start <= start < window.end:
                     process.label_activities[label][cell.activity] += (seconds * part).sum()
     process.cells = dict(cells)
+    _credit_brief_children(process)
     _discount_spinning(process, window, setting)
     if process.holds_gpu and process.role == "worker":
         _charge_gpu(process)
@@ -82,8 +83,7 @@ def _setting(process: Process, window: Window, sees_flows: bool) -> _Setting:
     lead_cpu = process.states[during, State.RUNNING].sum()
     return _Setting(
         role=process.role,
-        has_peers=bool(process.peers or relatives & {"worker", "server", "driver"})
-        or process.series["brief_children_cpu"][during].sum() > lead_cpu,
+        has_peers=bool(process.peers or relatives & {"worker", "server", "driver"}),
         has_loaders="loader" in relatives and process.role == "worker",
         # Go and Java wait for sockets on a futex, so without stacks any socket may be the reason.
         has_outside=bool(process.series["asks_outside"][during].any())
@@ -179,10 +179,19 @@ def _awaited(label: Label, setting: _Setting) -> str:
     )
 
 
-def _move(process: Process, cell: Cell, resource: str, seconds: Series) -> None:
-    target = cell._replace(resource=resource)
+def _move(process: Process, cell: Cell, resource: str, seconds: Series, activity: str = "") -> None:
+    target = cell._replace(resource=resource, activity=activity or cell.activity)
     process.cells[cell] = process.cells[cell] - seconds
     process.cells[target] = process.cells.get(target, 0) + seconds
+
+
+def _credit_brief_children(process: Process) -> None:
+    """Children too brief to sample work for the parent that waits for them, as threads would."""
+    waits = [cell for cell in process.cells if cell.resource in ("peer", "idle")]
+    part = ratio(process.series["brief_children_cpu"], process.time(waits.__contains__)).clip(max=1)
+    for cell in waits if part.any() else []:
+        activity = "input" if cell.activity == "input" else "unknown"
+        _move(process, cell, "cpu", process.cells[cell] * part, activity)
 
 
 def _discount_spinning(process: Process, window: Window, setting: _Setting) -> None:

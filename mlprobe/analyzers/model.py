@@ -56,7 +56,8 @@ class Process:
     # What it held.
     libraries: set[str] = field(default_factory=set)
     pipes_read: set[int] = field(default_factory=set)
-    pipes_written: set[int] = field(default_factory=set)
+    stdin_pipe: int = 0
+    stdout_pipe: int = 0
     listening: set[str] = field(default_factory=set)
     other_sockets: bool = False
     holds_gpu: bool = False

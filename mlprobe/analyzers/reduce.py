@@ -107,8 +107,9 @@ def _add_usage(
 def _add_holdings(recording: Recording, clock: Clock, lasting: dict[int, Process]) -> None:
     gpus = recording["gpus"]
     for process, rows in _rows_by_process(recording["holdings"], lasting):
-        for column in ("libraries", "pipes_read", "pipes_written", "listening"):
+        for column in ("libraries", "pipes_read", "listening"):
             getattr(process, column).update(*rows[column])
+        process.stdin_pipe, process.stdout_pipe = rows[["stdin_pipe", "stdout_pipe"]].iloc[-1]
         process.other_sockets = bool(rows.other_sockets.iloc[-1])
         if held := set().union(*rows.gpus):
             process.holds_gpu = True

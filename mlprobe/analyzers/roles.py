@@ -123,7 +123,7 @@ def _supplies_parent(child: Process) -> bool:
         takes_orders = share(child, child.label_time(lambda k: k.kind is Kind.QUEUE)) > _TRACE
         feeds = not takes_orders and (child.hints["produces"] > 0 or _consuming(parent) > _SOME)
     else:
-        feeds = bool(child.pipes_written & parent.pipes_read)
+        feeds = child.stdout_pipe in parent.pipes_read
     return feeds and trains > _TRACE
 
 
@@ -171,13 +171,10 @@ def _demote_onlookers(workers: list[Process], everyone: list[Process]) -> None:
 
 def _find_pipe_suppliers(workers: list[Process]) -> None:
     """In `unpack | train`, the first supplies the second."""
-    readers = {(p.node, pipe) for p in workers for pipe in p.pipes_read - p.pipes_written}
-    writers = {(p.node, pipe): p for p in workers for pipe in p.pipes_written - p.pipes_read}
-    for key in readers & writers.keys():
-        writer = writers[key]
-        siblings = writer.parent.children if writer.parent else []
-        if not _steps(writer) and any(key[1] in p.pipes_read for p in siblings if p is not writer):
-            writer.role = "loader"
+    readers = {(worker.node, worker.stdin_pipe) for worker in workers if worker.stdin_pipe}
+    for worker in workers:
+        if (worker.node, worker.stdout_pipe) in readers and not _steps(worker):
+            worker.role = "loader"
 
 
 def _is_hub(process: Process, flows: pd.DataFrame) -> bool:

@@ -72,10 +72,6 @@ def follow(processes: list[Process], counted: dict[Process, Series], hung: Serie
         _follow_input(causes, process, for_input * part)
         waits[process] = (process.alive - own_time(process) - for_input).clip(0) * part
 
-    for process in waits:
-        children = np.minimum(waits[process], process.series["brief_children_cpu"])
-        causes.add(Cause("cpu", "unknown", "cpu", "provider", None), children)
-        waits[process] -= children
     # Waiting for data is a worker's own affair, as far as those who wait for that worker can tell.
     mixes = {
         process: {
@@ -110,9 +106,7 @@ def _follow_input(causes: Causes, process: Process, waiting: Series) -> None:
         return
     family = [*process.descendants(), *(process.parent.children if process.parent else [])]
     loaders = [p for p in family if p.role == "loader"]
-    mix: dict[Cell, Series] = {
-        Cell("input", "", "cpu"): process.series["brief_children_cpu"].copy()
-    }
+    mix: dict[Cell, Series] = {}
     for supplier in (process, *loaders):
         # A supplier that is blocked with a request out to another machine is waiting for a store.
         fetching = (

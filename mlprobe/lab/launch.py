@@ -32,8 +32,8 @@ def program(name: str) -> str:
 def why_unavailable() -> str | None:
     """Try a tiny lab. Return what is wrong and how to fix it, if anything is."""
     trial = (
-        '"$0" link add a type veth peer name b && "$0" link add c type bridge'
-        ' && "$1" qdisc add dev a root tbf rate 1mbit burst 4k limit 4k'
+        '"$0" link add near type veth peer name far && "$0" link add switch type bridge'
+        ' && "$1" qdisc add dev near root tbf rate 1mbit burst 4k limit 4k'
     )
     try:
         command = [

@@ -26,8 +26,9 @@ TABLES: dict[str, str] = {
     "exits": "t_us process",
     # Totals since the process began. `children_cpu_us` covers the children that it has reaped.
     "usage": "t_us process cpu_us children_cpu_us rss_bytes read_bytes written_bytes",
+    # Pipes are named by inode, and 0 stands for a stream that is not a pipe.
     "holdings": (
-        "t_us process cores libraries:list gpus:list pipes_read:list pipes_written:list"
+        "t_us process cores libraries:list gpus:list pipes_read:list stdin_pipe stdout_pipe"
         " listening:list other_sockets network_files"
     ),
     # A thread gets a new row when it is renamed.

@@ -31,7 +31,7 @@ class Held:
     scanned_us: int = 0
     sockets: set[int] = field(default_factory=set)
     pipes_read: set[int] = field(default_factory=set)
-    pipes_written: set[int] = field(default_factory=set)
+    stream_pipes: dict[int, int] = field(default_factory=dict)
     gpus: set[int] = field(default_factory=set)
     network_files: int = 0
 
@@ -80,17 +80,20 @@ class Holdings(Sensor):
             return held
         for name in names:
             with contextlib.suppress(OSError):  # closed since the listing
-                self._note(held, f"{folder}/{name}", standard_stream=int(name) <= 2)
+                self._note(held, f"{folder}/{name}", int(name))
         return held
 
-    def _note(self, held: Held, link: str, standard_stream: bool) -> None:
+    def _note(self, held: Held, link: str, fd: int) -> None:
         target = os.readlink(link)
+        standard_stream = fd <= 2
         if target.startswith("socket:["):
             if not standard_stream:
                 held.sockets.add(int(target[8:-1]))
         elif target.startswith("pipe:["):
-            writes = os.lstat(link).st_mode & stat.S_IWUSR
-            (held.pipes_written if writes else held.pipes_read).add(int(target[6:-1]))
+            if standard_stream:
+                held.stream_pipes[fd] = int(target[6:-1])
+            elif not os.lstat(link).st_mode & stat.S_IWUSR:
+                held.pipes_read.add(int(target[6:-1]))
         elif gpu := _GPU.fullmatch(target):
             held.gpus.add(int(gpu[1]))
         elif target.startswith(self._network_mounts) and not standard_stream:
@@ -106,7 +109,7 @@ class Holdings(Sensor):
             return
         row = (
             *(cores, process.libraries, sorted(held.gpus)),
-            *(sorted(held.pipes_read), sorted(held.pipes_written)),
+            *(sorted(held.pipes_read), held.stream_pipes.get(0, 0), held.stream_pipes.get(1, 0)),
             sorted(filter(None, map(self.tcp_sockets.get, held.sockets))),
             *(len(held.sockets - self.tcp_sockets.keys()), held.network_files),
         )

@@ -1,0 +1,53 @@
+"""`mlprobe demo`."""
+
+import argparse
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from mlprobe.agents import relay
+from mlprobe.commands.job_options import new_folder
+from mlprobe.errors import MlprobeError, say
+from mlprobe.inputs import analyze_paths
+from mlprobe.lab.launch import run_lab, why_unavailable
+from mlprobe.lab.plan import Plan, parse_bandwidth
+from mlprobe.views import files, side_by_side
+
+_MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
+_TRAINER = [*_MLPROBE, "train", "pmls", "--task", "mlp", "--batch", "2000"]
+# The slow link gets fewer steps, so that both train for a few seconds.
+_LINKS = [("Fast link", "10gbit", 350), ("Slow link", "25mbit", 40)]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="default: a new folder under reports/"
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    folder = args.output or new_folder()
+    if problem := why_unavailable():
+        say(*problem.split("\n"), "Profiling a local run instead.")
+        steps = ["--steps", str(_LINKS[0][2])]
+        return subprocess.call([*_MLPROBE, "run", "-o", folder, "--", *_TRAINER, *steps])
+
+    columns = []
+    for title, bandwidth, steps_run in _LINKS:
+        say(f"training on two emulated nodes at {bandwidth}...")
+        run_folder = folder / bandwidth
+        command = [*_TRAINER, "--steps", str(steps_run)]
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
+        exit_code = run_lab(
+            Plan(2, parse_bandwidth(bandwidth), command, str(run_folder)), subprocess.DEVNULL
+        )
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if exit_code:
+            raise MlprobeError(f"the demo stopped: its trainer ended with status {exit_code}.")
+        analysis = analyze_paths([run_folder])
+        columns.append((f"{title} ({bandwidth})", analysis, files.write_report(analysis, run_folder)))
+    side_by_side.print_verdicts(columns, Console())
+    return 0
