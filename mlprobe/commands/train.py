@@ -13,7 +13,7 @@ from mlprobe.errors import MlprobeError
 from mlprobe.targets import idx
 from mlprobe.targets.launch import job
 from mlprobe.targets.launch.rendezvous import World
-from mlprobe.targets.platforms import PLATFORMS
+from mlprobe.targets.platforms import PLATFORMS, STEPS
 from mlprobe.targets.work import SYNTHETIC_CLASSES, Work
 
 LOCAL_WORKERS = 2
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     count("--workers", f"default: one per node, or {LOCAL_WORKERS} on one", high=MAX_WORKERS)
     count("--staleness", "pmls: steps a worker may run ahead (default: 0, bulk-synchronous)", low=0)
-    count("--steps", "steps of SGD (default: 1000, or 30 on spark)")
+    count("--steps", f"steps of SGD (default: {STEPS}; on spark 30, or 10 for mllib)")
     count("--batch", "rows per worker and step (default: %(default)s)", default=500)
     count("--hidden-layers", "mlp: 0, 1 or 2 (default: 1)", low=0, high=2)
     count("--hidden-width", f"mlp: units in each hidden layer (default: {HIDDEN_WIDTH})")
@@ -77,9 +77,10 @@ def execute(args: argparse.Namespace) -> int:
 def work_from(args: argparse.Namespace, nodes: int) -> Work:
     """Fill in the defaults, and refuse a flag that would have no effect."""
     platform = PLATFORMS[args.platform]
-    if args.mode not in (None, *platform.modes):
+    mode = next(iter(platform.modes)) if args.mode is None else args.mode
+    if mode not in platform.modes:
         modes = ", ".join(platform.modes)
-        raise MlprobeError(f"{args.platform} has no mode {args.mode!r}. Choose from: {modes}.")
+        raise MlprobeError(f"{args.platform} has no mode {mode!r}. Choose from: {modes}.")
     if args.staleness is not None and args.platform != "pmls":
         raise MlprobeError(f"--staleness applies to pmls, not to {args.platform}.")
     if args.task == "logreg" and (args.hidden_layers or args.hidden_width):
@@ -101,9 +102,9 @@ def work_from(args: argparse.Namespace, nodes: int) -> Work:
     return Work(
         platform=args.platform,
         task=args.task,
-        mode=args.mode or platform.modes[0],
+        mode=mode,
         workers=workers,
-        steps=args.steps or platform.default_steps,
+        steps=args.steps or platform.modes[mode],
         batch=args.batch,
         hidden_layers=hidden_layers,
         hidden_width=args.hidden_width or HIDDEN_WIDTH,

@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass
 
+STEPS = 1000
+
 
 @dataclass(frozen=True)
 class Platform:
-    modes: tuple[str, ...]  # the first is the default
-    default_steps: int = 1000
+    modes: dict[str, int]  # each with its default number of steps; the first is the default mode
     binds_every_interface: bool = False
 
 
 PLATFORMS = {
-    # A step is a Spark job, which takes a hundred times as long as a step elsewhere.
-    "spark": Platform(("driver", "rdd", "mllib"), default_steps=30),
-    "pmls": Platform(("ssp",)),
-    "tensorflow": Platform(("sync", "async"), binds_every_interface=True),
-    "mxnet": Platform(("sync", "async")),
-    "torch": Platform(("ddp",)),
+    # A step is a whole Spark job, and in MLlib a pass over all rows. These fit in a minute.
+    "spark": Platform({"driver": 30, "rdd": 30, "mllib": 10}),
+    "pmls": Platform({"ssp": STEPS}),
+    "tensorflow": Platform({"sync": STEPS, "async": STEPS}, binds_every_interface=True),
+    "mxnet": Platform({"sync": STEPS, "async": STEPS}),
+    "torch": Platform({"ddp": STEPS}),
 }

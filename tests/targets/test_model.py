@@ -51,7 +51,7 @@ def test_workers_share_the_same_rows_however_many_they_are(workers, rows):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_shortest_default_run_is_enough_to_learn(shape):
-    steps = min(platform.default_steps for platform in PLATFORMS.values())
+def test_sparks_few_default_steps_are_enough_to_learn(shape):
+    steps = PLATFORMS["spark"].modes["driver"]
     _, accuracy = reference_score(work_of("pmls", *shape, "--steps", steps))
     assert 0.8 <= accuracy < 0.99

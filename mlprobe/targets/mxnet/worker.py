@@ -1,5 +1,8 @@
 """A Gluon worker. The optimizer runs on the KVStore's servers."""
 
+from types import ModuleType
+from typing import Any
+
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
@@ -8,6 +11,13 @@ from mlprobe.targets import data, model
 from mlprobe.targets.assignment import Assignment
 from mlprobe.targets.scorer import Scorer
 from mlprobe.targets.work import Work
+
+
+class LogisticLoss(gluon.HybridBlock):
+    """Gluon's SigmoidBCELoss has the wrong gradient at a logit of zero, where training starts."""
+
+    def hybrid_forward(self, ops: ModuleType, logits: Any, labels: Any) -> Any:
+        return ops.Activation(logits, "softrelu") - logits * labels.reshape((-1, 1))
 
 
 def build(work: Work) -> gluon.nn.HybridSequential:
@@ -39,7 +49,7 @@ def main() -> None:
     trainer = gluon.Trainer(
         parameters, "sgd", {"learning_rate": work.lr}, kvstore=store, update_on_kvstore=True
     )
-    loss_of = gluon.loss.SigmoidBCELoss() if work.task == "logreg" else gluon.loss.SoftmaxCELoss()
+    loss_of = LogisticLoss() if work.task == "logreg" else gluon.loss.SoftmaxCELoss()
     loss_of.hybridize()
     store._barrier()  # MXNet has no public one
 

@@ -1,5 +1,6 @@
 """MLlib's own estimators, which run L-BFGS on full batches inside the JVM."""
 
+from array import array
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -53,10 +54,12 @@ def train(context: SparkContext, work: Work, held_out: Rows) -> None:
 
 
 def frame(spark: SparkSession, shares: RDD) -> DataFrame:
-    schema = "label double, features array<double>"
+    schema = "label double, features array<float>"
     table = spark.createDataFrame(shares.flatMap(records), schema, verifySchema=False)
     return table.withColumn("features", array_to_vector("features"))
 
 
-def records(rows: Rows) -> Iterator[tuple[float, list[float]]]:
-    return ((float(label), row.tolist()) for label, row in zip(rows.y, rows.x, strict=True))
+def records(rows: Rows) -> Iterator[tuple[float, array]]:
+    """An array is pickled as its bytes, where a list would be pickled number by number."""
+    for label, row in zip(rows.y, rows.x, strict=True):
+        yield float(label), array("f", row.tobytes())

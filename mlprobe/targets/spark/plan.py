@@ -12,7 +12,7 @@ from mlprobe.errors import MlprobeError
 from mlprobe.targets.assignment import Assignment
 from mlprobe.targets.launch.cluster import Cluster
 from mlprobe.targets.launch.program import Program, python_program, require
-from mlprobe.targets.spark.settings import executor_memory_mib
+from mlprobe.targets.spark.settings import QUICK_JVM, executor_memory_mib
 from mlprobe.targets.work import Work
 
 OLDEST_JAVA = 17
@@ -71,10 +71,7 @@ def _environment(address: str, scratch: Path) -> dict[str, str]:
         "SPARK_WORKER_WEBUI_PORT": "0",
         "SPARK_LOCAL_DIRS": str(scratch),
         "TMPDIR": str(scratch),
-        # The daemons only start and watch processes: the quick compiler alone boots them sooner.
-        "SPARK_DAEMON_JAVA_OPTS": (
-            "-Dspark.master.rest.enabled=false -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-        ),
+        "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
         # The driver names the executors' Python, so a bare name lets each node find its own.
         "PYSPARK_PYTHON": python.name,
         "PATH": f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",

@@ -4,6 +4,9 @@ import tempfile
 
 from mlprobe.targets.work import Work
 
+# For JVMs that leave the arithmetic to NumPy: in a run of a minute, the optimizing compiler takes
+# more CPU than it saves.
+QUICK_JVM = "-XX:TieredStopAtLevel=1"
 BASE_MEMORY_MIB = 1024
 # Spark gives 60% of a heap to data, MLlib holds rows twice and as float64, and a model in transit
 # is copied at each hop. A heap's limit costs nothing until it is used.
@@ -21,6 +24,7 @@ def driver_memory_mib(work: Work) -> int:
 
 
 def settings(work: Work, master: str) -> dict[str, str]:
+    compiler = "" if work.mode == "mllib" else QUICK_JVM
     return {
         "spark.master": f"spark://{master}",
         "spark.app.name": f"{work.task} ({work.mode})",
@@ -28,8 +32,8 @@ def settings(work: Work, master: str) -> dict[str, str]:
         "spark.driver.memory": f"{driver_memory_mib(work)}m",
         "spark.driver.maxResultSize": "0",
         # A killed JVM leaves unpacked libraries behind, so they go where the launcher sweeps.
-        "spark.driver.extraJavaOptions": f'"-Djava.io.tmpdir={tempfile.gettempdir()}"',
-        "spark.executor.extraJavaOptions": "-Djava.io.tmpdir=.",
+        "spark.driver.extraJavaOptions": f'{compiler} "-Djava.io.tmpdir={tempfile.gettempdir()}"',
+        "spark.executor.extraJavaOptions": f"{compiler} -Djava.io.tmpdir=.",
         "spark.executor.memory": f"{executor_memory_mib(work)}m",
         "spark.executor.cores": "1",
         "spark.cores.max": str(work.workers),

@@ -72,19 +72,18 @@ def train_in_rdd(context: SparkContext, work: Work, held_out: Rows) -> None:
         joined = batches[step % len(batches)].cogroup(
             copies.partitionBy(work.workers), work.workers
         )
-        updates = joined.values().flatMap(lambda group: update_blocks(work, *group))
-        previous, blocks = (
-            blocks,
-            materialized(blocks.union(updates).reduceByKey(add, work.workers)),
-        )
+        parts = joined.values().flatMap(lambda group: stepped_blocks(work, *group))
+        previous, blocks = blocks, materialized(parts.reduceByKey(add, work.workers))
         previous.unpersist()
         scorer.progress(step + 1)
     scorer.finish(assembled(blocks.collect()))
 
 
-def update_blocks(work: Work, batch: Iterable[Rows], blocks: Iterable[Block]) -> list[Block]:
-    [rows] = batch
-    return split(work, -work.lr / work.workers * model.gradient(work, assembled(blocks), rows))
+def stepped_blocks(work: Work, batch: Iterable[Rows], blocks: Iterable[Block]) -> list[Block]:
+    """One worker's part of the mean of the models after a step on each worker's rows."""
+    [rows], parameters = batch, assembled(blocks)
+    parameters -= work.lr * model.gradient(work, parameters, rows)
+    return split(work, parameters / work.workers)
 
 
 def split(work: Work, flat: np.ndarray) -> list[Block]:
