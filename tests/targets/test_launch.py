@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mlprobe.errors import MlprobeError
 from mlprobe.targets.launch.cluster import Cluster, Node
+from mlprobe.targets.launch.program import require
 from tests.targets.jobs import (
     ENDLESS,
     SMALL,
@@ -118,3 +120,8 @@ def test_placement_uses_every_node_evenly_and_no_port_twice(count, workers):
     roles = cluster.addresses(a=cluster.worker_ranks, b=cluster.server_ranks, c=[0])
     addresses = [address for role in roles.values() for address in role]
     assert len(set(addresses)) == len(addresses)
+
+
+def test_a_missing_platform_gets_one_line_with_the_fix():
+    with pytest.raises(MlprobeError, match=r"^absent_platform is not installed\. Run `pip .*\.$"):
+        require("absent_platform", extra="absent")

@@ -6,17 +6,19 @@ import json
 import os
 import select
 import socket
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from mlprobe.errors import MlprobeError
+from mlprobe.errors import MlprobeError, say
 from mlprobe.targets.launch.cluster import LOOPBACK, Cluster, Node
 from mlprobe.targets.work import Work
 
 # Long enough to start each host by hand, or for one of them to install MXNet first.
 PATIENCE_S = 300
+QUIET_S = 15  # after this long, a launcher says what it is waiting for
 MAX_LINE_BYTES = 1 << 20
 # A host that vanishes is noticed after a minute. A saturated link still answers in that time.
 KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
@@ -90,7 +92,14 @@ def meet(world: World, work: Work) -> tuple[Cluster, dict[int, Channel]]:
         master = socket.gethostbyname(world.host)
     except (OSError, UnicodeError):
         raise MlprobeError(f"MASTER_ADDR {world.host!r} has no IPv4 address.") from None
-    nodes, peers = (_join if world.rank else _gather)(world, work, master)
+    notice = f"rank {world.rank} is waiting for all {world.size} nodes at {master}:{world.port}."
+    reminder = threading.Timer(QUIET_S, say, [notice])
+    reminder.start()
+    try:
+        nodes, peers = (_join if world.rank else _gather)(world, work, master)
+    finally:
+        reminder.cancel()
+        reminder.join()  # the launcher is about to fork
     return Cluster(nodes, world.rank, work.workers), peers
 
 

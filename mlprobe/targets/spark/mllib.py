@@ -1,7 +1,5 @@
 """MLlib's own estimators, which run L-BFGS on full batches inside the JVM."""
 
-from array import array
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -13,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from mlprobe.targets import data
 from mlprobe.targets.data import Rows
 from mlprobe.targets.scorer import Scorer
+from mlprobe.targets.spark.records import records
 from mlprobe.targets.work import Work
 
 PROGRESS_PERIOD_S = 1.0
@@ -57,9 +56,3 @@ def frame(spark: SparkSession, shares: RDD) -> DataFrame:
     schema = "label double, features array<float>"
     table = spark.createDataFrame(shares.flatMap(records), schema, verifySchema=False)
     return table.withColumn("features", array_to_vector("features"))
-
-
-def records(rows: Rows) -> Iterator[tuple[float, array]]:
-    """An array is pickled as its bytes, where a list would be pickled number by number."""
-    for label, row in zip(rows.y, rows.x, strict=True):
-        yield float(label), array("f", row.tobytes())
