@@ -17,6 +17,12 @@ REMOVED_FROM_NUMPY = {
     "Inf": np.inf,
     "NAN": np.nan,
     "NaN": np.nan,
+    "alltrue": np.all,
+    "sometrue": np.any,
+    "product": np.prod,
+    "round_": np.round,
+    # These have no successor in NumPy. MXNet only re-exports them.
+    **dict.fromkeys(["mirr", "msort", "npv", "pmt", "ppmt", "pv", "rate"]),
 }
 
 
