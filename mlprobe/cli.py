@@ -10,7 +10,10 @@ from mlprobe.errors import MlprobeError, say
 
 VERBS = {
     "run": "profile a command and name its bottleneck",
+    "top": "follow a run while it goes on",
     "report": "analyse recordings and write the summary and report",
+    "compare": "say what changed between two sets of runs, and which activity accounts for it",
+    "export": "write a run as a Perfetto trace or as Parquet tables",
     "lab": "run a command on emulated nodes behind a link of a given speed",
     "train": "run a bundled reference trainer",
     "demo": "profile one trainer on a fast and on a slow link",

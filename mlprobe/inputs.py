@@ -2,16 +2,22 @@
 
 from pathlib import Path
 
-from mlprobe.analyzers.analysis import Analysis, analyze
+from mlprobe.analyzers.analysis import Analysis, analyze, analyze_spark_log
 from mlprobe.errors import MlprobeError
+from mlprobe.importers.spark_log import read_log
+from mlprobe.importers.spark_stream import is_rolling_log
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
-from mlprobe.recording.schema import SUFFIX
+from mlprobe.recording.schema import MAGIC, SUFFIX
 
 
 def analyze_paths(paths: list[Path]) -> Analysis:
     """Merge the given recordings and the latest run of each given folder."""
     notes: list[str] = []
+    if logs := [path for path in paths if _is_spark_log(path)]:
+        if len(paths) > 1:
+            raise MlprobeError(f"{logs[0]} is not a recording. Give a Spark event log on its own.")
+        return analyze_spark_log(read_log(logs[0]))
     files = [file for path in paths for file in _recordings(path, notes)]
     # The same recording may have been given twice, or copied into two folders.
     distinct = {
@@ -21,6 +27,26 @@ def analyze_paths(paths: list[Path]) -> Analysis:
     analysis = analyze(list(distinct.values()))
     analysis.notes += notes
     return analysis
+
+
+def home_of(path: Path) -> Path:
+    """A run's report goes in its folder. Spark's own folders are not ours to write in."""
+    if path.suffix == SUFFIX:
+        return path.parent
+    if path.is_dir() and not is_rolling_log(path):
+        return path
+    return Path("reports", path.resolve().name)
+
+
+def _is_spark_log(path: Path) -> bool:
+    """Any file that is not a recording gets its chance as a log."""
+    if not path.is_file():
+        return is_rolling_log(path)
+    try:
+        with path.open("rb") as file:
+            return path.suffix != SUFFIX and not MAGIC.startswith(file.read(len(MAGIC)))
+    except OSError as error:
+        raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _recordings(path: Path, notes: list[str]) -> list[ChunkFile]:

@@ -23,8 +23,11 @@ from mlprobe.agents.sensors.flows import Flows
 from mlprobe.agents.sensors.gpu import Gpu
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.host import Host
+from mlprobe.agents.sensors.jvm_stacks import JvmStacks
 from mlprobe.agents.sensors.python_stacks import PythonStacks
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
+from mlprobe.agents.sensors.spark_log import SparkLog
+from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.threads import Threads
 from mlprobe.agents.sensors.tree import Tree
 from mlprobe.errors import say
@@ -44,6 +47,7 @@ class Agent:
         self._tree = tree = Tree(writer, brief["job"], brief["wrapper"], self._budget)
         threads = Threads(writer, tree)
         holdings = Holdings(writer, tree)
+        stacks = StackTable(writer)
         # Threads and flows come together, because the two must describe the same instant.
         self._sensors: list[Sensor] = [
             tree,
@@ -53,7 +57,9 @@ class Agent:
             Host(writer),
             Cgroup(writer),
             Gpu(writer, holdings),
-            PythonStacks(writer, tree, threads, self._budget),
+            PythonStacks(writer, tree, threads, stacks, self._budget),
+            SparkLog(writer, tree, holdings, Path(log) if (log := brief["spark_log"]) else None),
+            JvmStacks(writer, tree, threads, stacks),
         ]
 
     def record(self) -> None:
@@ -108,7 +114,8 @@ class Agent:
 
 def _start(sensor: Sensor) -> None:
     sensor.start()
-    sensor.report("ok")
+    if sensor.applies_to_every_job:
+        sensor.report("ok")
 
 
 def _header(brief: dict[str, Any]) -> Header:

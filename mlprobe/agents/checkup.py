@@ -44,7 +44,9 @@ def check_sensors() -> list[Check]:
         recordings = list(Path(folder).iterdir())
         if not recordings:
             raise MlprobeError("the agent could not record a trial job.")
-        cells = [cell for chunk in ChunkFile(recordings[0]).chunks() for cell in chunk.get("sensors", [])]
+        cells = [
+            cell for chunk in ChunkFile(recordings[0]).chunks() for cell in chunk.get("sensors", [])
+        ]
     checks = {name: Check(name, "ok", sees) for name, sees in _SEES.items()}
     if yama.ptrace_scope() == 1:
         hooked = f"{_SEES['python_stacks']} (through the start-up hook: Yama's ptrace_scope is 1)"

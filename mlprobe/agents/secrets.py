@@ -21,12 +21,24 @@ _SHAPES = [
         r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{10,}\.[\w.-]+)"
     ),
 ]
+# Any of Spark's settings may be a credential, so only those known to be about speed are kept.
+_SPARK_SETTING = (
+    r"(?<![\w.])(?:-D)?spark\.(?!(?:master|serializer|(?:executor|driver|task|cores|default|memory"
+    r"|shuffle|sql\.shuffle|ui)\.(?:memory|cores|cpus|instances|max|parallelism|partitions|fraction"
+    r"|compress|enabled))\b)[\w.-]{1,256}"
+)
 _IN_ARGUMENT = [
+    re.compile(rf"^((?:--conf=)?{_SPARK_SETTING}=).*", re.DOTALL),
+    re.compile(rf"({_SPARK_SETTING}=){_VALUE}"),
     re.compile(rf"""({_NAME}["']?\s*[=:]\s*){_VALUE}""", re.IGNORECASE),
     re.compile(rf"(\s{_FLAG.pattern}\s+)(?!-){_VALUE}", re.IGNORECASE),  # inside `sh -c`
     *_SHAPES,
 ]
-_IN_SOURCE = [re.compile(rf"""({_NAME}["']?\]?\s*[=:]\s*){_QUOTED}""", re.IGNORECASE), *_SHAPES]
+_IN_SOURCE = [
+    re.compile(rf"""({_NAME}(?:["']?\]?\s*[=:]|["'],)\s*){_QUOTED}""", re.IGNORECASE),
+    re.compile(rf"""({_SPARK_SETTING}["'][,:]\s*){_QUOTED}"""),
+    *_SHAPES,
+]
 
 
 def mask_command(command: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mlprobe.agents import linux, relay, yama
+from mlprobe.agents import linux, relay, spark_setup, yama
 from mlprobe.agents.sensors import sockdiag
 from mlprobe.errors import say
 from mlprobe.recording.schema import SUFFIX
@@ -57,6 +57,10 @@ def run_job(
 
     environment = _original_environment() | (additions or {})
     tracer = agent.pid if agent and hook and yama.ptrace_scope() == 1 else None
+    spark_log = None
+    if agent and hook:
+        with contextlib.suppress(OSError, ValueError):  # the job matters more than its stages
+            spark_log = spark_setup.prepare_event_log(command, environment)
     brief: dict[str, Any] = {"started_at": time.time(), "origin": time.monotonic()}
     failure, report_failure = os.pipe()
     if (job := os.fork()) == 0:
@@ -64,9 +68,11 @@ def run_job(
     os.close(report_failure)
     if why := os.read(failure, 1024):
         say(f"cannot run {command[0]}: {why.decode()}")
+        if spark_log:
+            os.rmdir(spark_log)
     else:
         brief |= {"path": str(recording), "node": node, "command": command, "job_id": job_id}
-        _tell(agent, brief | {"job": job, "wrapper": os.getpid()})
+        _tell(agent, brief | {"job": job, "wrapper": os.getpid(), "spark_log": spark_log})
     _let_go(inherited)
 
     exit_code, agent_code = signals.wait(job, agent.pid if agent else None)

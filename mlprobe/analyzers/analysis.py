@@ -14,9 +14,12 @@ from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.model import Node
 from mlprobe.analyzers.reduce import reduce
 from mlprobe.analyzers.run import merge
+from mlprobe.analyzers.spark.log_alone import summarize_log
 from mlprobe.analyzers.summary import summarize
+from mlprobe.importers.spark_log import SparkLog
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.reader import read
+from mlprobe.recording.reader import as_table, read
+from mlprobe.recording.schema import TABLES
 
 # Below this, starting a pool takes longer than reducing.
 _POOL_BYTES = 4 << 20
@@ -41,14 +44,24 @@ def analyze(files: list[ChunkFile]) -> Analysis:
             nodes = list(pool.map(_reduce_file, paths, repeat(grid)))
     else:
         nodes = [_reduce_file(path, grid) for path in paths]
+    return analyze_reduced(nodes, grid)
 
+
+def analyze_reduced(nodes: list[Node], grid: Grid) -> Analysis:
     run = merge(nodes, grid)
     flows, code = tables.flow_table(run), tables.code_table(run)
     return Analysis(
         summary=summarize(run, flows),
         command=nodes[0].header.command,
-        tables={"flows": flows, "code": code, "lines": tables.line_table(code, run)},
+        tables={"flows": flows, "code": code, "lines": tables.line_table(code, run)}
+        | tables.view_tables(run),
     )
+
+
+def analyze_spark_log(log: SparkLog) -> Analysis:
+    spark = (table for table in TABLES if table.startswith("spark_"))
+    tables = {table: as_table(TABLES[table], log.cells.get(table, [])) for table in spark}
+    return Analysis(summarize_log(tables, log.complete), [], {}, log.notes)
 
 
 def _reduce_file(path: Path, grid: Grid) -> Node:

@@ -1,6 +1,7 @@
 """Puts one recording's times on the run's grid."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from mlprobe.analyzers.grid import Grid, Series
@@ -26,6 +27,11 @@ class Clock:
         """Seconds in each bin for which the ticks found something to be true."""
         ends_s = self.ticks_s[at_tick]
         return self.grid.spread(ends_s - self.tick_spans_s[at_tick], ends_s)
+
+    def spent(self, samples: pd.DataFrame, column: str) -> Series:
+        """Seconds in each bin, from a column of thread_samples."""
+        ends_s = self.seconds(samples.t_us)
+        return self.grid.spread(ends_s - samples.span_us / 1e6, ends_s, samples[column] / 1e6)
 
     def increments(self, t_us: ArrayLike, totals: ArrayLike) -> Series:
         """How much a running total grew in each bin."""

@@ -22,7 +22,7 @@ _BY_OTHER_THREADS = {State.TRANSPORT, State.HELPED, State.POOL, State.WIRE_AND_P
 # A spinning team's leader did its share of the work. One with less CPU than this has no team.
 _TEAM_LEADER_CPU = 0.05
 # Generous prices for moving data. CPU beyond them, in an exchange that never blocks, is spinning.
-_BYTE_CPU_S, _SEGMENT_CPU_S = 20e-9, 300e-6
+_BYTE_CPU_S, _MESSAGE_CPU_S = 10e-9, 300e-6
 _SPINNING = 0.9
 # NVML's figure falls a little short of 100% even for a GPU that is never kept waiting.
 _GPU_FULL = 0.85
@@ -133,7 +133,8 @@ def _meaning(label: Label, state: State, setting: _Setting) -> tuple[str, str]:
     if kind is Kind.SLEEP or (
         state is State.ASLEEP and kind not in _EXCHANGING_KINDS | {Kind.JOIN}
     ):
-        return "idle" if activity in ("compute", "unknown") else activity, "idle"
+        at_work = activity in ("compute", "serialization", "unknown")
+        return (label.enclosing or "idle") if at_work else activity, "idle"
     waiting_for = _awaited(label, setting)
     if state is State.TRANSPORT:
         return waiting_for, "cpu"
@@ -206,7 +207,7 @@ def _discount_spinning(process: Process, window: Window, setting: _Setting) -> N
     )
     if not never_blocks or not ("mpi" in process.libraries or moved[window.bins].any()):
         return
-    earned = moved * _BYTE_CPU_S + process.series["segments"] * _SEGMENT_CPU_S
+    earned = moved * _BYTE_CPU_S + process.series["messages"] * _MESSAGE_CPU_S
     on_wire = ratio(process.series["wire"], running).clip(max=1)
     spinning = np.maximum(ratio(running - earned, running), on_wire * ("mpi" in process.libraries))
     for cell in on_cpu:

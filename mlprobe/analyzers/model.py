@@ -40,6 +40,16 @@ class Cell(NamedTuple):
     resource: str
 
 
+@dataclass
+class ThreadGroup:
+    """Seconds in each bin, summed over some of a JVM's threads."""
+
+    run: Series
+    queue: Series
+    disk: Series
+    mix: dict[Label, Series] = field(default_factory=dict)  # parts of its CPU time
+
+
 @dataclass(eq=False)
 class Process:
     node: str
@@ -73,8 +83,11 @@ class Process:
     # Seconds for which any thread's stack had each role or tag.
     hints: Counter[str] = field(default_factory=Counter)
     helper_serialization: float = 0.0  # the part of its other Python threads' work
+    jvm: dict[str, ThreadGroup] = field(default_factory=dict)
 
     # Filled in by the later steps.
+    slots: int = 1  # the workers that it stands for: a Spark executor's task slots
+    part_of: "Process | None" = None  # a Python worker's executor
     ready: int = 0  # the bin at which its own start-up is over
     peers: "Counter[Process]" = field(default_factory=Counter)  # bytes both ways, by peer
     role: str = "other"
@@ -134,3 +147,4 @@ class Node:
     sensors: pd.DataFrame
     quota_cores: float | None
     cost_cpu_s: float | None
+    tasks: pd.DataFrame  # from Spark's event log

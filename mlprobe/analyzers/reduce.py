@@ -13,6 +13,7 @@ from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.model import Node, Process
 from mlprobe.analyzers.reduce_flows import reduce_flows
 from mlprobe.analyzers.reduce_threads import ThreadReducer
+from mlprobe.analyzers.spark.tasks import task_table
 from mlprobe.recording.reader import Recording
 
 # A process that lives for fewer bins is accounted for through its parent.
@@ -45,6 +46,7 @@ def reduce(recording: Recording, grid: Grid) -> Node:
         sensors=_sensors(recording),
         quota_cores=cgroup.quota_millicores.min() / 1000 if len(cgroup) else None,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
+        tasks=task_table(recording.tables, float(clock.seconds(0))),
     )
 
 

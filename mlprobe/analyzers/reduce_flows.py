@@ -13,6 +13,8 @@ from mlprobe.recording.reader import Recording
 
 # A holder with less CPU than this part of the busiest holder's only inherited the socket.
 _PASSIVE_HOLDER = 0.02
+_FIRST_EPHEMERAL_PORT = 32768
+_FULL_SEGMENT_BYTES = 1448
 
 
 class Wire(NamedTuple):
@@ -35,14 +37,15 @@ def reduce_flows(
     arriving = wire.inbound(samples, span_s).to_numpy() & crosses
 
     exchanges = np.minimum(samples.sent_segments, samples.received_segments)
-    small = (samples.sent_bytes + samples.received_bytes) < wire.SMALL_SEGMENT_BYTES * (
-        samples.sent_segments + samples.received_segments
-    )
+    segments = samples.sent_segments + samples.received_segments
+    moved_bytes = samples.sent_bytes + samples.received_bytes
+    small = moved_bytes < wire.SMALL_SEGMENT_BYTES * segments
     # Round trips shorter than a jiffy cannot be caught in flight, so they are counted instead.
     quick = crosses & small & (samples.min_rtt_us < wire.JIFFY_US)
     figures = samples[["flow", "sent_bytes", "received_bytes", "retransmits"]].assign(
         bin=clock.grid.bin_of(clock.seconds(samples.t_us)),
-        segments=samples.sent_segments + samples.received_segments,
+        # Each message ends in a segment that is not full.
+        messages=(segments - moved_bytes / _FULL_SEGMENT_BYTES).clip(0),
         outbound_s=span_s * out,
         inbound_s=span_s * arriving,
         latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,
@@ -93,12 +96,20 @@ def _owned_flows(
         node=recording.header.node,
         owner=pd.Series(owners, flows.index, dtype=object),
         user=pd.Series(users, flows.index, dtype=object),
-        accepted=[wire.port_of(local) in listeners for local in flows.local],
+        accepted=_accepted(flows, listeners),
         loopback=[
             wire.is_loopback(local, remote, addresses if namespace == 0 else [])
             for namespace, local, remote in flows[["namespace", "local", "remote"]].to_numpy()
         ],
     )
+
+
+def _accepted(flows: pd.DataFrame, listeners: dict[str, Process]) -> NDArray[np.bool_]:
+    """Whether the other end opened each flow. A listener may have closed before it was seen."""
+    ports, far_ports = (flows[end].map(wire.port_of).astype(int) for end in ("local", "remote"))
+    well_known = (ports < _FIRST_EPHEMERAL_PORT) & (far_ports >= _FIRST_EPHEMERAL_PORT)
+    shared = flows.groupby("local").remote.transform("nunique") > 1
+    return (ports.isin(list(map(int, listeners))) | well_known | shared).to_numpy(dtype=bool)
 
 
 def _owner(holders: list[Process]) -> Process:

@@ -15,6 +15,7 @@ from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.model import Process, State
 from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.reduce_flows import Wire
+from mlprobe.analyzers.reduce_jvm import reduce_jvm
 from mlprobe.analyzers.stacks import UNSEEN, Label, Stack
 from mlprobe.recording.reader import Recording
 
@@ -66,6 +67,8 @@ class ThreadReducer:
         self._samples = _Rows(samples, by_thread.indices)
         stack_samples = recording["stack_samples"]
         self._stack_samples = _Rows(stack_samples, stack_samples.groupby("thread").indices)
+        jvm_samples = recording["jvm_samples"]
+        self._jvm_samples = _Rows(jvm_samples, jvm_samples.groupby("thread").indices)
         holdings = recording["holdings"]
         self._remote_files = set(holdings.process[holdings.network_files > 0])
 
@@ -103,12 +106,16 @@ class ThreadReducer:
         )
         process.states = self._binned(process, samples[leading], state_at, meaning_at)
         process.series |= {
-            "cpu": self._spent(samples, "run_us"),
-            "others_cpu": self._spent(others, "run_us"),
-            "others_queue": self._spent(others, "queue_us"),
+            "cpu": self._clock.spent(samples, "run_us"),
+            "others_cpu": self._clock.spent(others, "run_us"),
+            "pool_cpu": self._clock.spent(others[~transport], "run_us"),
+            "others_queue": self._clock.spent(others, "queue_us"),
             "wire": self._clock.time_where(wire.outbound) if wire else self._clock.grid.zeros(),
         }
         self._add_stacks(process, leaders, leader_at, stack_times, threads)
+        if "jvm" in process.libraries and not python:
+            jvm_samples = self._jvm_samples.of(threads.index)
+            reduce_jvm(process, threads, samples, jvm_samples, self._stacks, self._clock)
 
     def _stack_times(self, thread: int) -> Counter[int]:
         if thread not in self._stack_samples.indices:
@@ -191,12 +198,6 @@ class ThreadReducer:
         ]
         return np.select([c for c, _ in choices], [int(s) for _, s in choices], int(State.WAITING))
 
-    def _spent(self, samples: pd.DataFrame, column: str) -> Series:
-        ends_s = self._clock.seconds(samples.t_us)
-        return self._clock.grid.spread(
-            ends_s - samples.span_us / 1e6, ends_s, samples[column] / 1e6
-        )
-
     def _binned(
         self,
         process: Process,
@@ -209,8 +210,8 @@ class ThreadReducer:
         Ticks alone would be biased: an agent on a full machine runs when the job lets go of a core.
         """
         alive = process.series["alive"] = self._clock.time_where(meaning_at != "gone")
-        run = self._spent(samples, "run_us")
-        busy = _fit_backwards(run + self._spent(samples, "queue_us"), alive)
+        run = self._clock.spent(samples, "run_us")
+        busy = _fit_backwards(run + self._clock.spent(samples, "queue_us"), alive)
         seen = np.column_stack([self._clock.time_where(state_at == state) for state in State])
         # Time lost while the thread never slept was taken by a hypervisor or by interrupts.
         usual = seen.sum(axis=0) + np.eye(len(State))[State.QUEUED] * 0.01 * alive.sum()

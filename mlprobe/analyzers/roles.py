@@ -42,6 +42,7 @@ def assign_roles(processes: list[Process], flows: pd.DataFrame) -> None:
     _demote_onlookers([p for p in open_to_question if p.role == "worker"], processes)
     workers = [process for process in open_to_question if process.role == "worker"]
     _find_pipe_suppliers(workers)
+    _tell_servers_from_workers([p for p in workers if p.hints["worker_or_server"]])
     servers = [p for p in workers if p.role == "worker" and _is_hub(p, flows)]
     for process in servers:
         process.role = "server"
@@ -177,12 +178,27 @@ def _find_pipe_suppliers(workers: list[Process]) -> None:
             worker.role = "loader"
 
 
+def _tell_servers_from_workers(alike: list[Process]) -> None:
+    """TensorFlow's workers and servers run the same code. Workers compute more, and exchange only
+    with servers."""
+    for process in sorted(alike, key=lambda p: -p.series["pool_cpu"].sum()):
+        peers = Counter({peer: moved for peer, moved in process.peers.items() if peer in alike})
+        for peer, moved in peers.items() if process.role == "worker" else ():
+            if moved >= _ONLOOKER * max(peers.values()):
+                peer.role = "server"
+
+
 def _is_hub(process: Process, flows: pd.DataFrame) -> bool:
     """A server answers clients that run other code than it does."""
     most = max(process.peers.values(), default=0)
     clients = [p for p, moved in process.peers.items() if moved >= _ONLOOKER * most and moved]
     clients = [client for client in clients if client.role == "worker"]
-    if not clients or _steps(process) or not traffic.serves(process, flows):
+    if (
+        not clients
+        or _steps(process)
+        or process.hints["worker_or_server"]
+        or not traffic.serves(process, flows)
+    ):
         return False
     if any(runs_code_of(client, process) for client in clients[:4]):
         return False

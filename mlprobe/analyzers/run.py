@@ -11,6 +11,8 @@ from mlprobe.analyzers.findings.hang import hung_bins
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.ledger import fill_ledger
 from mlprobe.analyzers.model import Cell, Node, Process
+from mlprobe.analyzers.spark.cluster import find_cluster, task_window
+from mlprobe.analyzers.spark.ledger import fill_spark_ledger, follow_slots
 from mlprobe.analyzers.waits import Causes, follow
 from mlprobe.analyzers.window import Window, counted_time, end_of_startup, training_window
 
@@ -27,6 +29,7 @@ class Run:
     counted: dict[Process, Series]
     hung: Series
     causes: Causes
+    tasks: pd.DataFrame
 
     @property
     def training_s(self) -> float:
@@ -66,7 +69,16 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
     roles.assign_roles(processes, flows)
 
     exit_code = _exit_code(nodes)
-    window = training_window(processes, grid, ended_well=exit_code == 0)
+    tasks = pd.concat(
+        [n.tasks.assign(application=n.tasks.application + 1000 * i) for i, n in enumerate(nodes)],
+        ignore_index=True,
+    )
+    cluster = find_cluster(processes, tasks, grid)
+    window = (
+        task_window(cluster, grid)
+        if cluster
+        else training_window(processes, grid, ended_well=exit_code == 0)
+    )
     for node in nodes:
         sensors = node.sensors
         sees_flows = not ((sensors.name == "flows") & (sensors.state == "off")).any()
@@ -74,9 +86,16 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
             if not process.brief:
                 fill_ledger(process, window, grid, sees_flows)
     counted = counted_time(processes, window, grid)
-    hung = hung_bins(processes, window, grid, ended_well=exit_code == 0)
-    causes = follow(processes, counted, hung)
-    return Run(grid, nodes, processes, flows, flow_bins, exit_code, window, counted, hung, causes)
+    if cluster:
+        counted = {p: part * p.slots for p, part in counted.items() if p in cluster.executors}
+        hung = grid.zeros()
+        causes = follow_slots(cluster, fill_spark_ledger(cluster, grid), counted, grid)
+    else:
+        hung = hung_bins(processes, window, grid, ended_well=exit_code == 0)
+        causes = follow(processes, counted, hung)
+    return Run(
+        grid, nodes, processes, flows, flow_bins, exit_code, window, counted, hung, causes, tasks
+    )
 
 
 def _exit_code(nodes: list[Node]) -> int | None:

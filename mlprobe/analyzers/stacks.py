@@ -9,7 +9,10 @@ from mlprobe.analyzers.platforms.rules import Kind, Rule
 from mlprobe.analyzers.vocabulary import EXCHANGES
 from mlprobe.recording.reader import Recording
 
-_LIBRARY_FILE = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|\.(zip|egg)/|^<frozen ")
+_LIBRARY_FILE = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python3|\.(zip|egg)/|^<frozen "
+    r"|^jvm:(java|javax|jdk|sun|scala|io\.netty|py4j|net\.jpountz|net\.razorvine|org\.(apache|sparkproject|json4s|codehaus|xerial)|com\.(esotericsoftware|twitter|fasterxml|google|github\.luben)|breeze|dev\.ludovic)\."
+)
 # Waits are built from one another, and the outermost says best what is waited for.
 _SPECIFIC_WAITS = {Kind.QUEUE, Kind.JOIN, Kind.EXCHANGE, Kind.COLLECTIVE, Kind.DELEGATES}
 _PLAIN_WAITS = {Kind.WAIT, Kind.SLEEP}
@@ -109,7 +112,7 @@ def _nest(outer: Label, rule: Rule) -> Label:
         kind = outer.kind
     inner, around = rule.activity, (outer.activity, outer.enclosing)
     if inner == "compute":
-        return Label(inner, "", kind)
+        return outer if outer.kind is Kind.CODEC else Label(inner, "", kind)
     if (
         inner in (None, outer.activity)
         or outer.activity == "checkpoint"
@@ -117,6 +120,10 @@ def _nest(outer: Label, rule: Rule) -> Label:
         or (inner in ("checkpoint", "input") and outer.activity != "compute")
     ):
         return outer._replace(kind=kind)
+    if (
+        inner == "shuffle" and outer.kind is Kind.CODEC
+    ):  # a serializer writing to the shuffle's file
+        return outer._replace(enclosing=inner)
     if inner == "parameter_exchange" and (means := {"input", "shuffle"}.intersection(around)):
         return Label(min(means), "", kind)
     assert inner

@@ -7,7 +7,7 @@ from mlprobe.analyzers import roles
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.model import Process
 from mlprobe.analyzers.platforms.rules import Kind
-from mlprobe.analyzers.waits import Cause, Causes
+from mlprobe.analyzers.waits import Cause, Causes, own_time
 
 # Equal ranks on a busy machine wait for each other by up to about a tenth of the time.
 _WAITING = 0.2
@@ -20,6 +20,7 @@ _OWN_PACE = ("compute", "input", "idle", "gc", "unknown")
 # In a pipeline the slow stage waits for about as long as the other works.
 _TAKES_TURNS = 0.6
 _LOPSIDED_TRAFFIC = 4
+_AS_BUSY = 0.7
 _LOCKSTEP_KINDS = (Kind.COLLECTIVE, Kind.MAY_EXCHANGE, Kind.DELEGATES)
 
 
@@ -44,7 +45,7 @@ def find_straggling(causes: Causes, counted: dict[Process, Series]) -> Stragglin
         waiting = float(ratio(seconds, sum(time[worker] for worker in others)))
         if waiting >= _WAITING and seconds >= _ALONE * blame.total():
             waiter = max(others, key=lambda w: _share(w, counted, peer=True))
-            if not _are_equals(waiter, culprit, counted):
+            if not _are_equals(waiter, culprit, counted) or _loaders_as_busy(waiter, culprit):
                 return None
             its_own = Counter({c: s for c, s in slow.items() if c.process is culprit})
             return Straggling(culprit, waiting, its_own)
@@ -89,6 +90,16 @@ def _in_lockstep(worker: Process) -> bool:
     }
     together = sum(s for label, s in exchanging.items() if label.kind in _LOCKSTEP_KINDS)
     return together > 0.5 * sum(exchanging.values())
+
+
+def _loaders_as_busy(waiter: Process, culprit: Process) -> bool:
+    """Where all loaders are flat out, the slightly faster ones get ahead, and their workers wait in
+    the collective instead. Curing the slowest would gain next to nothing."""
+    waiters, culprits = (
+        max((roles.share(p, own_time(p)) for p in worker.children if p.role == "loader"), default=0)
+        for worker in (waiter, culprit)
+    )
+    return waiters > _AS_BUSY * max(culprits, _AS_BUSY)
 
 
 def _are_equals(waiter: Process, culprit: Process, counted: dict[Process, Series]) -> bool:

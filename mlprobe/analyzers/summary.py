@@ -9,7 +9,8 @@ import pandas as pd
 from mlprobe.analyzers.findings.hang import hang_finding
 from mlprobe.analyzers.model import Cell, Process
 from mlprobe.analyzers.run import Run
-from mlprobe.analyzers.vocabulary import ACTIVITIES, RESOURCES
+from mlprobe.analyzers.spark.tasks import stage_rows
+from mlprobe.analyzers.vocabulary import ACTIVITIES, EXCHANGES, RESOURCES
 from mlprobe.analyzers.wording import verdict_of
 
 FORMAT = 1
@@ -19,9 +20,9 @@ _GC_UNSEEN = (
 
 
 def summarize(run: Run, flows: pd.DataFrame) -> dict[str, Any]:
-    grid = run.grid
+    grid, cells = run.grid, run.cell_seconds()
     start_s, end_s = (round(grid.time_s(edge), 3) for edge in run.window)
-    flow_keys = ["node", "pid", "local", "remote", "sent_bytes", "received_bytes"]
+    flow_keys = ["node", "pid", "local", "remote", "sent_bytes", "received_bytes", "kind"]
     return {
         "format": FORMAT,
         "exit_code": run.exit_code,
@@ -30,11 +31,12 @@ def summarize(run: Run, flows: pd.DataFrame) -> dict[str, Any]:
         "wall_s": round(grid.wall_s, 3),
         "training": {"start_s": start_s, "end_s": end_s},
         "verdict": verdict_of(run),
-        **both_axes(run.cell_seconds()),
+        **both_axes(cells),
+        "serialization_within": _serialization_within(cells),
         "overlap": round(run.overlap(), 4) if run.counted else None,
         "processes": [_process(run, p) for node in run.nodes for p in node.processes],
         "flows": records(flows[flow_keys]),
-        "stages": [],
+        "stages": stage_rows(run.tasks),
         "what_if": [],
         "findings": list(filter(None, [hang_finding(run.processes, run.hung, grid)])),
         "sensors": _sensors(run),
@@ -69,6 +71,17 @@ def shares(seconds: Counter[str], keys: tuple[str, ...]) -> dict[str, float]:
     return rounded
 
 
+def _serialization_within(cells: Counter[Cell]) -> dict[str, float] | None:
+    """The share of the workers' time that is serialization beneath each other activity."""
+    within = dict.fromkeys((*EXCHANGES, "input"), 0.0)
+    for cell, seconds in cells.items():
+        if cell.activity == "serialization" and cell.enclosing in within:
+            within[cell.enclosing] += seconds
+    return (
+        {name: round(float(s / cells.total()), 4) for name, s in within.items()} if +cells else None
+    )
+
+
 def _process(run: Run, process: Process) -> dict[str, Any]:
     # A process that lived wholly outside training is described by its whole life.
     during = (
@@ -83,6 +96,7 @@ def _process(run: Run, process: Process) -> dict[str, Any]:
         "command": process.command,
         "role": process.role,
         "rank": process.rank if process.role == "worker" else None,
+        "slots": process.slots if process.role == "worker" else None,
         "cpu_s": round(process.cpu_s, 3),
         **both_axes(cells),
     }

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from mlprobe.analyzers import timeline
+from mlprobe.analyzers.flow_kinds import flow_kinds
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.model import Process
 from mlprobe.analyzers.run import Run
@@ -14,7 +16,10 @@ def code_table(run: Run) -> pd.DataFrame:
     start_s, end_s = map(run.grid.time_s, run.window)
     rows = []
     for process in run.processes:
-        if process.role in ("launcher", "other") and process not in run.counted:
+        if (process.part_of or process).role in (
+            "launcher",
+            "other",
+        ) and process not in run.counted:
             continue
         samples = process.samples
         first_s = max(start_s, run.grid.time_s(process.ready))
@@ -32,6 +37,7 @@ def _stack_rows(process: Process, stack: Stack, seconds: float) -> list[tuple[ob
     leaf = stack.frame
     if not leaf or seconds <= 0 or not activities.total():
         return []
+    worker = process.part_of or process
     place = stack.site[-1] if stack.site else leaf
     call = "" if place is leaf else leaf.function
     frames = tuple(f"{f.function} ({f.file.rpartition('/')[2]}:{f.line})" for f in stack.frames())
@@ -39,15 +45,16 @@ def _stack_rows(process: Process, stack: Stack, seconds: float) -> list[tuple[ob
         (
             *(
                 process.node,
-                process.pid,
-                process.role,
+                worker.pid,
+                worker.role,
                 activity,
                 seconds * time / activities.total(),
             ),
             *(place.file, place.line, place.function, place.source, call, frames),
         )
         for activity, time in activities.items()
-        if time > 0.001 * activities.total()
+        # A Python worker's waits are its task thread's work.
+        if time > 0.001 * activities.total() and (worker is process or activity != "idle")
     ]
 
 
@@ -55,7 +62,7 @@ def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
     """The hottest lines, each with its share of the time of the processes in that role."""
     time = {
         role: sum(
-            p.alive[max(run.window.start, p.ready) : run.window.end].sum()
+            p.alive[max(run.window.start, p.ready) : run.window.end].sum() * p.slots
             for p in run.processes
             if p.role == role
         )
@@ -74,6 +81,7 @@ def flow_table(run: Run) -> pd.DataFrame:
     table = flows[["node", "local", "remote", "sent_bytes", "received_bytes"]].assign(
         pid=pd.array([owner.pid if owner else None for owner in flows.owner], dtype="Int64"),
         peer_node=flows.peer_node,
+        kind=pd.Series(flow_kinds(flows, run.tasks), flows.index, dtype=object),
         loopback=flows.loopback.astype(bool),
         rtt_us=flows.rtt_us,
         retransmits=flows.retransmits,
@@ -84,3 +92,45 @@ def flow_table(run: Run) -> pd.DataFrame:
     return table.loc[
         moved[moved > 0].sort_values(ascending=False, kind="stable").index
     ].reset_index(drop=True)
+
+
+def ledger_table(run: Run) -> pd.DataFrame:
+    """The workers' time during training, by cell."""
+    seconds = +run.cell_seconds()
+    rows = [(*cell, time, time / seconds.total()) for cell, time in seconds.most_common()]
+    return pd.DataFrame(rows, columns=["activity", "enclosing", "resource", "seconds", "share"])
+
+
+def node_table(run: Run) -> pd.DataFrame:
+    """The machines. Agents that share one are listed as one."""
+    rows = pd.DataFrame(
+        {
+            "node": node.header.node,
+            "cores": node.header.cores,
+            "quota_cores": node.quota_cores or np.nan,
+            "memory_bytes": node.header.memory_bytes,
+            "kernel": node.header.kernel,
+            "addresses": node.header.addresses,
+            "complete": node.closed,
+            "recording_cpu_s": np.nan if node.cost_cpu_s is None else node.cost_cpu_s,
+        }
+        for node in run.nodes
+    )
+    hosts = rows.groupby("node", sort=False)
+    return (
+        hosts.first()
+        .assign(
+            complete=hosts.complete.all(), recording_cpu_s=hosts.recording_cpu_s.sum(min_count=1)
+        )
+        .reset_index()
+    )
+
+
+def view_tables(run: Run) -> dict[str, pd.DataFrame]:
+    """The tables that only views and notebooks read."""
+    return {
+        "ledger": ledger_table(run),
+        **{axis: timeline.axis_table(run, axis) for axis in timeline.AXES},
+        "usage": timeline.usage_table(run),
+        "nodes": node_table(run),
+    }

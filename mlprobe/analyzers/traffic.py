@@ -7,7 +7,7 @@ from mlprobe.analyzers import wire
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.model import Node, Process, State
 
-_FIGURES = ("sent_bytes", "received_bytes", "segments", "inbound_s")
+_FIGURES = ("sent_bytes", "received_bytes", "messages", "inbound_s")
 
 
 def merge_flows(nodes: list[Node]) -> tuple[pd.DataFrame, pd.DataFrame]:

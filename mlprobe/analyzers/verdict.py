@@ -85,6 +85,16 @@ def _describe(bottleneck: str, share: float, causes: Counter[Cause]) -> Judgemen
     judgement.activity, judgement.resource, judgement.via = (
         _heaviest(causes, name) for name in ("activity", "resource", "via")
     )
+    for_shuffle = Counter(
+        {c: s for c, s in causes.items() if "shuffle" in (c.activity, c.enclosing)}
+    )
+    if for_shuffle and for_shuffle.total() > max(
+        _totals(causes - for_shuffle, "activity").values(), default=0
+    ):
+        judgement.activity = "shuffle"  # with the serialization beneath it
+    if judgement.resource == "peer" and bottleneck == "input":  # a peer that waited for its data
+        supplied = Counter({c: s for c, s in causes.items() if c.resource != "peer"})
+        judgement.resource = _heaviest(supplied or causes, "resource")
     providers: Counter[Process] = Counter()
     for cause, seconds in causes.items():
         if cause.via == "provider" and cause.process:
@@ -107,8 +117,12 @@ def _against_straggling(straggling: Straggling, gains: dict[str, float]) -> tupl
     return judgement, min(2 * straggling.waiting - gains[rival], straggling.waiting - _NOISE)
 
 
-def _heaviest(causes: Counter[Cause], field: str) -> str:
+def _totals(causes: Counter[Cause], field: str) -> Counter[str]:
     totals: Counter[str] = Counter()
     for cause, seconds in causes.items():
         totals[getattr(cause, field)] += seconds
-    return totals.most_common(1)[0][0]
+    return totals
+
+
+def _heaviest(causes: Counter[Cause], field: str) -> str:
+    return _totals(causes, field).most_common(1)[0][0]

@@ -15,6 +15,7 @@ _BOTTLENECK_OF = {"cpu_queue": "cpu"}
 class Cause(NamedTuple):
     bottleneck: str
     activity: str
+    enclosing: str
     resource: str
     # "own" time, or a wait on: a "slower" worker, a "provider" (server or driver), a worker whose
     # "turn" it was, a "supplier" of data, "round_trips", something "unrecorded", or a "hang".
@@ -36,7 +37,7 @@ class Causes:
         for cell, weight in mix.items():
             supplies = "input" in (cell.activity, cell.enclosing) or via == "supplier"
             bottleneck = "input" if supplies else _BOTTLENECK_OF.get(cell.resource, cell.resource)
-            self.add(Cause(bottleneck, cell.activity, cell.resource, via, process), weight * part)
+            self.add(Cause(bottleneck, *cell, via, process), weight * part)
 
     def share(self, **wanted: object) -> float:
         return float(ratio(self.where(**wanted).total(), self.seconds.total()))
@@ -65,7 +66,9 @@ def follow(processes: list[Process], counted: dict[Process, Series], hung: Serie
     causes = Causes()
     waits: dict[Process, Series] = {}
     for process, part in counted.items():
-        causes.add(Cause("unknown", "unknown", "peer", "hang", None), process.alive * part * hung)
+        causes.add(
+            Cause("unknown", "unknown", "", "peer", "hang", None), process.alive * part * hung
+        )
         part = part * (1 - hung)
         causes.charge(process, own_cells(process), own_time(process) * part, "own")
         for_input = process.time(lambda c: c.resource == "peer" and c.activity == "input")
@@ -88,7 +91,7 @@ def follow(processes: list[Process], counted: dict[Process, Series], hung: Serie
             process.series["asks_outside"],
             max((p.series["asks_outside"] for p in providers), key=np.sum, default=0),
         )
-        causes.add(Cause("unknown", "unknown", "peer", "unrecorded", process), outside)
+        causes.add(Cause("unknown", "unknown", "", "peer", "unrecorded", process), outside)
         waits[process] = waiting - outside
     _follow_to(causes, waits, workers, mixes, "turn")
 
@@ -96,8 +99,12 @@ def follow(processes: list[Process], counted: dict[Process, Series], hung: Serie
         # Nobody's work explains the rest: every process was waiting for another.
         advancing = _widened(process.series["job_bytes"] > 0)
         activity = "parameter_exchange"
-        causes.add(Cause("network", activity, "network", "round_trips", None), waiting * advancing)
-        causes.add(Cause("unknown", "unknown", "peer", "unrecorded", process), waiting * ~advancing)
+        causes.add(
+            Cause("network", activity, "", "network", "round_trips", None), waiting * advancing
+        )
+        causes.add(
+            Cause("unknown", "unknown", "", "peer", "unrecorded", process), waiting * ~advancing
+        )
     return causes
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.model import Process, State
@@ -16,6 +17,8 @@ _STEPS_SPAN_S = 2.0
 _BEFORE_STACKS_S = 1.0
 # Work that a driver does before it starts its workers is part of the job from this length on.
 _DRIVER_WORK_S = 3.0
+# Code that runs once, before the loop, is set-up only if it is this short. Otherwise it is a phase.
+_SETUP_S, _SETUP_SHARE = 2.0, 0.3
 
 
 class Window(NamedTuple):
@@ -36,12 +39,25 @@ def end_of_startup(process: Process, grid: Grid) -> int:
     lead = np.cumsum(starting - process.alive / 2)
     born = int(grid.bin_of(process.start_s))
     ready = int(np.argmax(lead)) + 1 if lead.max() > 1e-9 else born
+    ready = max(ready, _start_of_loop(process, grid, grid.time_s(ready)))
     # A server that sits in `accept` for good has not been starting all that time.
     return (
         ready
         if process.alive[ready:].sum() > 0 or process.cpu_s > 0.5 * process.alive.sum()
         else born
     )
+
+
+def _start_of_loop(process: Process, grid: Grid, ready_s: float) -> int:
+    """The bin in which the lines that the process keeps coming back to are first seen, if that is
+    soon. What comes before runs once, to set up."""
+    samples = process.samples[process.samples.start_s >= ready_s]
+    sites, _ = pd.factorize(pd.Series([stack.site for stack in process.stacks], dtype=object))
+    seen = samples.start_s.groupby(sites[samples["stack"]]).agg(["min", "max"])
+    life_s = process.end_s - ready_s
+    first_s = seen["min"][seen["max"] - seen["min"] > life_s / 2].min()
+    soon = first_s - ready_s <= min(_SETUP_S, _SETUP_SHARE * life_s)
+    return int(grid.bin_of(first_s + grid.step_s / 2)) if soon else 0
 
 
 def training_window(processes: list[Process], grid: Grid, ended_well: bool) -> Window:

@@ -65,7 +65,7 @@ def _who(process: Process) -> str:
 
 def _headline(run: Run, judgement: Judgement) -> str:
     share, doing = percent(judgement.share), _DOING[judgement.activity]
-    several = len(run.counted) > 1
+    several = sum(process.slots for process in run.counted) > 1
     they, s = ("workers", "") if several else ("the job", "s")
     match judgement.bottleneck, judgement.via:
         case "cpu", "provider" if judgement.culprit:
@@ -153,8 +153,10 @@ def _evidence(run: Run, judgement: Judgement) -> list[str]:
             f"Workers wait for each other's turn (the bubble) {percent(in_turn)} of the time."
         )
     if (serializing := causes.share(activity="serialization")) >= _WORTH_SAYING:
+        beneath = causes.share(activity="serialization", enclosing="shuffle")
+        part = f" ({percent(beneath)} for shuffles)" if beneath >= _WORTH_SAYING / 2 else ""
         lines.append(
-            f"Serialization, and waiting for it, takes {percent(serializing)} of training."
+            f"Serialization, and waiting for it, takes {percent(serializing)} of training{part}."
         )
     if busy := [
         p.series["gpu_busy"][run.window.bins] for p in run.counted if "gpu_busy" in p.series

@@ -48,6 +48,8 @@ def execute(args: argparse.Namespace) -> int:
         if exit_code:
             raise MlprobeError(f"the demo stopped: its trainer ended with status {exit_code}.")
         analysis = analyze_paths([run_folder])
-        columns.append((f"{title} ({bandwidth})", analysis, files.write_report(analysis, run_folder)))
+        columns.append(
+            (f"{title} ({bandwidth})", analysis, files.write_report(analysis, run_folder))
+        )
     side_by_side.print_verdicts(columns, Console())
     return 0

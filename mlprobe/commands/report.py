@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from mlprobe.errors import MlprobeError, say
-from mlprobe.inputs import analyze_paths
+from mlprobe.inputs import analyze_paths, home_of
 from mlprobe.views import files, terminal
 
 
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="run folders or recordings, to be merged",
+        help="run folders or recordings, to be merged; or one Spark event log",
     )
     parser.add_argument(
         "--json", action="store_true", help="print the summary as JSON, and nothing else"
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="DIR",
-        help="where to write summary.json and report.html (default: the first folder given)",
+        help="where to write summary.json and report.html (default: the first run folder given, or one under reports/ for a log)",
     )
 
 
@@ -36,9 +36,7 @@ def execute(args: argparse.Namespace) -> int:
     first = args.paths[0]
     report = None
     try:
-        report = files.write_report(
-            analysis, args.output or (first if first.is_dir() else first.parent)
-        )
+        report = files.write_report(analysis, args.output or home_of(first))
     except MlprobeError as error:
         if args.output:
             raise

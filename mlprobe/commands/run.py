@@ -1,6 +1,7 @@
 """`mlprobe run`."""
 
 import argparse
+import contextlib
 import os
 import sys
 
@@ -10,11 +11,14 @@ if sys.platform != "linux":
     raise MlprobeError("recording needs Linux. Reports can be made anywhere.")
 
 from mlprobe.agents import launchers, relay, wrapper
-from mlprobe.commands import closing
+from mlprobe.commands import closing, viewer
 from mlprobe.commands.job_options import add_job_options, job_command, new_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--live", action="store_true", help="show the verdict so far under the job's output"
+    )
     parser.add_argument(
         "--no-hook",
         action="store_true",
@@ -27,7 +31,8 @@ def execute(args: argparse.Namespace) -> int:
     command = job_command(args)
     job_id = launchers.job_id(os.environ)
     folder = args.output or new_folder(job_id)
-    outcome = wrapper.run_job(command, folder, job_id, hook=not args.no_hook)
+    with viewer.viewing(folder) if args.live else contextlib.nullcontext():
+        outcome = wrapper.run_job(command, folder, job_id, hook=not args.no_hook)
     try:
         if outcome.recording:
             closing.report_on(folder, outcome.recording)

@@ -12,7 +12,7 @@ from mlprobe.errors import MlprobeError
 from mlprobe.recording.header import Header
 from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC, MAX_CHUNK_BYTES
 
-_DAMAGE = (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
+DAMAGE = (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
 
 
 class ChunkFile:
@@ -28,7 +28,7 @@ class ChunkFile:
                 self.header = msgspec.msgpack.decode(_expand(file, offset, size), type=Header)
         except OSError as error:
             raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
-        except (IndexError, *_DAMAGE):
+        except (IndexError, *DAMAGE):
             raise MlprobeError(f"{path} is cut or damaged before its first whole chunk") from None
 
     @property
@@ -41,7 +41,7 @@ class ChunkFile:
             for offset, size in self._places:
                 try:
                     yield msgspec.msgpack.decode(_expand(file, offset, size), type=dict[str, list])
-                except _DAMAGE:
+                except DAMAGE:
                     self.closed = False
                     return
 
@@ -79,7 +79,10 @@ def _index(file: BinaryIO) -> tuple[list[tuple[int, int]], int, bool]:
 
 def _expand(file: BinaryIO, offset: int, size: int) -> bytes:
     file.seek(offset)
-    chunk = file.read(size)
+    return expand(file.read(size))
+
+
+def expand(chunk: bytes) -> bytes:
     if not 0 <= zstandard.frame_content_size(chunk) <= MAX_CHUNK_BYTES:
         raise zstandard.ZstdError("the chunk claims an impossible size")
     return zstandard.decompress(chunk)

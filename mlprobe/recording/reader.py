@@ -41,10 +41,10 @@ def read(path: Path) -> Recording:
             for table, new in chunk.items():
                 cells[table] += new
                 if len(cells[table]) > _BATCH_CELLS:
-                    batches[table].append(_frame(layouts[table], cells[table]))
+                    batches[table].append(as_table(layouts[table], cells[table]))
                     cells[table] = []
         tables = {
-            table: pd.concat([*batches[table], _frame(layout, cells[table])], ignore_index=True)
+            table: pd.concat([*batches[table], as_table(layout, cells[table])], ignore_index=True)
             for table, layout in layouts.items()
         }
     except (KeyError, TypeError, ValueError, OverflowError):
@@ -52,11 +52,12 @@ def read(path: Path) -> Recording:
     return Recording(file.header, tables, file.closed)
 
 
-def _frame(layout: str, cells: list[Any]) -> pd.DataFrame:
+def as_table(layout: str, cells: list[Any]) -> pd.DataFrame:
+    """`cells` holds the rows end to end."""
     columns = layout.split()
     if ":" not in layout:
-        rows = np.array(cells, dtype=np.int64).reshape(-1, len(columns))
-        return pd.DataFrame(rows, columns=columns)
+        rows = np.asarray(cells, dtype=np.int64).reshape(-1, len(columns))
+        return pd.DataFrame(rows, columns=columns, copy=False)
     return pd.DataFrame(
         {
             column.partition(":")[0]: pd.Series(

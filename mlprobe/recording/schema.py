@@ -41,6 +41,8 @@ TABLES: dict[str, str] = {
     # A stack is its innermost frame on top of the stack `parent`, which is -1 at the root.
     "stacks": "stack parent frame",
     "stack_samples": "t_us thread span_us stack",
+    # `native` is 1 for a thread inside a native method, where it may have been blocked.
+    "jvm_samples": "t_us thread native stack",
     "flows": "t_us flow namespace local:str remote:str",
     # The processes that hold the socket open, oldest first.
     "flow_holders": "t_us flow processes:list",
@@ -55,6 +57,16 @@ TABLES: dict[str, str] = {
     "cgroup": "t_us quota_millicores throttled_us",
     "interfaces": "t_us name:str sent_bytes received_bytes speed_mbit",
     "gpus": "t_us gpu name:str busy_percent memory_bytes",
+    # From Spark's event log, in its own units. `slots` is 0 once an executor is removed. What
+    # Spark did not say is -1.
+    "spark_applications": "t_us application ended",
+    "spark_executors": "t_us application executor id:str host:str slots",
+    "spark_stages": "application stage attempt name:str",
+    "spark_tasks": (
+        "application stage attempt executor launch_us finish_us run_ms cpu_ns gc_ms deserialize_ms"
+        " deserialize_cpu_ns result_serialize_ms fetch_wait_ms shuffle_write_ns local_read_bytes"
+        " remote_read_bytes shuffle_written_bytes input_bytes result_bytes"
+    ),
     "sensors": "t_us name:str state:str reason:str",
     # `exit_code` is negative for a signal. The row is absent if the job's end was not seen.
     "outcome": "t_us exit_code",

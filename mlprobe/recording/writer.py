@@ -17,6 +17,7 @@ class Writer:
     def __init__(self, path: Path, header: Header, origin: float | None = None) -> None:
         """`origin` is the reading of `time.monotonic` that matches `header.started_at`."""
         self._origin = time.monotonic() if origin is None else origin
+        self.origin_us = int(header.started_at * 1e6)  # Unix time
         self._file = path.open("xb")
         self._compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
         self._cells: defaultdict[str, list[Any]] = defaultdict(list)

@@ -20,13 +20,13 @@ def write_report(analysis: Analysis, folder: Path) -> Path:
     return report
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     # Several nodes may be writing the same file, so each has a draft of its own.
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    draft = path.parent / f".{path.name}.{os.urandom(4).hex()}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,36 +1,54 @@
-"""report.html: one file that needs no network."""
+"""report.html: the verdict first, then everything that it rests on."""
 
 import shlex
 
-import jinja2
-
-from mlprobe import units
+from mlprobe.analyzers import breakdown
 from mlprobe.analyzers.analysis import Analysis
-from mlprobe.errors import printable
+from mlprobe.analyzers.catalog import tables_of
+from mlprobe.analyzers.flames import flames
+from mlprobe.analyzers.matrix import traffic_matrix
+from mlprobe.analyzers.summary import records
+from mlprobe.analyzers.timeline import timeline
+from mlprobe.analyzers.vocabulary import ACTIVITIES, RESOURCES
 from mlprobe.views import palette
+from mlprobe.views.page import render_page
 
-_MOST_ROWS = 20
+_SCRIPTS = (
+    "echarts/echarts.min.js",
+    *(f"{name}.js" for name in ("charts", "tables", "timeline", "matrix", "flames", "report")),
+)
+_MOST_LINES = 30
+# A row costs the page about 400 bytes. Exports have them all.
+_MOST_ROWS = 2500
 
 
 def render(analysis: Analysis) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mlprobe.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.filters |= {
-        "percent": units.percent,
-        "duration": units.duration,
-        "size": units.size,
-        "name": palette.name_of,
+    summary, tables = analysis.summary, tables_of(analysis)
+    flows = tables["flows"][tables["flows"].first_end.astype(bool)]
+    charts = {
+        "timeline": timeline(tables),
+        "matrix": traffic_matrix(tables),
+        "flames": flames(tables),
+        "training": summary["training"],
+        "phases": summary.get("phases") or [],
+        "colours": {"activities": palette.ACTIVITY_COLOURS, "resources": palette.RESOURCE_COLOURS},
+        "names": {key: palette.name_of(key) for key in (*ACTIVITIES, *RESOURCES)},
     }
-    flows = analysis.tables["flows"]
-    return environment.get_template("report.html").render(
-        summary=analysis.summary,
+    return render_page(
+        "report.html",
+        _SCRIPTS,
+        summary=summary,
         notes=analysis.notes,
         command=shlex.join(analysis.command),
-        lines=analysis.tables["lines"].head(_MOST_ROWS).to_dict("records"),
-        flows=flows[flows.first_end].head(_MOST_ROWS).to_dict("records"),
-        palette=palette,
+        charts=charts,
+        ledger=breakdown.activity_by_resource(tables["ledger"]),
+        lines=records(tables["lines"].head(_MOST_LINES)),
+        hot_spots=records(breakdown.hot_spots(tables, "serialization").head(_MOST_LINES)),
+        serialization_within=breakdown.serialization_within(tables["ledger"]),
+        flows=records(flows.head(_MOST_ROWS)),
+        flow_count=len(flows),
+        stages=records(tables["stages"].sort_values("run_s", ascending=False).head(_MOST_ROWS)),
+        nodes=records(tables["nodes"]),
+        processes=sorted(summary["processes"], key=lambda p: -(p["cpu_s"] or 0))[: _MOST_ROWS // 4],
+        blind_spots=breakdown.blind_spots(summary["sensors"]),
     )

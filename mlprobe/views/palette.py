@@ -14,6 +14,8 @@ ACTIVITY_COLOURS = {
     "idle": "#B4B9C0",
     "unknown": "#6E747D",
 }
+# For terminals without colour.
+ACTIVITY_LETTERS = dict(zip(ACTIVITY_COLOURS, "cshxikg.?", strict=True))
 # Resources take their own, quieter range, so that the two axes are not mistaken for each other.
 RESOURCE_COLOURS = {
     "cpu": "#5B5FC7",

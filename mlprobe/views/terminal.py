@@ -1,22 +1,34 @@
 """The closing summary: one screen of text."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
 from mlprobe.analyzers.analysis import Analysis
+from mlprobe.analyzers.breakdown import blind_spots
+from mlprobe.analyzers.catalog import table_of
 from mlprobe.errors import printable
-from mlprobe.units import duration, percent, plural, size
+from mlprobe.units import duration, percent, size
+from mlprobe.views import phrases
 from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, name_of
 
+CONFIDENCE = {"high": "green", "medium": "yellow", "low": "red"}
 _WIDEST = 100
 _SCREEN_LINES = 24
 _SMALLEST_SHARE = 0.01
-_BORDERS = {"high": "green", "medium": "yellow", "low": "red"}
+# The fewest rows of each part, and then the order in which parts get one more while there is room.
+_FEWEST = {"evidence": 1, "findings": 1, "bars": 2, "warnings": 1}
+_GROWTH = """
+    lines flows stages phases evidence bars lines findings warnings evidence phases bars lines
+    evidence stages flows warnings findings lines evidence bars flows stages phases warnings
+    lines evidence bars flows stages bars evidence findings warnings
+"""
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -27,46 +39,87 @@ def plain(text: object, style: str = "") -> Text:
 def print_summary(analysis: Analysis, report: Path | None, console: Console) -> None:
     """Print as much detail as fits the screen. The report has the rest."""
     width = min(console.width, _WIDEST)
-    room = max(console.height, _SCREEN_LINES) - 1 - bool(report)
-    for rows in (5, 4, 3, 2, 1):
-        panel = _panel(analysis, rows, width)
-        if len(console.render_lines(panel)) <= room:
-            break
-    console.print(panel)
-    if report:
-        console.print(Text("Report: ") + plain(report, "bold"), soft_wrap=True)
+    link = Text("Report: ") + plain(report, "bold") if report else Text()
+    # One row is left for the prompt, and two go to the border.
+    room = max(console.height, _SCREEN_LINES) - 3 - math.ceil(link.cell_len / console.width)
+    inside = console.options.update_width(max(width - 4, 1))
+    lists = _lists(analysis)
 
+    def render(rows: dict[str, int]) -> list[Any]:
+        body = _body(analysis.summary, lists, rows, inside.max_width)
+        return console.render_lines(body, inside, new_lines=True)
 
-def _panel(analysis: Analysis, rows: int, width: int) -> Panel:
-    summary = analysis.summary
-    verdict = summary["verdict"]
-    parts: list[RenderableType] = [verdict_block(summary, rows + 1)]
-    if summary["training"]["end_s"]:
-        parts += ["", axes_block(summary, width - 4, rows + 2)]
-    details = [*_lines(analysis, rows), *_flows(analysis, max(rows - 1, 1))]
-    parts += ["", *details] if details else []
-    parts += [plain(warning, "yellow") for warning in _warnings(analysis)[:rows]]
-    return Panel(
-        Group(*parts),
-        title=Text(f"mlprobe · {verdict['confidence']} confidence"),
-        title_align="left",
-        subtitle=Text(_extent(summary)),
-        subtitle_align="right",
-        border_style=_BORDERS[verdict["confidence"]],
-        width=width,
+    rows = dict.fromkeys(_GROWTH.split(), 0) | _FEWEST
+    for part in _GROWTH.split():
+        if len(render(more := rows | {part: rows[part] + 1})) <= room:
+            rows = more
+    confidence = analysis.summary["verdict"]["confidence"]
+    console.print(
+        Panel(
+            Segments(segment for line in render(rows)[:room] for segment in line),
+            title=Text(f"mlprobe · {confidence} confidence"),
+            title_align="left",
+            subtitle=Text(" · ".join(phrases.extent(analysis.summary))),
+            subtitle_align="right",
+            border_style=CONFIDENCE[confidence],
+            width=width,
+        )
     )
+    if report:
+        console.print(link, soft_wrap=True)
 
 
-def verdict_block(summary: dict[str, Any], most_evidence: int) -> Group:
-    verdict = summary["verdict"]
+def _lists(analysis: Analysis) -> dict[str, list[Text]]:
+    """The parts that are a title over one-line rows."""
+    most = len(_GROWTH.split())
+    return {
+        "phases": _phase_rows(analysis.summary),
+        "lines": line_rows(analysis, most),
+        "stages": _stage_rows(analysis.summary, most),
+        "flows": _flow_rows(analysis, most),
+        "warnings": [plain(warning, "yellow") for warning in _warnings(analysis)],
+    }
+
+
+def _body(
+    summary: dict[str, Any], lists: dict[str, list[Text]], rows: dict[str, int], width: int
+) -> Group:
     evidence = Table.grid(padding=(0, 1))
-    found = [finding["message"] for finding in summary["findings"]]
-    for line in [*found, *verdict["evidence"]][:most_evidence]:
+    for line in summary["verdict"]["evidence"][: rows["evidence"]]:
         evidence.add_row("·", plain(line))
-    return Group(plain(verdict["headline"], "bold"), evidence)
+    parts: list[RenderableType] = [plain(summary["verdict"]["headline"], "bold"), evidence]
+    if advice := [*finding_rows(summary, rows["findings"]), *what_if_rows(summary)]:
+        parts += ["", *advice]
+    if min(summary["activities"]["unknown"], summary["resources"]["unknown"]) < 1:
+        parts += ["", _axes(summary, width, rows["bars"])]
+    details = [
+        row
+        for name, titled in lists.items()
+        if name != "warnings" and rows[name]
+        for row in titled[: rows[name] + 1]
+    ]
+    parts += ["", *details] if details else []
+    return Group(*parts, *lists["warnings"][: rows["warnings"]])
 
 
-def axes_block(summary: dict[str, Any], width: int, most_rows: int) -> Table:
+def finding_rows(summary: dict[str, Any], most: int) -> list[Text]:
+    rows = []
+    for finding in summary["findings"][:most]:
+        rows.append(Text.assemble(("Found: ", "bold yellow"), plain(finding["message"])))
+        if finding["fix"]:
+            rows.append(Text.assemble(("Fix: ", "bold green"), plain(finding["fix"])))
+    return rows
+
+
+def what_if_rows(summary: dict[str, Any]) -> list[Text]:
+    gains = [
+        Text.assemble(plain(row["label"]), " ", (phrases.saving(row["saved_share"]), "bold"))
+        for row in phrases.predictions(summary)[:2]
+    ]
+    return [Text.assemble(("What if: ", "bold cyan"), Text(" · ").join(gains))] if gains else []
+
+
+def _axes(summary: dict[str, Any], width: int, most_rows: int) -> Table:
     half = (width - 3) // 2
     table = Table.grid(padding=(0, 3))
     table.add_row(
@@ -89,7 +142,7 @@ def bars(
     table.add_column(width=length)
     table.add_row(Text(title, "dim"))
     for key in shown[:most_rows]:
-        bar = Text("█" * round(shares[key] * length) or "▏", colours[key])
+        bar = Text("▇" * round(shares[key] * length) or "▏", colours[key])
         table.add_row(name_of(key), percent(shares[key]), bar)
     return table
 
@@ -98,56 +151,68 @@ def _row(*pieces: Text | str) -> Text:
     return Text.assemble(*pieces, no_wrap=True, overflow="ellipsis")
 
 
-def _lines(analysis: Analysis, most: int) -> list[Text]:
-    lines = analysis.tables["lines"]
-    lines = lines[lines.share >= _SMALLEST_SHARE].head(most).to_dict("records")
-    places = [f"{line['file'].rpartition('/')[2]}:{line['line']}" for line in lines]
+def _titled(title: str, rows: list[Text]) -> list[Text]:
+    return [Text(title, "dim"), *rows] if rows else []
+
+
+def line_rows(analysis: Analysis, most: int) -> list[Text]:
+    table = table_of(analysis, "lines")
+    lines = table[table.share >= _SMALLEST_SHARE].head(most).to_dict("records")
+    places = [printable(phrases.place(line["file"], line["line"])) for line in lines]
     names = [name_of(line["activity"]) for line in lines]
     rows = [
         _row(
             f"{percent(line['share']):>4} ",
-            Text(name.ljust(max(map(len, names))), ACTIVITY_COLOURS[line["activity"]]),
-            plain(f"  {place.ljust(max(map(len, places)))}  "),
+            Text(name.ljust(max(map(len, names[:4]))), ACTIVITY_COLOURS[line["activity"]]),
+            f"  {place.ljust(max(map(len, places[:4])))}  ",
             Text("" if line["role"] == "worker" else f"({line['role']}) ", "italic"),
             plain(line["source"] or line["function"], "dim"),
         )
         for line, place, name in zip(lines, places, names, strict=True)
     ]
-    return [Text("Top lines", "dim"), *rows] if rows else []
+    return _titled("Hottest lines", rows)
 
 
-def _flows(analysis: Analysis, most: int) -> list[Text]:
-    flows = analysis.tables["flows"]
-    flows = flows[flows.first_end]
+def _flow_rows(analysis: Analysis, most: int) -> list[Text]:
+    flows = table_of(analysis, "flows")
+    flows = flows[flows.first_end.astype(bool)]
     rows = [
         _row(
             f"{size(flow['sent_bytes']):>7} out {size(flow['received_bytes']):>7} in  ",
-            plain(f"{flow['node']} {flow['local']} ↔ {flow['remote']}"),
+            plain(f"{flow['node'] or ''} {flow['local']} ↔ {flow['remote']}".lstrip()),
+            Text(f"  {name_of(flow['kind'])}" if isinstance(flow["kind"], str) else "", "dim"),
         )
         for flow in flows.head(most).to_dict("records")
     ]
-    return [Text(f"Top flows, of {len(flows):,}", "dim"), *rows] if rows else []
+    return _titled(f"Busiest flows, of {len(flows):,}", rows)
+
+
+def _stage_rows(summary: dict[str, Any], most: int) -> list[Text]:
+    rows = [
+        _row(
+            f"{duration(stage['run_s']):>8}  ",
+            f"{size(stage['shuffle_read_bytes'] + stage['shuffle_write_bytes']):>7} shuffled  ",
+            plain(f"stage {stage['id']} "),
+            plain(stage.get("name") or "", "dim"),
+        )
+        for stage in sorted(summary["stages"], key=lambda stage: -stage["run_s"])[:most]
+    ]
+    return _titled(f"Longest stages, of {len(summary['stages']):,}, in task time", rows)
+
+
+def _phase_rows(summary: dict[str, Any]) -> list[Text]:
+    rows = [
+        _row(f"{duration(phase['start_s']):>8} on  ", plain(phase["headline"]))
+        for phase in summary.get("phases") or []
+    ]
+    return _titled(f"The run had {len(rows)} phases", rows)
 
 
 def _warnings(analysis: Analysis) -> list[str]:
-    summary = analysis.summary
     # Garbage collection is never seen, so saying so each time would teach people to skip these.
-    missing = {
-        f"{sensor['name']} is {sensor['state']}: {sensor['reason']}": None
-        for sensor in summary["sensors"]
-        if sensor["state"] != "ok" and sensor["name"] not in ("python_gc", "cgroup")
-    }
-    cut = [] if summary["complete"] else ["A recording was cut short, or is still growing."]
-    return [*analysis.notes, *cut, *missing]
-
-
-def _extent(summary: dict[str, Any]) -> str:
-    training = summary["training"]
-    workers = sum(process["role"] == "worker" for process in summary["processes"])
-    nodes = len({process["node"] for process in summary["processes"]})
-    parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if workers else []
-    training_s = training["end_s"] - training["start_s"]
-    parts.append(f"trained {duration(training_s)} of {duration(summary['wall_s'])}")
-    if summary["exit_code"]:
-        parts.append(f"exit {summary['exit_code']}")
-    return " · ".join(parts)
+    missing = [
+        f"{spot['name']} is {spot['state']}: {spot['reason']}"
+        for spot in blind_spots(analysis.summary["sensors"])
+        if spot["name"] not in ("python_gc", "cgroup")
+    ]
+    return [*phrases.cautions(analysis.summary, analysis.notes), *missing]

@@ -16,6 +16,9 @@ from mlprobe.recording.writer import Writer
 _LIBRARIES = re.compile(
     rb"/lib(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs)[-._\d]"
 )
+_SPARK_EVENT_LOG = re.compile(
+    r"(/.*/eventlog_v2_[^/]+)/events_[^/]+|(/.*/(?:app|local|spark|driver)[^/]+\.inprogress)"
+)
 _GPU = re.compile(r"/dev/nvidia(\d+)")
 _NETWORK_MOUNT = re.compile(
     r"nfs|lustre|cifs|smb|ceph|gpfs|beegfs|wekafs|9p|afs"
@@ -34,6 +37,7 @@ class Held:
     stream_pipes: dict[int, int] = field(default_factory=dict)
     gpus: set[int] = field(default_factory=set)
     network_files: int = 0
+    event_logs: set[str] = field(default_factory=set)
 
 
 class Holdings(Sensor):
@@ -96,6 +100,8 @@ class Holdings(Sensor):
                 held.pipes_read.add(int(target[6:-1]))
         elif gpu := _GPU.fullmatch(target):
             held.gpus.add(int(gpu[1]))
+        elif log := _SPARK_EVENT_LOG.fullmatch(target):
+            held.event_logs.add(log[1] or log[2])
         elif target.startswith(self._network_mounts) and not standard_stream:
             held.network_files += 1
 

@@ -14,14 +14,9 @@ from typing import NamedTuple
 import msgspec
 
 from mlprobe.agents import linux
+from mlprobe.agents.sensors.stack_table import Frame
 
 _THREAD_LABEL = re.compile(r"thread \((?:(\d+)|0x\w+)\)(?:: (.*))?", re.DOTALL)
-
-
-class Frame(NamedTuple):
-    function: str
-    file: str
-    line: int
 
 
 class Span(NamedTuple):

@@ -47,12 +47,14 @@ class _Target:
 class PythonStacks(Sensor):
     name = "python_stacks"
 
-    def __init__(self, writer: Writer, tree: Tree, threads: Threads, budget: Budget) -> None:
+    def __init__(
+        self, writer: Writer, tree: Tree, threads: Threads, table: StackTable, budget: Budget
+    ) -> None:
         super().__init__(writer)
         self._tree = tree
         self._threads = threads
         self._budget = budget
-        self._table = StackTable(writer)
+        self._table = table
         self._targets: dict[Process, _Target] = {}
         self._program = ""
         self._next_look_us = 0

@@ -11,6 +11,8 @@ class Sensor:
     """The agent calls `tick` many times a second, `survey` about once, and `finish` at the end."""
 
     name: str
+    # A sensor for one platform reports nothing until it meets that platform.
+    applies_to_every_job = True
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer

@@ -31,6 +31,8 @@ def module_name(file: str) -> tuple[str, bool]:
 
     A loose script is `__main__.NAME`, so that a `json.py` of the user's is not taken for json.
     """
+    if file.startswith("jvm:"):
+        return file[4:], True
     if file.startswith("<frozen "):
         return file[8:-1], True
     if installed := _INSTALLED.match(file):

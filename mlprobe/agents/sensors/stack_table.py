@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
+from typing import NamedTuple
 
 from mlprobe.agents.secrets import mask_source
-from mlprobe.agents.sensors.pyspy import Frame
 from mlprobe.agents.sensors.source import SourceFiles, module_name
 from mlprobe.agents.sensors.tree import Process
 from mlprobe.recording.writer import Writer
@@ -16,6 +16,12 @@ _IMPORT_DISCOUNT = 5
 _LONGEST_LINE = 240
 
 
+class Frame(NamedTuple):
+    function: str
+    file: str  # for Java, "jvm:" and the class
+    line: int
+
+
 class StackTable:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -25,9 +31,7 @@ class StackTable:
         self._leaf_us: Counter[Frame] = Counter()
         self._captured: set[Frame] = set()
 
-    def add(
-        self, process: Process, thread: int, start_us: int, end_us: int, frames: tuple[Frame, ...]
-    ) -> None:
+    def serial(self, process: Process, frames: tuple[Frame, ...]) -> int:
         stack = -1
         for frame in frames:
             key = (stack, self._frame_serial(process, frame))
@@ -35,6 +39,13 @@ class StackTable:
                 self._stacks[key] = len(self._stacks)
                 self._writer.add("stacks", self._stacks[key], *key)
             stack = self._stacks[key]
+        return stack
+
+    def add(
+        self, process: Process, thread: int, start_us: int, end_us: int, frames: tuple[Frame, ...]
+    ) -> None:
+        """Record a Python thread's stack."""
+        stack = self.serial(process, frames)
         self._writer.add("stack_samples", start_us, thread, end_us - start_us, stack)
 
         if (leaf := frames[-1]) not in self._captured:

@@ -96,12 +96,12 @@ class Tree(Sensor):
     def tick(self, t_us: int) -> None:
         if self._ticks % _TICKS_PER_SCAN == 0:
             self.discover(t_us)
-            self._refresh(t_us)
+            self.refresh(t_us)
         self._ticks += 1
 
     def survey(self, t_us: int) -> None:
         self.discover(t_us)
-        self._refresh(t_us)
+        self.refresh(t_us)
         for process in self.processes.values():
             used_us = process.stat.cpu_us - process.surveyed_cpu_us
             process.cores_used = used_us / max(t_us - self._surveyed_us, 1)
@@ -125,7 +125,7 @@ class Tree(Sensor):
         stats = [(stat, pid) for pid in unseen if (stat := read_stat(pid))]
         for stat, pid in sorted(stats, key=lambda found: (found[0].born, found[1])):
             parent = self.processes.get(stat.parent_pid)
-            orphan = stat.parent_pid == self._wrapper_pid and not _is_witness(pid, stat)
+            orphan = stat.parent_pid == self._wrapper_pid and not _is_ours(pid)
             if (parent or orphan or pid == self._job_pid) and not _has_ended(stat):
                 process = Process(self._serials, pid, parent.serial if parent else -1, stat)
                 self._serials += 1
@@ -134,7 +134,7 @@ class Tree(Sensor):
             else:
                 self._strangers.add(pid)
 
-    def _refresh(self, t_us: int) -> None:
+    def refresh(self, t_us: int) -> None:
         for process in list(self.processes.values()):
             before, stat = process.stat, read_stat(process.pid)
             if stat and stat.born == before.born:
@@ -184,9 +184,10 @@ def _has_ended(stat: Stat) -> bool:
     return stat.state in "ZX" and stat.threads <= 1
 
 
-def _is_witness(pid: int, stat: Stat) -> bool:
-    """Whether this child of the wrapper is its signal witness rather than an orphan of the job."""
+def _is_ours(pid: int) -> bool:
+    """Whether this child of the wrapper is its signal witness or live view, and not the job's."""
     try:
-        return stat.name == "cat" and psutil.Process(pid).cmdline() == ["cat"]
+        command = psutil.Process(pid).cmdline()
+        return command == ["cat"] or command[2:4] == ["-m", "mlprobe.commands.viewer"]
     except psutil.Error:
         return True

@@ -4,16 +4,18 @@ import fnmatch
 import functools
 import re
 
-from mlprobe.analyzers.platforms import libraries, mxnet, python, tensorflow, torch
+from mlprobe.analyzers.platforms import libraries, mxnet, python, spark, tensorflow, torch
 from mlprobe.analyzers.platforms.rules import Rule
 
 _PLATFORMS = [
     torch.PLATFORM,
     tensorflow.PLATFORM,
     mxnet.PLATFORM,
+    spark.PLATFORM,
     libraries.PLATFORM,
     python.PLATFORM,
 ]
+JVM_THREAD_GROUPS = (*spark.THREAD_GROUPS, "application")
 
 
 @functools.cache
@@ -39,6 +41,11 @@ def is_transport_thread(name: str) -> bool:
 
 def is_helper_thread(name: str) -> bool:
     return any(_pattern(platform.helper_threads).match(name) for platform in _PLATFORMS)
+
+
+def jvm_thread_group(name: str) -> str:
+    groups = spark.THREAD_GROUPS.items()
+    return next((group for group, names in groups if _pattern(names).match(name)), "application")
 
 
 def declared_role(command: list[str], variables: dict[str, str]) -> str | None:

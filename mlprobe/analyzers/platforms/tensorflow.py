@@ -12,7 +12,7 @@ PLATFORM = Platform(
             phase="startup",
         ),
         # Workers and parameter servers alike sit here, while native threads serve the coordinator.
-        Rule(f"{_TF}.training.server_lib.join", kind=Kind.DELEGATES),
+        Rule(f"{_TF}.training.server_lib.join", kind=Kind.DELEGATES, tag="worker_or_server"),
         Rule(
             f"{_TF}.distribute.coordinator.cluster_coordinator.join"
             f" {_TF}.distribute.coordinator.cluster_coordinator.schedule",

@@ -1,0 +1,64 @@
+"""Cuts of the ledger that the report shows as tables."""
+
+from typing import Any
+
+import pandas as pd
+
+from mlprobe.analyzers.vocabulary import ACTIVITIES, RESOURCES
+
+# Less would be printed as 0%.
+_VISIBLE = 0.005
+
+
+def activity_by_resource(ledger: pd.DataFrame) -> pd.DataFrame:
+    """Shares of training, with a row for each activity and a column for each resource in use."""
+    if ledger.empty:
+        return pd.DataFrame()
+    grid = ledger.pivot_table("share", "activity", "resource", aggfunc="sum", fill_value=0)
+    rows = [key for key in ACTIVITIES if key in grid.index and grid.loc[key].sum() >= _VISIBLE]
+    columns = [key for key in RESOURCES if key in grid and grid[key].sum() >= _VISIBLE]
+    return grid.loc[rows, columns]
+
+
+def serialization_within(ledger: pd.DataFrame) -> dict[Any, float]:
+    """The shares of training spent serializing for the sake of each other activity."""
+    rows = ledger[(ledger.activity == "serialization") & (ledger.enclosing != "")]
+    shares = rows.groupby("enclosing").share.sum().sort_values(ascending=False)
+    return shares[shares >= _VISIBLE].to_dict()
+
+
+def hot_spots(tables: dict[str, pd.DataFrame], activity: str) -> pd.DataFrame:
+    """The activity's lines, each with the library `call` under it that took longest."""
+    place = ["role", "file", "line", "function"]
+    lines, code = tables["lines"], tables["code"]
+    lines = lines[lines.activity == activity]
+    if lines.empty:
+        return lines.assign(call="")
+    calls = code[code.activity == activity].groupby([*place, "call"], as_index=False).seconds.sum()
+    longest = calls.sort_values("seconds").drop_duplicates(place, keep="last")  # type: ignore[call-overload]
+    return lines.merge(longest[[*place, "call"]], on=place, how="left").fillna({"call": ""})
+
+
+def blind_spots(sensors: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The sensors that were not `ok`, with the nodes that said the same thing together."""
+    nodes: dict[tuple[str, str, str | None], list[str]] = {}
+    for sensor in sensors:
+        if sensor["state"] != "ok":
+            key = (sensor["name"], sensor["state"], sensor["reason"])
+            nodes.setdefault(key, []).extend(filter(None, [sensor["node"]]))
+    return [
+        {"name": name, "state": state, "reason": reason, "nodes": where}
+        for (name, state, reason), where in nodes.items()
+    ]
+
+
+def training_s(summary: dict[str, Any]) -> float | None:
+    training = summary.get("training") or {}
+    start_s, end_s = training.get("start_s"), training.get("end_s")
+    return None if start_s is None or end_s is None else float(end_s - start_s)
+
+
+def head_count(summary: dict[str, Any]) -> tuple[int, int]:
+    """How many workers there were, and how many nodes."""
+    processes = summary["processes"]
+    return sum(p["role"] == "worker" for p in processes), len({p["node"] for p in processes})

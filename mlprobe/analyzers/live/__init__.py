@@ -1,0 +1,1 @@
+"""What the live view shows, from the tails of recordings that are still growing."""

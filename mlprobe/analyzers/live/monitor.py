@@ -1,0 +1,141 @@
+"""Turns a run's folder into one snapshot after another."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from mlprobe.analyzers.live.judge import KEEP_S, Judge, Judged
+from mlprobe.analyzers.live.pulse import FlowRate, Pulse
+from mlprobe.analyzers.wire import address_of
+from mlprobe.recording.follow import RunFollower
+
+# Agents append once a second, and a shared file system may be a few seconds behind.
+SILENT_S = 5.0
+# Nobody waits for a node that has been silent this long. NFS caches a file's length for up to 60 s.
+_LOST_S = 90.0
+# CPU seconds of analysis in one refresh. The first verdict is awaited, and so gets more.
+_FIRST_BUDGET_S, _BUDGET_S = 1.0, 0.25
+_SHOWN_ROLES = ("worker", "server", "driver")
+_MOST_FLOWS = 10
+
+
+@dataclass
+class Load:
+    """What a node or one of its processes has been doing. Histories end with the latest second."""
+
+    name: str
+    activities: dict[str, float]
+    cores: list[float]
+    bytes_per_s: list[float]
+    culprit: bool
+
+
+@dataclass
+class NodeLoad(Load):
+    processes: list[Load]
+    ended: bool
+    silent_s: float | None
+
+
+@dataclass
+class Snapshot:
+    command: list[str] = field(default_factory=list)
+    elapsed_s: float = 0.0
+    nodes: list[NodeLoad] = field(default_factory=list)
+    flows: list[FlowRate] = field(default_factory=list)
+    judged: Judged | None = None
+    # The tops of the scales that all sparklines share.
+    peak_cores: float = 1.0
+    peak_bytes_per_s: float = 1.0
+    over: bool = False
+
+
+class Monitor:
+    def __init__(self, folder: Path, since: float = 0.0) -> None:
+        self.follower = RunFollower(folder, KEEP_S, since)
+        self._pulses: dict[Path, Pulse] = {}
+        self._judge = Judge()
+
+    def refresh(self) -> Snapshot:
+        tails = self.follower.tails()
+        if not any(tail.path in self._pulses for tail in tails):  # a new run
+            self._judge = Judge()
+        self._pulses = {tail.path: self._pulses.get(tail.path) or Pulse(tail) for tail in tails}
+        if not tails:
+            return Snapshot()
+        for pulse in self._pulses.values():
+            pulse.update()
+
+        heard = [tail for tail in tails if not tail.closed and tail.quiet_s < SILENT_S]
+        over = all(tail.closed or tail.quiet_s >= _LOST_S for tail in tails)
+        if over:  # the first call may only finish a round that was under way
+            for _ in range(2):
+                self._judge.advance(tails, heard, math.inf)
+        else:
+            self._judge.advance(tails, heard, _BUDGET_S if self._judge.latest else _FIRST_BUDGET_S)
+
+        hosts: dict[str, list[Pulse]] = {}
+        for pulse in self._pulses.values():
+            hosts.setdefault(pulse.tail.header.node, []).append(pulse)
+        judged = self._judge.latest
+        summary = judged.analysis.summary if judged else {"processes": [], "verdict": {}}
+        nodes = [_node(name, pulses, summary) for name, pulses in hosts.items()]
+        return Snapshot(
+            command=tails[0].header.command,
+            elapsed_s=max(t.ended_at for t in tails) - min(t.header.started_at for t in tails),
+            nodes=nodes,
+            flows=_busiest([self._pulses[tail.path] for tail in (tails if over else heard)]),
+            judged=judged,
+            peak_cores=max([1.0, *(cores for node in nodes for cores in node.cores)]),
+            peak_bytes_per_s=max([1.0, *(rate for node in nodes for rate in node.bytes_per_s)]),
+            over=over,
+        )
+
+
+def _node(name: str, pulses: list[Pulse], summary: dict[str, Any]) -> NodeLoad:
+    verdict = summary["verdict"]
+    blamed = verdict.get("node") == name
+    ended = all(pulse.tail.closed for pulse in pulses)
+    own = [p for p in summary["processes"] if p["node"] == name and p["role"] in _SHOWN_ROLES]
+    present = set().union(*(pulse.pids() for pulse in pulses))
+    processes = [
+        Load(
+            f"{p['role']} {p['pid']}" if p["rank"] is None else f"rank {p['rank']}",
+            p["activities"],
+            _added([pulse.cores(p["pid"]) for pulse in pulses]),
+            _added([pulse.bytes_per_s(p["pid"]) for pulse in pulses]),
+            culprit=blamed and verdict["pid"] == p["pid"],
+        )
+        for p in own
+        if ended or p["pid"] in present
+    ]
+    counted = [p["activities"] for p in [p for p in own if p["role"] == "worker"] or own]
+    quiet_s = max((pulse.tail.quiet_s for pulse in pulses if not pulse.tail.closed), default=0)
+    return NodeLoad(
+        name,
+        {key: sum(one[key] for one in counted) / len(counted) for key in next(iter(counted), {})},
+        _added([pulse.cores() for pulse in pulses]),
+        _added([pulse.bytes_per_s() for pulse in pulses]),
+        blamed,
+        processes,
+        ended,
+        quiet_s if quiet_s >= SILENT_S else None,
+    )
+
+
+def _added(histories: list[list[float]]) -> list[float]:
+    backwards = zip_longest(*map(reversed, histories), fillvalue=0.0)
+    return [sum(second) for second in backwards][::-1]
+
+
+def _busiest(pulses: list[Pulse]) -> list[FlowRate]:
+    """Each connection once, from the end that was met first."""
+    connections: dict[tuple[str, ...], FlowRate] = {}
+    for flow in (flow for pulse in pulses for flow in pulse.flows()):
+        scope = flow.node if address_of(flow.local) == address_of(flow.remote) else ""
+        connections.setdefault((scope, *sorted([flow.local, flow.remote])), flow)
+    return sorted(
+        connections.values(), key=lambda flow: -flow.sent_bytes_per_s - flow.received_bytes_per_s
+    )[:_MOST_FLOWS]

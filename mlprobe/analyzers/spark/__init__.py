@@ -1,0 +1,1 @@
+"""Spark: its tasks and stages, and task slots as workers."""

@@ -1,0 +1,71 @@
+"""`mlprobe compare`."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+
+from rich.console import Console
+
+from mlprobe.analyzers.comparison import compare, unsound
+from mlprobe.errors import MlprobeError, say
+from mlprobe.sides import summaries_at
+from mlprobe.views import comparison as view
+from mlprobe.views.files import write_whole
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    for side in ("before", "after"):
+        parser.add_argument(
+            side,
+            type=Path,
+            metavar=side.upper(),
+            help=f"a run, a folder of several runs, or a summary.json, from {side} the change",
+        )
+    parser.add_argument(
+        "--fail-if-slower",
+        type=_percentage,
+        metavar="PERCENT",
+        help="exit with 1 if training is slower by more than this, and by more than noise",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print the comparison as JSON, and nothing else"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write it as a page")
+
+
+def _percentage(text: str) -> float:
+    try:
+        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage, such as 5")
+
+
+def execute(args: argparse.Namespace) -> int:
+    notes: list[str] = []
+    before, after = summaries_at(args.before, notes), summaries_at(args.after, notes)
+    comparison = compare(before, after)
+    comparison["notes"] += notes
+    if args.json:
+        print(json.dumps(comparison, indent=2, allow_nan=False))
+    else:
+        view.print_comparison(comparison, Console())
+    if args.html:
+        names = {"before": str(args.before), "after": str(args.after)}
+        write_whole(args.html, view.render(comparison, names))
+
+    if (limit := args.fail_if_slower) is None:
+        return 0
+    for path, runs in ((args.before, before), (args.after, after)):
+        if problem := unsound(runs):  # a job that crashes early would otherwise pass as faster
+            raise MlprobeError(f"cannot judge the speed: a run in {path} {problem}")
+    change = f"{comparison['change']:.1%} slower"
+    if comparison["change"] <= limit / 100:
+        return 0
+    if comparison["outcome"] != "slower":
+        say(f"{change}, but that is within noise. More or longer runs would tell.")
+        return 0
+    say(f"{change}, and the limit is {limit:g}%.")
+    return 1

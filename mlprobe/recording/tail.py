@@ -1,0 +1,271 @@
+"""Follows a growing recording, and cuts recent stretches out of it as recordings of their own.
+
+Each byte is read once. Old samples are dropped and old names are only looked up, so neither a poll
+nor a cut costs more as the file grows.
+"""
+
+import os
+import time
+from collections import deque
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, BinaryIO
+
+import msgspec
+import pandas as pd
+
+from mlprobe.recording.chunks import DAMAGE, ChunkFile, expand
+from mlprobe.recording.reader import Recording, as_table
+from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, TABLES
+
+Row = tuple[Any, ...]
+
+# Tables whose rows name things, and so outlive their chunk. A later row replaces one with its key.
+_KEYS = {
+    "processes": "process",
+    "exits": "process",
+    "holdings": "process",
+    "threads": "thread",
+    "waits": "wait",
+    "frames": "frame",
+    "sources": "frame",
+    "stacks": "stack",
+    "flows": "flow",
+    "flow_holders": "flow",
+    "spark_stages": "application stage attempt",
+    "spark_executors": "application executor slots",
+    "spark_applications": "application ended",
+    "sensors": "name state reason",
+    "outcome": "t_us",
+}
+# Those that stay small go into every cut whole.
+_WHOLE = _KEYS.keys() - {"frames", "sources", "stacks", "flows", "flow_holders", "spark_stages"}
+_ENDED_THREAD = "X"
+_TABLES_OF_CHUNK = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
+
+
+@dataclass
+class Chunk:
+    t_us: int
+    packed: bytes
+    waits: dict[int, int]  # how it left each thread that it mentions
+
+
+class Tail:
+    def __init__(self, file: ChunkFile, keep_s: float) -> None:
+        self.path, self.header = file.path, file.header
+        self.end_us = 0
+        self.closed = False
+        self.named: dict[str, dict[Any, Row]] = {table: {} for table in _KEYS}
+        # For each live process, the time up to which its stacks have arrived.
+        self.stacks_until_us: dict[int, int] = {}
+        self._layouts = TABLES | file.header.tables
+        self._columns = {
+            table: [column.partition(":")[0] for column in layout.split()]
+            for table, layout in self._layouts.items()
+        }
+        self._keep_us = int(keep_s * 1e6)
+        self._offset = 0
+        self._grown_at: float | None = None
+        self._chunks: deque[Chunk] = deque()
+        # A thread is only written when it changes, so its state may date from a dropped chunk.
+        self._waits: dict[int, int] = {}
+
+    @property
+    def ended_at(self) -> float:
+        return self.header.started_at + self.end_us / 1e6
+
+    @property
+    def quiet_s(self) -> float:
+        """How long the file has not grown, by our own clock: the node's may differ."""
+        return 0.0 if self._grown_at is None else time.monotonic() - self._grown_at
+
+    def poll(self) -> list[Chunk]:
+        """Read what has been appended, and return the new chunks that are recent enough to keep."""
+        new = 0
+        try:
+            with self.path.open("rb") as file:
+                if not self._offset:
+                    age_s = max(time.time() - os.fstat(file.fileno()).st_mtime, 0)
+                    self._grown_at = time.monotonic() - age_s
+                    file.readline()
+                    size, _ = CHUNK_HEAD.unpack(file.read(CHUNK_HEAD.size))
+                    self._offset = file.tell() + size
+                    new = self._read(file)
+                elif new := self._read(file):
+                    self._grown_at = time.monotonic()
+        except OSError:
+            pass  # a file that is out of reach is a node that has gone silent
+        return list(self._chunks)[-new:] if new else []
+
+    def columns(self, chunk: Chunk, table: str, *names: str) -> list[Row]:
+        """The named columns of the chunk's rows."""
+        return self._pick(_TABLES_OF_CHUNK.decode(expand(chunk.packed)), table, *names)
+
+    def field(self, table: str, key: int, column: str) -> Any:
+        """One cell of the latest row about a process, thread or flow, or `None`."""
+        row = self.named[table].get(key)
+        return row[self._columns[table].index(column)] if row else None
+
+    def _read(self, file: BinaryIO) -> int:
+        file.seek(self._offset)
+        count = 0
+        while len(head := file.read(CHUNK_HEAD.size)) == CHUNK_HEAD.size:
+            size, t_us = CHUNK_HEAD.unpack(head)
+            self.closed = size == END_SIZE
+            if self.closed or file.tell() + size > os.fstat(file.fileno()).st_size:
+                break
+            try:
+                self._take(t_us, file.read(size))
+            except (*DAMAGE, ValueError):
+                break  # NFS may show a file's length before its bytes, so this is tried again
+            self._offset = file.tell()
+            count += 1
+        return count
+
+    def _pick(self, tables: dict[str, msgspec.Raw], table: str, *names: str) -> list[Row]:
+        if table not in tables:
+            return []
+        cells, columns = msgspec.msgpack.decode(tables[table]), self._columns[table]
+        return list(zip(*(cells[columns.index(n) :: len(columns)] for n in names), strict=True))
+
+    def _take(self, t_us: int, packed: bytes) -> None:
+        tables = _TABLES_OF_CHUNK.decode(expand(packed))
+        for table in tables.keys() & _KEYS.keys():
+            known = self.named[table]
+            key_of = itemgetter(*map(self._columns[table].index, _KEYS[table].split()))
+            for row in self._pick(tables, table, *self._columns[table]):
+                # An exec changes what a process is, but not when it began.
+                began = known.get(key_of(row), row)[0] if table == "processes" else row[0]
+                known[key_of(row)] = (began, *row[1:])
+        spans = self._pick(tables, "stack_samples", "thread", "t_us", "span_us")
+        ends_us = {thread: at_us + span_us for thread, at_us, span_us in spans}
+        ends_us.update(self._pick(tables, "jvm_samples", "thread", "t_us"))
+        for thread, end_us in ends_us.items():
+            process = self.field("threads", thread, "process")
+            if process is not None and process not in self.named["exits"]:
+                self.stacks_until_us[process] = max(self.stacks_until_us.get(process, 0), end_us)
+        for (process,) in self._pick(tables, "exits", "process"):
+            self.stacks_until_us.pop(process, None)
+        waits = dict(self._pick(tables, "thread_samples", "thread", "wait"))
+        self._chunks.append(Chunk(t_us, packed, waits))
+        self.end_us = t_us
+        while self._chunks[0].t_us < t_us - self._keep_us:
+            self._drop(self._chunks.popleft())
+
+    def _drop(self, chunk: Chunk) -> None:
+        self._waits |= chunk.waits
+        for thread, wait in chunk.waits.items():
+            if self.field("waits", wait, "state") == _ENDED_THREAD:
+                del self._waits[thread]
+                self.named["threads"].pop(thread, None)
+        exits = self.named["exits"]
+        while exits and self.field("exits", process := next(iter(exits)), "t_us") <= chunk.t_us:
+            for table in ("processes", "holdings", "exits"):
+                self.named[table].pop(process, None)
+
+    def cut(self, start_us: int, end_us: int) -> Recording:
+        """What an agent would have recorded had it started at `start_us` and stopped at `end_us`."""
+        cells: dict[str, list[Any]] = {table: [] for table in self._layouts}
+        waits = dict(self._waits)
+        for chunk in self._chunks:
+            if chunk.t_us < start_us:
+                waits |= chunk.waits
+                continue
+            for table, raw in _TABLES_OF_CHUNK.decode(expand(chunk.packed)).items():
+                if table not in _KEYS:
+                    cells[table] += msgspec.msgpack.decode(raw)
+        tables = {table: as_table(self._layouts[table], cells[table]) for table in cells}
+
+        earlier = tables["thread_samples"][tables["thread_samples"].t_us < start_us]
+        waits |= dict(zip(earlier.thread, earlier.wait, strict=True))
+        tables["stack_samples"] = _clipped(tables["stack_samples"], start_us, end_us)
+        for name, rows in tables.items():
+            if "t_us" in rows:
+                tables[name] = rows[rows.t_us.between(start_us, end_us)]
+        tables["thread_samples"] = self._opening(waits, tables)
+        self._add_processes(tables, start_us, end_us)
+        self._add_flows(tables)
+        self._add_stacks(tables)
+        self._add_tasks(tables, start_us, end_us)
+        for name, rows in tables.items():
+            shifted = {"t_us": (rows.t_us - start_us).clip(lower=0)} if "t_us" in rows else {}
+            tables[name] = rows.assign(**shifted).reset_index(drop=True)
+        started_at = self.header.started_at + start_us / 1e6
+        header = msgspec.structs.replace(self.header, started_at=started_at)
+        return Recording(header, tables, self.closed)
+
+    def _table(self, table: str, keys: Any = None) -> pd.DataFrame:
+        known = self.named[table]
+        rows = known.values() if keys is None else (known[key] for key in keys if key in known)
+        return as_table(self._layouts[table], [cell for row in rows for cell in row])
+
+    def _opening(self, waits: dict[int, int], tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        """The thread samples, after a row for each living thread that says how it began."""
+        samples = tables["thread_samples"]
+        living = {
+            t: w for t, w in waits.items() if self.field("waits", w, "state") != _ENDED_THREAD
+        }
+        if not living or tables["ticks"].empty:
+            return samples
+        opening = pd.DataFrame(living.items(), columns=["thread", "wait"])
+        opening = opening.assign(t_us=tables["ticks"].t_us.iloc[0])
+        opening = opening.reindex(columns=samples.columns, fill_value=0)
+        return pd.concat([opening, samples])
+
+    def _add_processes(self, tables: dict[str, pd.DataFrame], start_us: int, end_us: int) -> None:
+        for name in _WHOLE:
+            tables[name] = self._table(name)
+        for name in ("processes", "exits", "outcome"):
+            tables[name] = tables[name][tables[name].t_us <= end_us]
+        gone = tables["exits"].process[tables["exits"].t_us < start_us]
+        present = set(tables["processes"].process) - set(gone)
+        for name, rows in tables.items():
+            if "process" in rows:
+                tables[name] = rows[rows.process.isin(present)]
+
+    def _add_flows(self, tables: dict[str, pd.DataFrame]) -> None:
+        used = sorted(set(tables["flow_samples"].flow.unique().tolist()))
+        holders, present = self._table("flow_holders", used), set(tables["processes"].process)
+        held = [[process for process in some if process in present] for some in holders.processes]
+        holders["processes"] = pd.Series(held, dtype=object)
+        tables["flow_holders"] = holders.loc[[bool(some) for some in held]]
+        tables["flows"] = self._table("flows", used)
+        _renumber(tables, "flow", used)
+
+    def _add_stacks(self, tables: dict[str, pd.DataFrame]) -> None:
+        used: set[int] = set()
+        for rows in (rows for rows in tables.values() if "stack" in rows):
+            for stack in rows["stack"].unique().tolist():
+                while stack >= 0 and stack not in used:
+                    used.add(stack)
+                    stack = self.field("stacks", stack, "parent")
+        order = sorted(used)
+        stacks = self._table("stacks", order)
+        tables["stacks"] = stacks.assign(parent=pd.Index(order).get_indexer(stacks.parent))
+        for name in ("frames", "sources"):
+            tables[name] = self._table(name, stacks.frame.unique().tolist())
+        _renumber(tables, "stack", order)
+
+    def _add_tasks(self, tables: dict[str, pd.DataFrame], start_us: int, end_us: int) -> None:
+        tasks = tables["spark_tasks"]
+        tasks = tasks[(tasks.finish_us > start_us) & (tasks.launch_us < end_us)]
+        stages = tasks[_KEYS["spark_stages"].split()].itertuples(index=False, name=None)
+        tables["spark_stages"] = self._table("spark_stages", dict.fromkeys(stages))
+        tables["spark_tasks"] = tasks.assign(
+            launch_us=tasks.launch_us - start_us, finish_us=tasks.finish_us - start_us
+        )
+
+
+def _clipped(samples: pd.DataFrame, start_us: int, end_us: int) -> pd.DataFrame:
+    starts_us = samples.t_us.clip(start_us, end_us)
+    spans_us = (samples.t_us + samples.span_us).clip(start_us, end_us) - starts_us
+    return samples.assign(t_us=starts_us, span_us=spans_us)[spans_us > 0]
+
+
+def _renumber(tables: dict[str, pd.DataFrame], column: str, serials: list[int]) -> None:
+    """Analyzers rely on serial numbers that count from 0."""
+    index = pd.Index(serials, dtype="int64")
+    for name, rows in tables.items():
+        if column in rows:
+            tables[name] = rows.assign(**{column: index.get_indexer(rows[column])})

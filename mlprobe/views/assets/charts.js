@@ -1,0 +1,78 @@
+// What all charts share. The job's own words reach the page only through `textContent` and canvas.
+"use strict";
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+function theme(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+}
+
+function colourKey(name, colour) {
+  const swatch = element("i");
+  swatch.style.background = colour;
+  return element("span", "key", swatch, name);
+}
+
+// `rows` are pairs of a label and a figure.
+function tip(title, rows) {
+  const lines = rows.map(([label, figure]) =>
+    element("p", "", element("span", "", label), element("b", "", figure)),
+  );
+  return element("div", "tip", element("b", "", title), ...lines);
+}
+
+function baseOption(formatter) {
+  return {
+    animation: false,
+    textStyle: { fontFamily: getComputedStyle(document.body).fontFamily, color: theme("muted") },
+    tooltip: {
+      formatter,
+      confine: true,
+      transitionDuration: 0,
+      backgroundColor: theme("card"),
+      borderColor: theme("rule"),
+      textStyle: { color: theme("text"), fontSize: 13 },
+    },
+  };
+}
+
+function show(chart, height, option) {
+  chart.getDom().style.height = `${height}px`;
+  chart.resize();
+  chart.setOption(option, { notMerge: true });
+  chart.getZr().flush(); // a page that is being printed gets no further animation frame
+}
+
+function scaled(value, unit) {
+  const prefixes = ["", "k", "M", "G", "T"];
+  while (value >= 999.5 && prefixes.length > 1) {
+    value /= 1000;
+    prefixes.shift();
+  }
+  return `${value.toFixed(value < 9.95 && prefixes[0] ? 1 : 0)} ${prefixes[0]}${unit}`;
+}
+
+function duration(seconds) {
+  if (seconds < 120) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;
+  return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+// An instant, exact enough to tell neighbouring bins apart at any zoom.
+function instant(seconds) {
+  const time = +seconds.toFixed(2);
+  if (time < 120) return `${time} s`;
+  const pad = (part) => String(Math.floor(part)).padStart(2, "0");
+  const whole = Math.round(time);
+  const rest = `${pad((whole / 60) % 60)}:${pad(whole % 60)}`;
+  return whole < 3600 ? rest : `${Math.floor(whole / 3600)}:${rest}`;
+}
+
+function inkOn(colour) {
+  const [red, green, blue] = echarts.color.parse(colour);
+  return 0.299 * red + 0.587 * green + 0.114 * blue > 135 ? "#14171c" : "#ffffff";
+}

@@ -1,0 +1,125 @@
+// A flame graph of whichever processes and activity are chosen.
+"use strict";
+
+function flameChart(section, data) {
+  const { processes, names, boxes, samples } = data.flames;
+  const ROW_HEIGHT = 21;
+  const ROOT = boxes.length;
+  const chart = echarts.init(section.querySelector(".chart"));
+  const control = (name) => section.querySelector(`[name=${name}]`);
+  const colours = data.colours.activities;
+  const sampled = new Set(samples.map((sample) => sample[2]));
+  const activities = Object.keys(colours).filter((key) => sampled.has(key));
+  const parentOf = (box) => (boxes[box][0] < 0 ? ROOT : boxes[box][0]);
+  const nameOf = (box) => (box === ROOT ? "all" : names[boxes[box][1]]);
+  const children = Array.from({ length: ROOT + 1 }, () => []);
+  boxes.forEach((_, box) => children[parentOf(box)].push(box));
+  let focus = ROOT;
+  let seconds, byActivity;
+
+  function sum() {
+    const activity = control("activity").value;
+    const process = control("process").value;
+    const chosen = processes.map((one, index) => ["", one.role, `${index}`].includes(process));
+    byActivity = Object.fromEntries(activities.map((key) => [key, new Float64Array(ROOT + 1)]));
+    seconds = new Float64Array(ROOT + 1);
+    for (const [box, index, key, time] of samples) {
+      if (chosen[index] && (!activity || key === activity)) {
+        byActivity[key][box] += time;
+        seconds[box] += time;
+      }
+    }
+    for (const totals of [seconds, ...Object.values(byActivity)]) {
+      for (let box = ROOT - 1; box >= 0; box--) totals[parentOf(box)] += totals[box];
+    }
+    if (!seconds[focus]) focus = ROOT;
+  }
+
+  const ranked = (box) =>
+    activities.filter((key) => byActivity[key][box]).sort((a, b) => byActivity[b][box] - byActivity[a][box]);
+  const percent = (part, whole) => `${((100 * part) / whole).toFixed(1)}%`;
+
+  // Rows of [start, depth, width, box], with the focus and its callers at full width.
+  function layOut(narrowest) {
+    const callers = [];
+    for (let box = focus; box !== ROOT; ) callers.unshift((box = parentOf(box)));
+    const rows = callers.map((box, depth) => [0, depth, 1, box]);
+    const pending = seconds[focus] ? [[0, callers.length, 1, focus]] : [];
+    while (pending.length) {
+      const row = pending.pop();
+      rows.push(row);
+      let start = row[0];
+      for (const child of [...children[row[3]]].sort((a, b) => seconds[b] - seconds[a])) {
+        const width = seconds[child] / seconds[focus];
+        if (width >= narrowest) pending.push([start, row[1] + 1, width, child]);
+        start += width;
+      }
+    }
+    return rows;
+  }
+
+  function describe({ value: [, , , box] }) {
+    const split = ranked(box).map((key) => [
+      colourKey(data.names[key], colours[key]),
+      percent(byActivity[key][box], seconds[box]),
+    ]);
+    const whole = [duration(seconds[box]), `${percent(seconds[box], seconds[ROOT])} of all`];
+    return tip(nameOf(box), [whole, ...split]);
+  }
+
+  function draw() {
+    const full = chart.getDom().clientWidth;
+    const rows = layOut(4 / full);
+    const depth = rows.reduce((deepest, row) => Math.max(deepest, row[1] + 1), 1);
+    const [font, neutral, ink] = [getComputedStyle(document.body).fontFamily, theme("rule"), theme("text")];
+    const drawBox = ({ dataIndex }) => {
+      const [start, level, share, box] = rows[dataIndex];
+      const width = Math.max(share * full - 1, 1);
+      const fill = box === ROOT ? neutral : colours[ranked(box)[0]];
+      return {
+        type: "rect",
+        shape: { x: start * full, y: level * ROW_HEIGHT, width, height: ROW_HEIGHT - 1, r: 2 },
+        style: { fill },
+        textConfig: { position: "insideLeft", distance: 5 },
+        textContent: {
+          style: {
+            text: width > 34 ? nameOf(box) : "",
+            fill: box === ROOT ? ink : inkOn(fill),
+            font: `12px ${font}`,
+            width: width - 8,
+            overflow: "truncate",
+            ellipsis: "…",
+          },
+        },
+      };
+    };
+    show(chart, depth * ROW_HEIGHT, {
+      ...baseOption(describe),
+      series: { type: "custom", coordinateSystem: "none", progressive: 0, renderItem: drawBox, data: rows },
+    });
+    section.querySelector("output").value = seconds[ROOT]
+      ? `${duration(seconds[focus])} in ${focus === ROOT ? "all" : nameOf(focus)}`
+      : "No samples match";
+    section
+      .querySelector(".legend")
+      .replaceChildren(...ranked(focus).map((key) => colourKey(data.names[key], colours[key])));
+  }
+
+  control("activity").add(new Option("all", ""));
+  for (const key of activities) control("activity").add(new Option(data.names[key], key));
+  const roles = [...new Set(processes.map((process) => process.role))];
+  control("process").add(new Option("all", ""));
+  if (roles.length > 1) roles.forEach((role) => control("process").add(new Option(`every ${role}`, role)));
+  processes.forEach(({ name, node }, index) => control("process").add(new Option(`${name} on ${node}`, index)));
+  control("activity").onchange = control("process").onchange = () => {
+    sum();
+    draw();
+  };
+  chart.on("click", ({ value }) => {
+    focus = value[3];
+    chart.dispatchAction({ type: "hideTip" });
+    draw();
+  });
+  sum();
+  return draw;
+}

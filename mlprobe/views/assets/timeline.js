@@ -1,0 +1,244 @@
+// A stacked lane for each process, over CPU and network use, on one zoomable clock.
+"use strict";
+
+function timelineChart(section, data) {
+  const { lanes, usage, keys, step_s, end_s } = data.timeline;
+  const MOST_LANES = 128; // more than this scroll
+  const USAGE_HEIGHT = 64;
+  const chart = echarts.init(section.querySelector(".chart"));
+  const control = (name) => section.querySelector(`[name=${name}]`);
+  const bins = usage[0].cores.length;
+  const binAt = (time) => Math.max(0, Math.min(bins - 1, Math.floor(time / step_s)));
+  const lanesShown = Math.min(lanes.length, MOST_LANES);
+  const laneHeight = Math.max(5, Math.min(44, Math.floor(512 / lanesShown)));
+  const title = (lane) => (usage.length > 1 ? `${lane.name} · ${lane.node}` : lane.name);
+  let range = [0, end_s];
+  let edges = []; // of the plots, in pixels
+  let pointerTime = 0;
+
+  function drawLane(params, api) {
+    const lane = lanes[api.value(1)];
+    const axis = control("axis").value;
+    const area = params.coordSys;
+    const [originX, middle] = api.coord([0, api.value(1)]);
+    const perSecond = api.coord([1, 0])[0] - originX;
+    const height = laneHeight - (laneHeight > 12 ? 4 : 1);
+    const floor = middle + height / 2;
+    // Bins narrower than a few pixels are drawn as their mean.
+    const stride = Math.ceil((lanesShown > 32 ? 4 : 2) / (perSecond * step_s));
+    const first = binAt((area.x - originX) / perSecond);
+    const last = binAt((area.x + area.width - originX) / perSecond);
+    const starts = [];
+    for (let bin = first - (first % stride); bin <= last; bin += stride) starts.push(bin);
+    const x = (bin) => originX + Math.min(bin * step_s, end_s) * perSecond;
+
+    const levels = starts.map(() => 0);
+    const layers = lane[axis].map((percents, index) => {
+      const points = [[x(starts[0]), floor]];
+      starts.forEach((start, column) => {
+        const end = Math.min(start + stride, bins);
+        for (let bin = start; bin < end; bin++) levels[column] += percents[bin] / (end - start);
+        const y = floor - (height * levels[column]) / 100;
+        points.push([x(start), y], [x(end), y]);
+      });
+      points.push([points.at(-1)[0], floor]);
+      const style = { fill: data.colours[axis][keys[axis][index]] };
+      return { type: "polygon", shape: { points }, style, silent: true };
+    });
+    const track = {
+      type: "rect",
+      shape: { x: area.x, y: floor - height, width: area.width, height },
+      style: { fill: theme("track") },
+      emphasisDisabled: true,
+    };
+    // Each layer reaches down to the floor, so the tallest goes behind.
+    return { type: "group", children: [track, ...layers.reverse()] };
+  }
+
+  function describe(item) {
+    const bin = binAt(pointerTime);
+    const when = `${instant(bin * step_s)} to ${instant(Math.min((bin + 1) * step_s, end_s))}`;
+    if (item.seriesType !== "custom") {
+      const use = usage[control("node").value];
+      const rows = links(use).map(({ name, rates }) => [name, scaled(rates[bin] * 8, "bit/s")]);
+      return tip(when, [["CPU", `${use.cores[bin]} cores`], ...rows]);
+    }
+    const lane = lanes[item.value[1]];
+    const axis = control("axis").value;
+    const rows = keys[axis]
+      .map((key, index) => [key, lane[axis][index][bin]])
+      .filter(([, percent]) => percent)
+      .sort((a, b) => b[1] - a[1])
+      .map(([key, percent]) => [colourKey(data.names[key], data.colours[axis][key]), `${percent}%`]);
+    return tip(`${lane.name} on ${lane.node}`, [[when, ""], ...rows]);
+  }
+
+  function links(use) {
+    const { network, peer, unknown } = data.colours.resources;
+    return [
+      { name: "sent", rates: use.sent_bytes_per_s, colour: network },
+      { name: "received", rates: use.received_bytes_per_s, colour: peer },
+      { name: "loopback", rates: use.loopback_bytes_per_s, colour: unknown },
+    ].filter(({ rates }) => rates.some(Boolean));
+  }
+
+  function line(name, values, colour, grid, filled) {
+    const points = values.map((value, bin) => [bin * step_s, value]);
+    return {
+      type: "line",
+      name,
+      data: [...points, [end_s, values.at(-1)]],
+      xAxisIndex: grid,
+      yAxisIndex: grid,
+      step: "end",
+      symbol: "none",
+      color: colour,
+      lineStyle: { width: 1.25 },
+      areaStyle: filled ? { opacity: 0.18 } : undefined,
+      emphasis: { disabled: true },
+    };
+  }
+
+  function marks() {
+    const { start_s, end_s: last_s } = data.training ?? {};
+    const changes = data.phases.slice(1).map((phase) => [phase.start_s, phase.bottleneck]);
+    const edges = last_s > start_s ? [[start_s, "training →"], [last_s, ""]] : [];
+    return {
+      silent: true,
+      symbol: "none",
+      lineStyle: { color: theme("text"), type: "dashed", width: 1 },
+      data: [...edges, ...changes].map(([time, name]) => ({
+        xAxis: time,
+        label: { position: "start", align: "left", color: theme("muted"), formatter: () => name },
+      })),
+    };
+  }
+
+  function draw() {
+    const axis = control("axis").value;
+    const use = usage[control("node").value];
+    const narrow = section.clientWidth < 560;
+    const left = narrow ? 70 : 124;
+    const right = lanes.length > MOST_LANES ? 34 : 16;
+    edges = [left, chart.getDom().clientWidth - right];
+    const cpuTop = 20 + lanesShown * laneHeight + 30;
+    const networkTop = cpuTop + USAGE_HEIGHT + 34;
+    const sliderTop = networkTop + USAGE_HEIGHT + 30;
+    const axisLabel = { color: theme("muted"), fontSize: 11, hideOverlap: true };
+    const usageAxis = (gridIndex, name, formatter) => ({
+      gridIndex,
+      name,
+      nameGap: 9,
+      nameTextStyle: { align: "left", color: theme("text"), fontWeight: 600 },
+      splitNumber: 2,
+      axisLabel: { ...axisLabel, formatter },
+      splitLine: { lineStyle: { color: theme("rule") } },
+    });
+    const zoom = { xAxisIndex: [0, 1, 2], filterMode: "none", minValueSpan: Math.min(4 * step_s, end_s) };
+    const slider = {
+      type: "slider",
+      brushSelect: false,
+      showDetail: false,
+      showDataShadow: false,
+      borderColor: theme("rule"),
+      backgroundColor: theme("card"),
+      fillerColor: theme("track"),
+      handleStyle: { color: theme("card"), borderColor: theme("muted") },
+    };
+    const scroller = { ...slider, yAxisIndex: 0, right: 4, width: 16, zoomLock: true };
+    const usageTip = { trigger: "axis", formatter: (items) => describe(items[0]) };
+
+    show(chart, sliderTop + 28, {
+      ...baseOption(describe),
+      grid: [
+        { left, right, top: 20, height: lanesShown * laneHeight },
+        { left, right, top: cpuTop, height: USAGE_HEIGHT, tooltip: usageTip },
+        { left, right, top: networkTop, height: USAGE_HEIGHT, tooltip: usageTip },
+      ].map((grid) => ({ ...grid, outerBoundsMode: "none" })),
+      legend: {
+        data: links(use).map(({ name }) => name),
+        top: networkTop - 24,
+        right,
+        icon: "rect",
+        itemWidth: 12,
+        itemHeight: 3,
+        textStyle: { color: theme("muted") },
+      },
+      xAxis: [0, 1, 2].map((gridIndex) => ({
+        gridIndex,
+        min: 0,
+        max: end_s,
+        splitNumber: narrow ? 4 : 8,
+        splitLine: { show: false },
+        axisTick: { show: gridIndex === 2 },
+        axisLine: { show: gridIndex > 0, lineStyle: { color: theme("rule") } },
+        axisLabel: { ...axisLabel, show: gridIndex === 2, showMaxLabel: false, formatter: instant },
+      })),
+      yAxis: [
+        {
+          type: "category",
+          inverse: true,
+          data: lanes.map((lane) => (narrow ? lane.name : title(lane))),
+          axisLine: { show: false },
+          axisTick: { show: false },
+          axisLabel: { ...axisLabel, color: theme("text"), width: left - 10, overflow: "truncate" },
+        },
+        usageAxis(1, "CPU cores", String),
+        usageAxis(2, "Network", (bits) => scaled(bits, "bit/s")),
+      ],
+      dataZoom: [
+        { ...zoom, ...slider, startValue: range[0], endValue: range[1], left, right, top: sliderTop, height: 20 },
+        { ...zoom, type: "inside", startValue: range[0], endValue: range[1], zoomOnMouseWheel: "ctrl" },
+        ...(lanes.length > MOST_LANES ? [{ ...scroller, startValue: 0, endValue: MOST_LANES - 1 }] : []),
+      ],
+      series: [
+        {
+          type: "custom",
+          renderItem: drawLane,
+          clip: true,
+          encode: { x: 0, y: 1 },
+          data: lanes.map((_, index) => [0, index]),
+          markLine: marks(),
+        },
+        line("CPU", use.cores, data.colours.resources.cpu, 1, true),
+        ...links(use).map(({ name, rates, colour }, index) => ({
+          ...line(name, rates.map((rate) => rate * 8), colour, 2, index === 0),
+          z: 5 - index,
+        })),
+      ],
+    });
+    section
+      .querySelector(".legend")
+      .replaceChildren(...keys[axis].map((key) => colourKey(data.names[key], data.colours[axis][key])));
+    showRange();
+  }
+
+  function showRange() {
+    section.querySelector("output").value = `${instant(range[0])} to ${instant(range[1])}`;
+  }
+
+  const zoomTo = (startValue, endValue) =>
+    chart.dispatchAction({ type: "dataZoom", dataZoomIndex: 0, startValue, endValue });
+  usage.forEach(({ node }, index) => control("node").add(new Option(node ?? "all nodes", index)));
+  control("node").parentNode.hidden = usage.length === 1;
+  control("training").hidden = !(data.training?.end_s > data.training?.start_s);
+  control("axis").onchange = control("node").onchange = draw;
+  control("training").onclick = () => zoomTo(data.training.start_s, data.training.end_s);
+  control("whole").onclick = () => zoomTo(0, end_s);
+  chart.on("datazoom", () => {
+    range = edges.map((x) => Math.max(chart.convertFromPixel({ xAxisIndex: 0 }, x), 0));
+    showRange();
+  });
+  const dom = chart.getDom();
+  const track = (event) => {
+    const x = event.clientX - dom.getBoundingClientRect().left;
+    pointerTime = chart.convertFromPixel({ xAxisIndex: 0 }, x);
+  };
+  dom.addEventListener("pointermove", track, true);
+  dom.addEventListener("pointerdown", track, true);
+  // ECharts takes every wheel event over a zoomable chart, which would stop the page scrolling.
+  for (const type of ["wheel", "mousewheel"]) {
+    dom.addEventListener(type, (event) => event.ctrlKey || event.stopPropagation(), true);
+  }
+  return draw;
+}

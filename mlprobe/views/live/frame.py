@@ -1,0 +1,104 @@
+"""Lays a snapshot out as lines that fit a given width and height."""
+
+import shlex
+
+from rich.console import Console
+from rich.text import Text
+
+from mlprobe.analyzers.live.monitor import Snapshot
+from mlprobe.errors import printable
+from mlprobe.units import bit_rate, duration, plural
+from mlprobe.views import terminal
+from mlprobe.views.live.glyphs import Glyphs
+from mlprobe.views.live.nodes import ALARM, node_block, rows_wanted
+from mlprobe.views.terminal import plain
+
+# The busiest flow and the hottest line, each under its title, always get their rows.
+_DETAIL_ROWS = 4
+_MOST_DETAILS = 8
+_ROOMY = 20
+
+
+def frame(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
+    """At most `height` lines, none wider than `width`."""
+    lines = [_title(snapshot, width)]
+    if snapshot.nodes:
+        lines += _body(snapshot, console, width, height - 1)
+    else:
+        lines.append(Text("Waiting for the recording.", "dim"))
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return lines[:height]
+
+
+def status_line(snapshot: Snapshot) -> str:
+    """The whole snapshot in one line, for a log."""
+    active = [node for node in snapshot.nodes if node.cores and node.silent_s is None]
+    active = [node for node in active if not node.ended]
+    parts = [duration(snapshot.elapsed_s), plural(len(snapshot.nodes), "node")]
+    if active:
+        parts.append(f"{sum(node.cores[-1] for node in active):.1f} cores")
+        parts.append(f"busiest link {bit_rate(max(node.bytes_per_s[-1] for node in active))}")
+    if silent := [node.name for node in snapshot.nodes if node.silent_s is not None]:
+        parts.append(f"silent: {' '.join(silent)}")
+    if not snapshot.judged:
+        return printable(f"{', '.join(parts)}. No verdict yet.")
+    verdict = snapshot.judged.analysis.summary["verdict"]
+    return printable(
+        f"{', '.join(parts)}. {verdict['headline']} Confidence: {verdict['confidence']}."
+    )
+
+
+def _title(snapshot: Snapshot, width: int) -> Text:
+    facts = Text()
+    if snapshot.nodes:
+        silent = sum(node.silent_s is not None for node in snapshot.nodes)
+        facts += Text(f" {plural(len(snapshot.nodes), 'node')}")
+        facts += Text(f", {silent} silent", ALARM) if silent else Text()
+        facts += Text(f" · {duration(snapshot.elapsed_s)} ──")
+    title = Text.assemble("── ", ("mlprobe", "bold"), plain(f" {shlex.join(snapshot.command)} "))
+    title.truncate(max(width - facts.cell_len - 2, 1), overflow="ellipsis")
+    return title + Text("─" * (width - title.cell_len - facts.cell_len), "dim") + facts
+
+
+def _body(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
+    roomy = height >= _ROOMY and rows_wanted(snapshot) <= height // 2
+    gap = [Text()] if roomy else []
+    lines = [*_verdict(snapshot, console, width, 3 if roomy else 1), *gap]
+    room = height - len(lines) - _DETAIL_ROWS - len(gap)
+    lines += [*node_block(snapshot, Glyphs.of(console), width, room), *gap]
+
+    room = height - len(lines)
+    flows = _flows(snapshot)
+    code = terminal.line_rows(snapshot.judged.analysis, _MOST_DETAILS) if snapshot.judged else []
+    flows = flows[: max(room // 2, room - len(code) - len(gap))]
+    if len(flows) + len(code) < room:
+        flows += gap
+    return [*lines, *flows, *code]
+
+
+def _verdict(snapshot: Snapshot, console: Console, width: int, most_advice: int) -> list[Text]:
+    if not (judged := snapshot.judged):
+        return [Text("No verdict yet.", "dim")]
+    summary = judged.analysis.summary
+    confidence = summary["verdict"]["confidence"]
+    stretch = f" · judged on {duration(judged.start_s)} to {duration(judged.end_s)}"
+    advice = terminal.finding_rows(summary, 1)[: max(most_advice - 1, 1)]
+    return [
+        *plain(summary["verdict"]["headline"], "bold").wrap(console, width)[:2],
+        Text.assemble(
+            (f"{confidence} confidence", terminal.CONFIDENCE[confidence]), (stretch, "dim")
+        ),
+        *[*terminal.what_if_rows(summary), *advice][-most_advice:],
+    ]
+
+
+def _flows(snapshot: Snapshot) -> list[Text]:
+    rows = [
+        plain(
+            f"{bit_rate(flow.sent_bytes_per_s):>10} out {bit_rate(flow.received_bytes_per_s):>10} in"
+            f"  {flow.node} {flow.local} ↔ {flow.remote}"
+        )
+        for flow in snapshot.flows[:_MOST_DETAILS]
+    ]
+    return [Text("Busiest flows", "dim"), *rows] if rows else []

@@ -1,0 +1,104 @@
+"""A run as a trace in the Trace Event format, which Perfetto opens."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from mlprobe.analyzers.analysis import Analysis
+from mlprobe.analyzers.catalog import tables_of
+from mlprobe.analyzers.summary import records
+from mlprobe.analyzers.timeline import AXES, named_processes, stretches, usage_rates
+from mlprobe.errors import printable
+from mlprobe.views.files import write_whole
+
+Event = dict[str, Any]
+
+# Nodes reuse each other's pids, so the trace has its own: a node is one of its processes.
+_JOB = 1
+_COUNTERS = {
+    "cores": "CPU cores",
+    "sent_bytes_per_s": "sent bytes/s",
+    "received_bytes_per_s": "received bytes/s",
+    "loopback_bytes_per_s": "loopback bytes/s",
+}
+
+
+def write_trace(analysis: Analysis, path: Path) -> None:
+    tables = tables_of(analysis)
+    groups = {node: number for number, node in enumerate(tables["nodes"].node, _JOB + 1)}
+    tracks = itertools.count(_JOB + 1 + len(groups))
+    events = [
+        _name("process", "job", _JOB),
+        *(_name("process", node, number) for node, number in groups.items()),
+        *_job(analysis.summary, tracks),
+        *_stages(tables["stages"], tracks),
+        *_processes(tables, groups, tracks),
+        *_usage(tables["usage"], groups),
+    ]
+    write_whole(path, msgspec.json.encode({"traceEvents": events}))
+
+
+def _name(what: str, name: str, group: int, track: int | None = None) -> Event:
+    place = {"pid": group, "tid": group if track is None else track}
+    return {"ph": "M", "name": f"{what}_name", **place, "args": {"name": printable(name)}}
+
+
+def _slice(name: str, span: dict[str, Any], group: int, track: int, args: dict[str, Any]) -> Event:
+    start_us, end_us = round(span["start_s"] * 1e6), round(span["end_s"] * 1e6)
+    when = {"ts": start_us, "dur": end_us - start_us}
+    return {"ph": "X", "name": printable(name), "pid": group, "tid": track, **when, "args": args}
+
+
+def _job(summary: dict[str, Any], tracks: Iterator[int]) -> Iterator[Event]:
+    verdict = {key: printable(summary["verdict"][key]) for key in ("headline", "confidence")}
+    if (training := summary["training"]) and training["end_s"]:
+        yield _name("thread", "training", _JOB, track := next(tracks))
+        yield _slice("training", training, _JOB, track, verdict)
+    if phases := summary.get("phases"):
+        yield _name("thread", "phases", _JOB, track := next(tracks))
+        for phase in phases:
+            args = {"headline": printable(phase["headline"])}
+            yield _slice(phase["bottleneck"], phase, _JOB, track, args)
+
+
+def _stages(stages: pd.DataFrame, tracks: Iterator[int]) -> Iterator[Event]:
+    """Slices on one track must nest, so stages that overlap go on different ones."""
+    free_from: dict[int, float] = {}
+    for stage in records(stages.dropna(subset=["start_s", "end_s"]).sort_values("start_s")):
+        track = next((t for t, end_s in free_from.items() if end_s <= stage["start_s"]), None)
+        if track is None:
+            yield _name("thread", "Spark stages", _JOB, track := next(tracks))
+        free_from[track] = stage["end_s"]
+        args = {key: value for key, value in stage.items() if value is not None}
+        yield _slice(f"stage {stage['id']} {stage['name'] or ''}".strip(), stage, _JOB, track, args)
+
+
+def _processes(
+    tables: dict[str, pd.DataFrame], groups: dict[str, int], tracks: Iterator[int]
+) -> Iterator[Event]:
+    track_of = {}
+    for process in named_processes(tables["processes"], tables["activities"]):
+        node, pid = process["node"], process["pid"]
+        for axis, (word, _) in AXES.items():
+            track = track_of[axis, node, pid] = next(tracks)
+            yield _name("thread", f"{process['name']} {word}", groups[node], track)
+    for axis, (_, keys) in AXES.items() if track_of else ():
+        for run in records(stretches(tables[axis], keys)):
+            shares = {key: round(run[key], 3) for key in keys if run[key] >= 0.0005}
+            track = track_of[axis, run["node"], run["pid"]]
+            yield _slice(run["leader"], run, groups[run["node"]], track, shares)
+
+
+def _usage(usage: pd.DataFrame, groups: dict[str, int]) -> Iterator[Event]:
+    if usage.empty:
+        return
+    rates = usage_rates(usage)
+    for column, name in _COUNTERS.items():
+        changed = rates[rates[column] != rates.groupby("node")[column].shift()]
+        for node, start_s, value in changed[["node", "start_s", column]].itertuples(index=False):
+            at = {"pid": groups[node], "ts": round(start_s * 1e6)}
+            yield {"ph": "C", "name": name, **at, "args": {"value": value}}

@@ -1,0 +1,43 @@
+"""Wording that the terminal, the live view and the report share."""
+
+from typing import Any
+
+from mlprobe.analyzers.breakdown import head_count, training_s
+from mlprobe.units import duration, percent, plural
+
+
+def extent(summary: dict[str, Any]) -> list[str]:
+    """How large the run was, how long it took and how it ended, as far as each is known."""
+    workers, nodes = head_count(summary)
+    parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if workers else []
+    trained_s, wall_s = training_s(summary), summary["wall_s"]
+    if trained_s:
+        whole = "" if wall_s is None else f" of {duration(wall_s)}"
+        parts.append(f"trained {duration(trained_s)}{whole}")
+    elif wall_s is not None:
+        parts.append(f"ran {duration(wall_s)}")
+    if summary["exit_code"]:
+        parts.append(f"exit {summary['exit_code']}")
+    return parts
+
+
+def saving(saved_share: float) -> str:
+    amount = percent(abs(saved_share))
+    if amount == percent(0):
+        return "no gain"
+    return f"saves {amount}" if saved_share > 0 else f"costs {amount}"
+
+
+def predictions(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """The what-ifs that were not withheld, the greatest saving first."""
+    given = [row for row in summary["what_if"] if row["saved_share"] is not None]
+    return sorted(given, key=lambda row: -row["saved_share"])
+
+
+def cautions(summary: dict[str, Any], notes: list[str]) -> list[str]:
+    cut = [] if summary["complete"] else ["A recording was cut short, or is still growing."]
+    return [*notes, *cut]
+
+
+def place(file: str, line: int) -> str:
+    return f"{file.rpartition('/')[2]}:{line}"

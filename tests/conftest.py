@@ -1,0 +1,11 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_thread_for_each_rank():
+    """Ranks that each take every core would measure this machine rather than the scenario."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield

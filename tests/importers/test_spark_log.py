@@ -1,0 +1,213 @@
+import gzip
+import json
+import struct
+from pathlib import Path
+
+import lz4.block
+import pytest
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mlprobe.errors import MlprobeError
+from mlprobe.importers.spark_stream import MAX_LINE_BYTES, LogFile
+from mlprobe.inputs import analyze_paths
+from tests.harness import mlprobe, verdict
+
+PUBLIC = Path(__file__).parents[3] / "shared" / "public-data" / "spark"
+public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public logs are not here")
+
+
+def summary_of(path):
+    return analyze_paths([path]).summary
+
+
+def total(summary, key):
+    return sum(stage[key] for stage in summary["stages"])
+
+
+@public
+@pytest.mark.parametrize(
+    ("name", "stage", "published"),
+    [
+        (
+            "app-20180109111548-0000",
+            0,
+            {
+                "run_s": 0.761,
+                "cpu_s": 0.269916,
+                "deserialize_s": 0.327,
+                "gc_s": 0.027,
+                "shuffle_write_bytes": 460,
+            },
+        ),
+        (
+            "application_1628109047826_1317105",
+            0,
+            {"run_s": 113.648, "cpu_s": 0.284330976, "deserialize_s": 12.793, "gc_s": 0},
+        ),
+        (
+            "local-1776286786993.zstd",
+            43,
+            {"gc_s": 0.096, "shuffle_read_bytes": 60_573_008, "shuffle_write_bytes": 0},
+        ),
+    ],
+)
+def test_published_stages(name, stage, published):
+    (ours,) = (row for row in summary_of(PUBLIC / name)["stages"] if row["id"] == stage)
+    assert {key: ours[key] for key in published} == published
+
+
+@public
+def test_the_published_join():
+    stages = summary_of(PUBLIC / "rapids_join_eventlog.zstd")["stages"]
+    assert [s["run_s"] for s in stages] == [4.043, 3.998, 5.337, 0.036]
+    assert [int(s["cpu_s"] * 1000) for s in stages] == [2512, 2406, 1660, 30]
+    assert [s["deserialize_s"] for s in stages] == [5.309, 5.273, 1.474, 0.039]
+    assert [s["gc_s"] for s in stages] == [0.168, 0.168, 0, 0]
+    assert [s["shuffle_read_bytes"] for s in stages] == [0, 0, 80_264_508, 15_400]
+    assert [s["shuffle_write_bytes"] for s in stages] == [40_132_250, 40_132_258, 15_400, 0]
+
+
+@public
+@pytest.mark.parametrize(
+    ("name", "read_bytes", "cpu_share"),
+    [
+        ("eventlog_v2_local-1623876083964", 10_078_016_818, 0.9125),
+        ("eventlog_v2_spark-cc4d115f011443d787f03a71a476a745", 10_758_167_888, 0.918),
+    ],
+)
+def test_a_large_shuffle_is_not_by_itself_network_bound(name, read_bytes, cpu_share):
+    summary = summary_of(PUBLIC / name)
+    assert total(summary, "shuffle_read_bytes") == read_bytes
+    assert total(summary, "cpu_s") / total(summary, "run_s") == pytest.approx(cpu_share, abs=5e-4)
+    assert (verdict(summary), summary["complete"]) == ("cpu", True)
+
+
+@public
+def test_unfinished_public_logs():
+    cut, vendors = (summary_of(PUBLIC / n) for n in ("truncated_eventlog", "xgboost_eventlog.zstd"))
+    assert total(cut, "cpu_s") / total(cut, "run_s") == pytest.approx(0.6279, abs=1e-4)
+    assert {1, 3, 4, 7} <= {stage["id"] for stage in vendors["stages"]}
+    assert (total(vendors, "tasks"), total(vendors, "shuffle_read_bytes")) == (155, 2_301_895_096)
+    assert not cut["complete"] and not vendors["complete"]
+    assert summary_of(PUBLIC / "eventlog_v2_local-1623876083964")["wall_s"] == 133.857
+
+
+def log(tasks=10, cpu_ms=900, fetch_ms=0, remote_bytes=0):
+    start = 1_600_000_000_000
+    secret = {"Spark Properties": {"spark.hadoop.fs.s3a.secret.key": "hunter2"}}
+    events = [{"Event": "SparkListenerEnvironmentUpdate"} | secret]
+    for index in range(tasks):
+        read = {
+            "Fetch Wait Time": fetch_ms,
+            "Remote Bytes Read": remote_bytes,
+            "Local Bytes Read": 5,
+        }
+        metrics = {"Executor Run Time": 1000, "Shuffle Read Metrics": read}
+        metrics |= {"Executor CPU Time": cpu_ms * 10**6} if cpu_ms is not None else {}
+        times = {"Launch Time": start + 1000 * index, "Finish Time": start + 1000 * (index + 1)}
+        events.append(
+            {
+                "Event": "SparkListenerTaskEnd",
+                "Stage ID": 3,
+                "Task Info": times,
+                "Task Metrics": metrics,
+            }
+        )
+    events.append({"Event": "SparkListenerApplicationEnd", "Timestamp": start + 1000 * tasks})
+    return "".join(json.dumps(event) + "\n" for event in events).encode()
+
+
+def as_lz4(data, size=700):
+    """As lz4-java writes it, closing with an empty block."""
+    blocks = []
+    for block in [data[at : at + size] for at in range(0, len(data), size)] + [b""]:
+        packed = lz4.block.compress(block, store_size=False)
+        token, packed = (0x20, packed) if len(packed) < len(block) else (0x10, block)
+        blocks.append(
+            struct.pack("<8sBIII", b"LZ4Block", token, len(packed), len(block), 0) + packed
+        )
+    return b"".join(blocks)
+
+
+def in_frames(data):
+    return b"".join(zstandard.compress(data[at : at + 500]) for at in range(0, len(data), 500))
+
+
+def from_windows(data):
+    return b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n").rstrip()
+
+
+@pytest.mark.parametrize("pack", [in_frames, as_lz4, gzip.compress, from_windows])
+def test_every_packing_gives_the_same_summary(tmp_path, pack):
+    (tmp_path / "plain").write_bytes(log())
+    (tmp_path / "packed").write_bytes(pack(log()))
+    assert summary_of(tmp_path / "packed") == summary_of(tmp_path / "plain")
+
+
+def test_a_rolling_log_is_read_in_number_order_from_its_last_compaction(tmp_path):
+    lines = log().splitlines(keepends=True)
+    for number, line in enumerate(lines, 2):
+        (tmp_path / f"events_{number}_app{'.compact' * (number == 2)}").write_bytes(line)
+    (tmp_path / "events_1_app").write_bytes(lines[1])
+    summary = summary_of(tmp_path)
+    assert (total(summary, "tasks"), summary["complete"]) == (10, True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.sampled_from([bytes, in_frames, as_lz4]), st.lists(st.floats(0, 1), max_size=4))
+def test_a_log_read_while_it_grows_gives_the_same_lines(tmp_path_factory, pack, pauses):
+    path, packed = tmp_path_factory.mktemp("log") / "events", pack(log())
+    path.touch()
+    file, lines = LogFile(path), []
+    for part in [*sorted(pauses), 1]:
+        path.write_bytes(packed[: int(part * len(packed))])
+        lines += file.lines()
+    assert (lines, file.close()) == (log().splitlines(), b"")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "cpu"),
+        ({"cpu_ms": 100, "fetch_ms": 800, "remote_bytes": 10**6}, "network"),
+        ({"cpu_ms": 100, "fetch_ms": 800}, "disk"),
+        ({"cpu_ms": 10}, "unknown"),
+        ({"cpu_ms": None}, "unknown"),
+        ({"tasks": 0}, "unknown"),
+    ],
+)
+def test_a_log_alone_claims_only_what_it_shows(tmp_path, options, expected):
+    (tmp_path / "log").write_bytes(log(**options))
+    summary = summary_of(tmp_path / "log")
+    assert verdict(summary) == expected
+    assert summary["verdict"]["confidence"] != "high"
+    if options == {"cpu_ms": None}:
+        assert summary["stages"][0]["cpu_s"] is None
+
+
+def test_a_log_cut_in_mid_line_is_reported_without_its_settings(tmp_path):
+    (tmp_path / "app.inprogress").write_bytes(log()[:-100])
+    done = mlprobe("report", "--json", "app.inprogress", cwd=tmp_path)
+    summary = json.loads(done.stdout)
+    assert (total(summary, "tasks"), summary["complete"]) == (9, False)
+    report = (tmp_path / "reports" / "app.inprogress" / "report.html").read_text()
+    assert "hunter2" not in done.stdout + report
+    assert "CPU-bound" in mlprobe("report", "app.inprogress", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: zstandard.compress(b"\n" * 4 * MAX_LINE_BYTES), "expands over"),
+        (lambda: b"x" * (MAX_LINE_BYTES + 1), "line over"),
+        (lambda: b"\x82SNAPPY\0" + bytes(20), "snappy"),
+        (lambda: b"a,b\n1,2\n" * 500, "not an mlprobe recording or a Spark event log"),
+        (lambda: b"LZ4Block" + b"\xff" * 40, "not an mlprobe recording or a Spark event log"),
+    ],
+)
+def test_what_is_past_a_limit_or_foreign_is_refused(tmp_path, make, message):
+    (tmp_path / "log").write_bytes(make())
+    with pytest.raises(MlprobeError, match=message):
+        summary_of(tmp_path / "log")

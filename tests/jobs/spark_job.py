@@ -1,0 +1,47 @@
+"""Plain PySpark jobs, each dominated by one thing. Usage: spark_job.py SCENARIO [PASSES]."""
+
+import random
+import sys
+import time
+
+from pyspark import SparkConf, SparkContext
+
+conf = SparkConf().set("spark.ui.enabled", "false").set("spark.some.secret", "hunter2")
+context = SparkContext(conf=conf.set("spark.ui.showConsoleProgress", "false"))
+context.setLogLevel("ERROR")
+
+
+def collatz(number):
+    steps = 0
+    while number > 1:
+        number = 3 * number + 1 if number % 2 else number // 2
+        steps += 1
+    return steps
+
+
+def arithmetic():
+    context.range(1, 700_000, numSlices=8).map(collatz).sum()
+
+
+def cached_objects():
+    def record(index):
+        return {"id": index, "scores": [index / 7] * 50, "tags": dict.fromkeys("abcdefgh", 1.5)}
+
+    records = context.range(100_000, numSlices=2).map(record).cache()
+    for _ in range(20):
+        records.count()
+
+
+def repartition():
+    def row(index):
+        return index, random.randbytes(2000)
+
+    rows = context.range(100_000, numSlices=4).map(row)
+    for _ in range(int(sys.argv[2]) if sys.argv[2:] else 2):
+        rows.repartition(16).repartition(8).count()
+
+
+start = time.perf_counter()
+globals()[sys.argv[1]]()
+print(time.perf_counter() - start)
+context.stop()

@@ -1,0 +1,97 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from mlprobe.errors import MlprobeError
+from mlprobe.inputs import analyze_paths
+from mlprobe.recording.chunks import ChunkFile
+from mlprobe.recording.header import Header
+from mlprobe.recording.reader import read
+from mlprobe.recording.schema import MAGIC
+from mlprobe.recording.writer import Writer
+from tests.harness import mlprobe
+
+# Two nodes of `pair.py bulk` at 100mbit. Every later release must keep opening these.
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+def test_a_format_1_recording_opens_whole():
+    summary = analyze_paths([FORMAT_1]).summary
+    assert (summary["complete"], summary["verdict"]["bottleneck"]) == (True, "network")
+    one, other = summary["flows"]
+    assert one["sent_bytes"] == other["received_bytes"] > 0
+    assert one["sent_bytes"] % 1_000_004 == 0
+
+
+def test_a_file_cut_at_any_byte_opens_up_to_its_last_whole_chunk(tmp_path):
+    whole, cut = tmp_path / "whole.mlprobe", tmp_path / "cut.mlprobe"
+    writer = Writer(whole, Header(node="n", started_at=0, command=["x"], tables={"ticks": "t_us"}))
+    sizes = [whole.stat().st_size]
+    for second in range(3):
+        writer.add("ticks", second)
+        writer.flush(second)
+        sizes.append(whole.stat().st_size)
+    writer.close(3)
+    content = whole.read_bytes()
+    for size in range(len(content) + 1):
+        cut.write_bytes(content[:size])
+        if size < sizes[0]:
+            with pytest.raises(MlprobeError, match=r"cut\.mlprobe"):
+                ChunkFile(cut)
+        else:
+            file = ChunkFile(cut)
+            ticks = [t for chunk in file.chunks() for t in chunk.get("ticks", [])]
+            assert ticks == list(range(sum(size >= end for end in sizes[1:])))
+            assert file.closed == (size == len(content))
+
+
+def test_cut_and_damaged_recordings_give_a_summary_or_a_message(tmp_path):
+    content = next(FORMAT_1.glob("*.mlprobe")).read_bytes()
+    chance = random.Random(0)
+    path = tmp_path / "a.mlprobe"
+    summaries = 0
+    for place in [*range(0, 2400, 200), *chance.sample(range(len(content)), 12)]:
+        for broken in (
+            content[:place],
+            content[:place] + chance.randbytes(9) + content[place + 9 :],
+        ):
+            path.write_bytes(broken)
+            try:
+                json.dumps(analyze_paths([path]).summary, allow_nan=False)
+                summaries += 1
+            except MlprobeError as error:
+                assert "a.mlprobe" in str(error)
+    assert summaries > 20
+
+
+def test_tables_from_a_later_version_do_not_get_in_the_way(tmp_path):
+    path = tmp_path / "a.mlprobe"
+    writer = Writer(path, Header(node="n", started_at=0, command=["x"], tables={"new": "a b:str"}))
+    writer.add("new", 1, "one")
+    writer.close(1)
+    assert read(path)["new"].to_numpy().tolist() == [[1, "one"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "empty"), (b"\x89PNG\r\n" * 9, "not an mlprobe"), (MAGIC + b"99\n", "upgrade")],
+)
+def test_other_files_get_a_clear_error(tmp_path, content, message):
+    (tmp_path / "a.mlprobe").write_bytes(content)
+    for path in (tmp_path, tmp_path / "a.mlprobe"):
+        done = mlprobe("report", "--json", path)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert message in done.stderr
+        assert "Traceback" not in done.stderr
+
+
+def test_folders_are_merged_and_a_bad_file_costs_only_itself(tmp_path):
+    for index, recording in enumerate(FORMAT_1.glob("*.mlprobe")):
+        (tmp_path / str(index)).mkdir()
+        (tmp_path / str(index) / recording.name).write_bytes(recording.read_bytes())
+    (tmp_path / "0" / "bad.mlprobe").touch()
+    done = mlprobe("report", "--json", tmp_path / "0", tmp_path / "1", tmp_path / "1")
+    assert json.loads(done.stdout) == analyze_paths([FORMAT_1]).summary
+    assert "bad.mlprobe is empty" in done.stderr
