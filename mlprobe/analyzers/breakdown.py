@@ -40,15 +40,19 @@ def hot_spots(tables: dict[str, pd.DataFrame], activity: str) -> pd.DataFrame:
 
 
 def blind_spots(sensors: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The sensors that were not `ok`, with the nodes that said the same thing together."""
-    nodes: dict[tuple[str, str, str | None], list[str]] = {}
+    """The sensors that were not `ok`. Those that give the same reason are listed together."""
+    alike: dict[tuple[str, str | None], list[dict[str, Any]]] = {}
     for sensor in sensors:
         if sensor["state"] != "ok":
-            key = (sensor["name"], sensor["state"], sensor["reason"])
-            nodes.setdefault(key, []).extend(filter(None, [sensor["node"]]))
+            alike.setdefault((sensor["state"], sensor["reason"]), []).append(sensor)
     return [
-        {"name": name, "state": state, "reason": reason, "nodes": where}
-        for (name, state, reason), where in nodes.items()
+        {
+            "name": ", ".join(dict.fromkeys(row["name"] for row in rows)),
+            "state": state,
+            "reason": reason,
+            "nodes": list(dict.fromkeys(row["node"] for row in rows if row["node"])),
+        }
+        for (state, reason), rows in alike.items()
     ]
 
 

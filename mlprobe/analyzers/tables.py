@@ -26,13 +26,30 @@ def code_table(run: Run) -> pd.DataFrame:
         ends_s = (samples.start_s + samples.span_s).clip(first_s, max(end_s, first_s))
         inside_s = ends_s - samples.start_s.clip(first_s, max(end_s, first_s))
         times = np.bincount(samples["stack"], inside_s, len(process.stacks))
+        names: dict[int, tuple[str, ...]] = {}
         for stack, seconds in zip(process.stacks, times, strict=True):
-            rows += _stack_rows(process, stack, seconds)
+            rows += _stack_rows(process, stack, seconds, names)
     columns = "node pid role activity seconds file line function source call frames"
     return pd.DataFrame(rows, columns=columns.split())
 
 
-def _stack_rows(process: Process, stack: Stack, seconds: float) -> list[tuple[object, ...]]:
+def _frame_names(stack: Stack, known: dict[int, tuple[str, ...]]) -> tuple[str, ...]:
+    """Outermost first. Stacks share their callers, so each caller is named only once."""
+    unnamed = []
+    caller: Stack | None = stack
+    while caller and caller.frame and id(caller) not in known:
+        unnamed.append((id(caller), caller.frame))
+        caller = caller.parent
+    names = known.get(id(caller), ())
+    for key, frame in reversed(unnamed):
+        name = f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})"
+        names = known[key] = (*names, name)
+    return names
+
+
+def _stack_rows(
+    process: Process, stack: Stack, seconds: float, names: dict[int, tuple[str, ...]]
+) -> list[tuple[object, ...]]:
     activities = process.label_activities[stack.label]
     leaf = stack.frame
     if not leaf or seconds <= 0 or not activities.total():
@@ -40,7 +57,7 @@ def _stack_rows(process: Process, stack: Stack, seconds: float) -> list[tuple[ob
     worker = process.part_of or process
     place = stack.site[-1] if stack.site else leaf
     call = "" if place is leaf else leaf.function
-    frames = tuple(f"{f.function} ({f.file.rpartition('/')[2]}:{f.line})" for f in stack.frames())
+    frames = _frame_names(stack, names)
     return [
         (
             *(
@@ -68,8 +85,11 @@ def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
         )
         for role in set(code.role)
     }
-    lines = code.groupby(["role", "file", "line", "function", "source", "activity"], as_index=False)
-    table = lines[["seconds"]].sum()
+    # A comprehension is a function of its own, on the same line as the one that holds it.
+    line = [code.role, code.file, code.line, code.source, code.activity]
+    lines = code.groupby([*line, code.function.where(code.source == "", "").rename("apart")])
+    table = lines.agg(function=("function", "first"), seconds=("seconds", "sum"))
+    table = table.reset_index().drop(columns="apart")
     table["share"] = ratio(table.seconds, table.role.map(time)).clip(max=1)
     # A server's or loader's wait for its next request tells nobody anything.
     waiting = (table.role != "worker") & table.activity.isin(["idle", "parameter_exchange"])

@@ -28,7 +28,7 @@ def axis_table(run: Run, axis: str) -> pd.DataFrame:
         for cell, series in process.cells.items():
             seconds[:, keys.index(getattr(cell, field))] += series.clip(0)
         part = _binned(run.grid, dict(zip(keys, seconds.T, strict=True)), process.node, process.pid)
-        parts.append(part[seconds.any(axis=1)])
+        parts.append(part.loc[seconds.sum(axis=1) > 0])
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
@@ -45,7 +45,7 @@ def usage_table(run: Run) -> pd.DataFrame:
     bins = run.flow_bins
     rows_of = bins.groupby(about.ngroup().reindex(bins.flow).to_numpy()).indices
     for group, (name, loopback) in enumerate(about.size().index):
-        rows = bins.take(rows_of.get(group, []))
+        rows = bins.iloc[rows_of.get(group, [])]
         columns = {"loopback_bytes": "sent_bytes"} if loopback else {c: c for c in USAGE[2:4]}
         for column, source in columns.items():
             usage[name][column] += np.bincount(rows.bin, rows[source], grid.bins)
@@ -93,7 +93,7 @@ def timeline(tables: dict[str, pd.DataFrame], most: int = _MOST_FIGURES) -> dict
     for axis, keys in used.items():
         rows_of = tables[axis].groupby(["node", "pid"]).indices
         for lane in lanes:
-            rows = tables[axis].take(rows_of.get((lane["node"], lane["pid"]), []))
+            rows = tables[axis].iloc[rows_of.get((lane["node"], lane["pid"]), [])]
             seconds = np.array([total(rows, key) for key in keys])
             # An executor's task slots add up to more than the bin's length.
             shares = ratio(seconds, np.maximum(seconds.sum(axis=0), spans_s))

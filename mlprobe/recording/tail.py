@@ -147,7 +147,7 @@ class Tail:
                 self.stacks_until_us[process] = max(self.stacks_until_us.get(process, 0), end_us)
         for (process,) in self._pick(tables, "exits", "process"):
             self.stacks_until_us.pop(process, None)
-        waits = dict(self._pick(tables, "thread_samples", "thread", "wait"))
+        waits: dict[int, int] = dict(self._pick(tables, "thread_samples", "thread", "wait"))
         self._chunks.append(Chunk(t_us, packed, waits))
         self.end_us = t_us
         while self._chunks[0].t_us < t_us - self._keep_us:
@@ -165,7 +165,7 @@ class Tail:
                 self.named[table].pop(process, None)
 
     def cut(self, start_us: int, end_us: int) -> Recording:
-        """What an agent would have recorded had it started at `start_us` and stopped at `end_us`."""
+        """What an agent would have recorded had it only run from `start_us` to `end_us`."""
         cells: dict[str, list[Any]] = {table: [] for table in self._layouts}
         waits = dict(self._waits)
         for chunk in self._chunks:
@@ -242,7 +242,9 @@ class Tail:
                     stack = self.field("stacks", stack, "parent")
         order = sorted(used)
         stacks = self._table("stacks", order)
-        tables["stacks"] = stacks.assign(parent=pd.Index(order).get_indexer(stacks.parent))
+        tables["stacks"] = stacks.assign(
+            parent=pd.Index(order).get_indexer(pd.Index(stacks.parent))
+        )
         for name in ("frames", "sources"):
             tables[name] = self._table(name, stacks.frame.unique().tolist())
         _renumber(tables, "stack", order)
@@ -268,4 +270,4 @@ def _renumber(tables: dict[str, pd.DataFrame], column: str, serials: list[int]) 
     index = pd.Index(serials, dtype="int64")
     for name, rows in tables.items():
         if column in rows:
-            tables[name] = rows.assign(**{column: index.get_indexer(rows[column])})
+            tables[name] = rows.assign(**{column: index.get_indexer(pd.Index(rows[column]))})

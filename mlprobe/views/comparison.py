@@ -29,7 +29,7 @@ def print_comparison(comparison: dict[str, Any], console: Console) -> None:
     table.add_row()
     table.add_row(Text("Resource", "dim"))
     _add_parts(table, comparison, "resources", RESOURCE_COLOURS)
-    before, after = comparison["before"], comparison["after"]
+    before, after = (len(comparison[side]["times_s"]) for side in ("before", "after"))
     console.print(
         Panel(
             Group(
@@ -41,7 +41,7 @@ def print_comparison(comparison: dict[str, Any], console: Console) -> None:
             ),
             title=Text(f"mlprobe · {comparison['outcome'].replace('_', ' ')}"),
             title_align="left",
-            subtitle=f"{plural(len(before['times_s']), 'run')} before, {len(after['times_s'])} after",
+            subtitle=f"{plural(before, 'run')} before, {after} after",
             subtitle_align="right",
             border_style=_COLOURS[comparison["outcome"]],
             width=min(console.width, _WIDEST),

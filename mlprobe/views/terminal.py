@@ -211,7 +211,7 @@ def _phase_rows(summary: dict[str, Any]) -> list[Text]:
 def _warnings(analysis: Analysis) -> list[str]:
     # Garbage collection is never seen, so saying so each time would teach people to skip these.
     missing = [
-        f"{spot['name']} is {spot['state']}: {spot['reason']}"
+        f"{spot['name']} {spot['state']}: {spot['reason']}"
         for spot in blind_spots(analysis.summary["sensors"])
         if spot["name"] not in ("python_gc", "cgroup")
     ]

@@ -1,4 +1,4 @@
-"""The ordinary analysis, of the latest minute, done in slices so that it takes little from a job."""
+"""The ordinary analysis, of the latest minute, done in slices so as to spare the job's CPU."""
 
 import time
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Turns a run's folder into one snapshot after another."""
 
 import math
+import time
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -57,6 +58,7 @@ class Monitor:
         self.follower = RunFollower(folder, KEEP_S, since)
         self._pulses: dict[Path, Pulse] = {}
         self._judge = Judge()
+        self._began = time.monotonic()
 
     def refresh(self) -> Snapshot:
         tails = self.follower.tails()
@@ -65,11 +67,14 @@ class Monitor:
         self._pulses = {tail.path: self._pulses.get(tail.path) or Pulse(tail) for tail in tails}
         if not tails:
             return Snapshot()
-        for pulse in self._pulses.values():
+        # Catching up on long recordings takes a while, in which the first would seem silent.
+        for pulse in [*self._pulses.values()] * 2:
             pulse.update()
 
         heard = [tail for tail in tails if not tail.closed and tail.quiet_s < SILENT_S]
-        over = all(tail.closed or tail.quiet_s >= _LOST_S for tail in tails)
+        # Until we have watched it, a file's age comes from a clock that may not be ours.
+        watched = time.monotonic() - self._began >= SILENT_S
+        over = all(tail.closed or (watched and tail.quiet_s >= _LOST_S) for tail in tails)
         if over:  # the first call may only finish a round that was under way
             for _ in range(2):
                 self._judge.advance(tails, heard, math.inf)

@@ -16,7 +16,8 @@ from mlprobe.views.terminal import plain
 # The busiest flow and the hottest line, each under its title, always get their rows.
 _DETAIL_ROWS = 4
 _MOST_DETAILS = 8
-_ROOMY = 20
+# Rows that the nodes must leave over.
+_ROOM_FOR_ADVICE, _ROOM_FOR_GAPS = 10, 14
 
 
 def frame(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
@@ -25,7 +26,7 @@ def frame(snapshot: Snapshot, console: Console, width: int, height: int) -> list
     if snapshot.nodes:
         lines += _body(snapshot, console, width, height - 1)
     else:
-        lines.append(Text("Waiting for the recording.", "dim"))
+        lines.append(Text("Reading the recordings.", "dim"))
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
@@ -38,7 +39,7 @@ def status_line(snapshot: Snapshot) -> str:
     parts = [duration(snapshot.elapsed_s), plural(len(snapshot.nodes), "node")]
     if active:
         parts.append(f"{sum(node.cores[-1] for node in active):.1f} cores")
-        parts.append(f"busiest link {bit_rate(max(node.bytes_per_s[-1] for node in active))}")
+        parts.append(f"busiest node {bit_rate(max(node.bytes_per_s[-1] for node in active))}")
     if silent := [node.name for node in snapshot.nodes if node.silent_s is not None]:
         parts.append(f"silent: {' '.join(silent)}")
     if not snapshot.judged:
@@ -62,9 +63,9 @@ def _title(snapshot: Snapshot, width: int) -> Text:
 
 
 def _body(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
-    roomy = height >= _ROOMY and rows_wanted(snapshot) <= height // 2
-    gap = [Text()] if roomy else []
-    lines = [*_verdict(snapshot, console, width, 3 if roomy else 1), *gap]
+    spare = height - rows_wanted(snapshot)
+    gap = [Text()] if spare >= _ROOM_FOR_GAPS else []
+    lines = [*_verdict(snapshot, console, width, 3 if spare >= _ROOM_FOR_ADVICE else 1), *gap]
     room = height - len(lines) - _DETAIL_ROWS - len(gap)
     lines += [*node_block(snapshot, Glyphs.of(console), width, room), *gap]
 
@@ -83,20 +84,21 @@ def _verdict(snapshot: Snapshot, console: Console, width: int, most_advice: int)
     summary = judged.analysis.summary
     confidence = summary["verdict"]["confidence"]
     stretch = f" · judged on {duration(judged.start_s)} to {duration(judged.end_s)}"
-    advice = terminal.finding_rows(summary, 1)[: max(most_advice - 1, 1)]
+    advice = [*terminal.finding_rows(summary, 1), *terminal.what_if_rows(summary)]
     return [
         *plain(summary["verdict"]["headline"], "bold").wrap(console, width)[:2],
         Text.assemble(
             (f"{confidence} confidence", terminal.CONFIDENCE[confidence]), (stretch, "dim")
         ),
-        *[*terminal.what_if_rows(summary), *advice][-most_advice:],
+        *advice[:most_advice],
     ]
 
 
 def _flows(snapshot: Snapshot) -> list[Text]:
     rows = [
         plain(
-            f"{bit_rate(flow.sent_bytes_per_s):>10} out {bit_rate(flow.received_bytes_per_s):>10} in"
+            f"{bit_rate(flow.sent_bytes_per_s):>10} out"
+            f" {bit_rate(flow.received_bytes_per_s):>10} in"
             f"  {flow.node} {flow.local} ↔ {flow.remote}"
         )
         for flow in snapshot.flows[:_MOST_DETAILS]

@@ -12,7 +12,7 @@ _LOOK_S = 0.2
 
 
 def show_lines(feed: Feed, write: Callable[[str], None]) -> None:
-    """Write when the verdict or the silent nodes change, and at intervals, until the run is over."""
+    """Write at intervals, and when the verdict or the silent nodes change, until the run ends."""
     said, said_at = None, -math.inf
     while True:
         snapshot = feed.latest()

@@ -14,7 +14,7 @@ from mlprobe.views.palette import RESOURCE_COLOURS, name_of
 
 ALARM = "bold red"
 _FIGURES_WIDTH = 22
-_LONGEST_NAME, _LONGEST_GRID_NAME = 26, 9
+_LONGEST_NAME, _LONGEST_GRID_NAME = 26, 8
 _SHORTEST_GRID_BAR = 6
 _WORTH_A_KEY = 0.02
 
@@ -33,12 +33,19 @@ def node_block(snapshot: Snapshot, glyphs: Glyphs, width: int, height: int) -> l
 
 def _rows(snapshot: Snapshot, by_process: bool) -> list[tuple[str, Load, NodeLoad]]:
     rows: list[tuple[str, Load, NodeLoad]] = []
+    short = _without_domain(snapshot.nodes)
     for node in snapshot.nodes:
+        name = short[node.name]
         alone = len(node.processes) == 1
-        rows.append((f"{node.name} {node.processes[0].name}" if alone else node.name, node, node))
+        rows.append((f"{name} {node.processes[0].name}" if alone else name, node, node))
         if by_process and not alone and node.silent_s is None:
             rows += ((f"  {process.name}", process, node) for process in node.processes)
     return rows
+
+
+def _without_domain(nodes: list[NodeLoad]) -> dict[str, str]:
+    hosts = {node.name: node.name.partition(".")[0] for node in nodes}
+    return hosts if len(set(hosts.values())) == len(hosts) else {name: name for name in hosts}
 
 
 def _name(name: str, load: Load, width: int) -> Text:
@@ -59,7 +66,7 @@ def _table(
     room = width - names - _FIGURES_WIDTH
     spark = min(max(room // 4, 1), HISTORY)
     bar = max(room - 2 * spark, 1)
-    titles = f"{'Node':{names}}  {'Activity':{bar}}  {'CPU cores':{spark + 7}}Network"
+    titles = f"{'Node':{names}}  {'Activity':{bar}}  {'CPU cores':{spark + 7}}Network, in+out"
     lines = [Text(titles, "dim")]
     for name, load, node in rows:
         line = _name(name, load, names) + Text("  ")
@@ -80,7 +87,8 @@ def _table(
 
 
 def _grid(nodes: list[NodeLoad], glyphs: Glyphs, width: int, height: int) -> list[Text]:
-    longest = max(cell_len(printable(node.name)) + node.culprit for node in nodes)
+    short = _without_domain(nodes)
+    longest = max(cell_len(printable(short[node.name])) + node.culprit for node in nodes)
     names = min(longest, _LONGEST_GRID_NAME)
     most_columns = max((width + 1) // (names + _SHORTEST_GRID_BAR + 2), 1)
     columns = min(math.ceil(len(nodes) / height), most_columns)
@@ -89,7 +97,10 @@ def _grid(nodes: list[NodeLoad], glyphs: Glyphs, width: int, height: int) -> lis
     if len(nodes) > columns * height:
         urgent_first = sorted(nodes, key=lambda node: (node.silent_s is None, not node.culprit))
         shown = urgent_first[: columns * height - 1]
-    cells = [_name(node.name, node, names) + Text(" ") + _cell(node, glyphs, bar) for node in shown]
+    cells = [
+        _name(short[node.name], node, names) + Text(" ") + _cell(node, glyphs, bar)
+        for node in shown
+    ]
     if len(shown) < len(nodes):
         cells.append(Text(f"and {len(nodes) - len(shown)} more", "dim"))
     rows = math.ceil(len(cells) / columns)
@@ -109,7 +120,7 @@ def _legend(snapshot: Snapshot, glyphs: Glyphs) -> Text:
     }
     shares = snapshot.judged.analysis.summary["activities"] if snapshot.judged else {}
     keys = [
-        glyphs.block(key) + Text(f" {name_of(key)} {shares[key]:.0%}")
+        glyphs.block(key) + Text(f" {name_of(key)}" + f" {shares[key]:.0%}" * (shares[key] >= 0.01))
         for key in sorted(seen, key=lambda key: (-shares[key], key))
     ]
     if any(node.culprit for node in snapshot.nodes):
