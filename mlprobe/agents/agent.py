@@ -24,6 +24,7 @@ from mlprobe.agents.sensors.gpu import Gpu
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.host import Host
 from mlprobe.agents.sensors.jvm_stacks import JvmStacks
+from mlprobe.agents.sensors.python_gc import PythonGc
 from mlprobe.agents.sensors.python_stacks import PythonStacks
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.spark_log import SparkLog
@@ -53,9 +54,10 @@ class Agent:
             tree,
             threads,
             Flows(writer, tree, holdings, closings),
+            PythonGc(writer, tree),
             holdings,
             Host(writer),
-            Cgroup(writer),
+            Cgroup(writer, brief["job"]),
             Gpu(writer, holdings),
             PythonStacks(writer, tree, threads, stacks, self._budget),
             SparkLog(writer, tree, holdings, Path(log) if (log := brief["spark_log"]) else None),
@@ -134,7 +136,15 @@ def _header(brief: dict[str, Any]) -> Header:
         memory_bytes=psutil.virtual_memory().total,
         kernel=os.uname().release,
         addresses=addresses,
+        machine=_machine(),
     )
+
+
+def _machine() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    except OSError:
+        return ""
 
 
 def _read_message() -> dict[str, Any] | None:

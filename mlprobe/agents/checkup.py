@@ -18,7 +18,7 @@ _TRIAL = """
 import sys
 from pathlib import Path
 from mlprobe.agents.wrapper import run_job
-run_job([sys.executable, "-c", "import time; time.sleep(2.2)"], Path(sys.argv[1]), None)
+run_job([sys.executable, "-c", "import time\\nwhile time.process_time() < 2.5: pass"], Path(sys.argv[1]), None)
 """
 _SEES = {
     "processes": "the process tree, with CPU, memory and disk use",
@@ -27,6 +27,7 @@ _SEES = {
     "open_files": "who holds which socket, pipe and GPU",
     "host": "the node's CPU, memory, disk and interfaces",
     "cgroup": "CPU quota and throttling",
+    "python_gc": "when Python collects garbage",
     "python_stacks": "Python stacks, without pausing the job",
 }
 

@@ -39,8 +39,12 @@ def run_job(
     job_id: str | None,
     hook: bool = True,
     additions: dict[str, str] | None = None,
+    cgroup: str = "",
 ) -> Outcome:
-    """Run and record the command. Signals stay blocked afterwards: end with `relay.exit_like`."""
+    """Run and record the command. Signals stay blocked afterwards: end with `relay.exit_like`.
+
+    The lab gives `additions` to the job's environment, and a `cgroup` for the job alone.
+    """
     inherited = [int(name) for name in os.listdir("/proc/self/fd")]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -64,7 +68,7 @@ def run_job(
     brief: dict[str, Any] = {"started_at": time.time(), "origin": time.monotonic()}
     failure, report_failure = os.pipe()
     if (job := os.fork()) == 0:
-        _become_job(command, environment, tracer, mask, on_child, report_failure)
+        _become_job(command, environment, cgroup, tracer, mask, on_child, report_failure)
     os.close(report_failure)
     if why := os.read(failure, 1024):
         say(f"cannot run {command[0]}: {why.decode()}")
@@ -132,6 +136,7 @@ def _start_agent() -> "subprocess.Popen[bytes] | None":
 def _become_job(
     command: list[str],
     environment: dict[str, str],
+    cgroup: str,
     tracer: int | None,
     mask: Iterable[int],
     on_child: Any,
@@ -139,6 +144,8 @@ def _become_job(
 ) -> NoReturn:
     status = 126
     try:
+        if cgroup:
+            Path(cgroup, "cgroup.procs").write_text("0")
         if tracer:
             linux.prctl(linux.PR_SET_PTRACER, tracer)
             environment = yama.with_hook(environment, tracer)

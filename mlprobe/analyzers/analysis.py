@@ -50,11 +50,11 @@ def analyze(files: list[ChunkFile]) -> Analysis:
 def analyze_reduced(nodes: list[Node], grid: Grid) -> Analysis:
     run = merge(nodes, grid)
     flows, code = tables.flow_table(run), tables.code_table(run)
+    lines = tables.line_table(code, run)
     return Analysis(
-        summary=summarize(run, flows),
+        summary=summarize(run, flows, lines),
         command=nodes[0].header.command,
-        tables={"flows": flows, "code": code, "lines": tables.line_table(code, run)}
-        | tables.view_tables(run),
+        tables={"flows": flows, "code": code, "lines": lines} | tables.view_tables(run),
     )
 
 

@@ -49,6 +49,7 @@ def fill_ledger(process: Process, window: Window, grid: Grid, sees_flows: bool) 
         process.series["others_queue"],
         process.series["others_queue"] + process.series["others_cpu"],
     )
+    process.series["behind_gil"] = grid.zeros()
     # The last stretch of training takes the remainder, so that none is short of samples.
     inner = range(window.start + _STRETCH_BINS, window.end - _STRETCH_BINS + 1, _STRETCH_BINS)
     edges = sorted({0, process.ready, *window, *inner, grid.bins})
@@ -61,11 +62,14 @@ def fill_ledger(process: Process, window: Window, grid: Grid, sees_flows: bool) 
         )
         for index, state in zip(*np.nonzero(joint.sum(axis=0) > 1e-6), strict=True):
             label, seconds = labels[index], joint[:, index, state]
+            if state == State.HELPED and label.kind in (Kind.WORK, Kind.CODEC):
+                process.series["behind_gil"][stretch] += seconds
             for cell, part in _parts(process, label, State(state), setting, queued[stretch]):
                 cells[cell][stretch] += seconds * part
                 if window.start <= start < window.end:
                     process.label_activities[label][cell.activity] += (seconds * part).sum()
     process.cells = dict(cells)
+    _charge_collections(process)
     _credit_brief_children(process)
     _discount_spinning(process, window, setting)
     if process.holds_gpu and process.role == "worker":
@@ -184,6 +188,21 @@ def _move(process: Process, cell: Cell, resource: str, seconds: Series, activity
     target = cell._replace(resource=resource, activity=activity or cell.activity)
     process.cells[cell] = process.cells[cell] - seconds
     process.cells[target] = process.cells.get(target, 0) + seconds
+
+
+def _charge_collections(process: Process) -> None:
+    """Python's collector has no frame, so its time was sampled under the code that set it off.
+
+    Unpickling sets it off most, and is the dearer for it. So only what serialization cannot
+    account for is taken, from compute.
+    """
+    collecting = process.series["gc"]
+    explained = process.time(lambda cell: cell.activity in ("serialization", "gc"))
+    unexplained = max(1 - float(ratio(explained.sum(), collecting.sum())), 0)
+    cells = [c for c in process.cells if c.activity == "compute" and c.resource.startswith("cpu")]
+    part = ratio(collecting * unexplained, process.time(cells.__contains__)).clip(max=1)
+    for cell in cells if part.any() else []:
+        _move(process, cell, cell.resource, process.cells[cell] * part, "gc")
 
 
 def _credit_brief_children(process: Process) -> None:

@@ -71,6 +71,7 @@ class Process:
     listening: set[str] = field(default_factory=set)
     other_sockets: bool = False
     holds_gpu: bool = False
+    allowed_cores: int = 0
 
     # Seconds in each bin. A process that lived for under two bins has none of these.
     states: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, len(State))))
@@ -83,6 +84,7 @@ class Process:
     # Seconds for which any thread's stack had each role or tag.
     hints: Counter[str] = field(default_factory=Counter)
     helper_serialization: float = 0.0  # the part of its other Python threads' work
+    busiest_helper: str = ""  # the function that the busiest of them is most often in
     jvm: dict[str, ThreadGroup] = field(default_factory=dict)
 
     # Filled in by the later steps.
@@ -145,6 +147,7 @@ class Node:
     flow_bins: pd.DataFrame
     series: dict[str, Series]
     sensors: pd.DataFrame
+    links: pd.DataFrame
     quota_cores: float | None
     cost_cpu_s: float | None
     tasks: pd.DataFrame  # from Spark's event log

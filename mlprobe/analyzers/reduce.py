@@ -29,6 +29,7 @@ def reduce(recording: Recording, grid: Grid) -> Node:
         process.series["alive"] = grid.spread(process.start_s, process.end_s)
     _add_usage(recording, clock, processes, lasting)
     _add_holdings(recording, clock, lasting)
+    _add_collections(recording, clock, lasting)
     flows, flow_bins, wires = reduce_flows(recording, clock, processes, lasting)
     threads = ThreadReducer(recording, clock, stacks.interpret(recording))
     for serial, process in lasting.items():
@@ -44,6 +45,7 @@ def reduce(recording: Recording, grid: Grid) -> Node:
         flow_bins=flow_bins,
         series=_node_series(recording, clock),
         sensors=_sensors(recording),
+        links=_links(recording),
         quota_cores=cgroup.quota_millicores.min() / 1000 if len(cgroup) else None,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
         tasks=task_table(recording.tables, float(clock.seconds(0))),
@@ -112,6 +114,7 @@ def _add_holdings(recording: Recording, clock: Clock, lasting: dict[int, Process
         for column in ("libraries", "pipes_read", "listening"):
             getattr(process, column).update(*rows[column])
         process.stdin_pipe, process.stdout_pipe = rows[["stdin_pipe", "stdout_pipe"]].iloc[-1]
+        process.allowed_cores = int(rows.cores.iloc[-1])
         process.other_sockets = bool(rows.other_sockets.iloc[-1])
         if held := set().union(*rows.gpus):
             process.holds_gpu = True
@@ -121,6 +124,15 @@ def _add_holdings(recording: Recording, clock: Clock, lasting: dict[int, Process
                 middles_s = (np.arange(clock.grid.bins) + 0.5) * clock.grid.step_s
                 busy = np.interp(middles_s, clock.seconds(busiest.index), busiest.to_numpy())
                 process.series["gpu_busy"] = busy / 100
+
+
+def _add_collections(recording: Recording, clock: Clock, lasting: dict[int, Process]) -> None:
+    for process in lasting.values():
+        process.series["gc"] = clock.grid.zeros()
+    for process, rows in _rows_by_process(recording["gc_samples"], lasting):
+        collecting = np.zeros(len(clock.ticks_s), dtype=bool)
+        collecting[clock.tick_of(rows.t_us)] = True
+        process.series["gc"] = clock.time_where(collecting)
 
 
 def _node_series(recording: Recording, clock: Clock) -> dict[str, Series]:
@@ -140,6 +152,13 @@ def _node_series(recording: Recording, clock: Clock) -> dict[str, Series]:
     recorded_s = clock.grid.spread(clock.seconds(0), clock.seconds(recording.end_us))
     series["recorded"] = ratio(recorded_s, clock.grid.step_s)
     return series
+
+
+def _links(recording: Recording) -> pd.DataFrame:
+    counters = recording["interfaces"]
+    totals = (counters.sent_bytes + counters.received_bytes).groupby(counters.name)
+    links = recording["links"]
+    return links.assign(moved_bytes=links.name.map(totals.max() - totals.min()).fillna(0))
 
 
 def _sensors(recording: Recording) -> pd.DataFrame:

@@ -47,6 +47,8 @@ def reduce_flows(
         # Each message ends in a segment that is not full.
         messages=(segments - moved_bytes / _FULL_SEGMENT_BYTES).clip(0),
         outbound_s=span_s * out,
+        propagating_s=span_s * out * wire.propagating(samples),
+        nagle_s=span_s * wire.held_by_nagle(samples),
         inbound_s=span_s * arriving,
         latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,
         asked=samples.since_sent_ms < samples.since_received_ms,

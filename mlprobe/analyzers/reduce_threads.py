@@ -73,6 +73,7 @@ class ThreadReducer:
         self._remote_files = set(holdings.process[holdings.network_files > 0])
 
     def reduce(self, serial: int, process: Process, wire: Wire | None) -> None:
+        wire = wire or Wire(*np.zeros((2, len(self._clock.ticks_s)), dtype=bool))
         threads = self._threads[self._threads.process == serial]
         stack_times = {thread: self._stack_times(thread) for thread in threads.index}
         leaders = self._leaders(process, threads, stack_times)
@@ -107,10 +108,12 @@ class ThreadReducer:
         process.states = self._binned(process, samples[leading], state_at, meaning_at)
         process.series |= {
             "cpu": self._clock.spent(samples, "run_us"),
+            "queue": self._clock.spent(samples, "queue_us"),
             "others_cpu": self._clock.spent(others, "run_us"),
             "pool_cpu": self._clock.spent(others[~transport], "run_us"),
             "others_queue": self._clock.spent(others, "queue_us"),
-            "wire": self._clock.time_where(wire.outbound) if wire else self._clock.grid.zeros(),
+            "wire": self._clock.time_where(wire.outbound),
+            "inbound": self._clock.time_where(wire.inbound & ~wire.outbound),
         }
         self._add_stacks(process, leaders, leader_at, stack_times, threads)
         if "jvm" in process.libraries and not python:
@@ -171,14 +174,14 @@ class ThreadReducer:
     @staticmethod
     def _states(
         meaning: NDArray[np.object_],
-        wire: Wire | None,
+        wire: Wire,
         transport: NDArray[np.bool_],
         helped: NDArray[np.bool_],
         pool: NDArray[np.bool_],
         remote_files: bool,
     ) -> NDArray[np.int64]:
         """The state at each tick at which the leader was blocked, and -1 at the others."""
-        outbound, inbound = wire or np.zeros((2, len(meaning)), dtype=bool)
+        outbound, inbound = wire
         # A thread on a timer or a pipe is not waiting for the network, whatever is on the wire.
         awaits = (meaning == "lock") | (meaning == "other")
         choices = [
@@ -261,6 +264,9 @@ class ThreadReducer:
                 part = ratio(self._share(times, {Kind.CODEC}), self._share(times, _WORKING_KINDS))
                 serializing_us += float(part) * threads.run_us[thread]
                 helping_us += threads.run_us[thread]
+                if threads.run_us[thread] > helping_us / 2:
+                    usual = self._stacks[times.most_common(1)[0][0]]
+                    process.busiest_helper = " > ".join(frame.function for frame in usual.site)
         process.helper_serialization = float(ratio(serializing_us, helping_us))
 
 

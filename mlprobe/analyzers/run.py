@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers import roles, traffic
-from mlprobe.analyzers.findings.hang import hung_bins
 from mlprobe.analyzers.grid import Grid, Series, ratio
+from mlprobe.analyzers.hangs import hung_bins
 from mlprobe.analyzers.ledger import fill_ledger
 from mlprobe.analyzers.model import Cell, Node, Process
 from mlprobe.analyzers.spark.cluster import find_cluster, task_window
@@ -42,10 +42,12 @@ class Run:
             seconds.update({cell: float(time @ part) for cell, time in process.cells.items()})
         return seconds
 
-    def mean(self, series: dict[Process, Series]) -> float:
+    def mean(self, series: dict[Process, Series], bins: slice = slice(None)) -> float:
         """Seconds of each counted process, as a share of their time during training."""
-        total = sum(process.alive @ part for process, part in self.counted.items())
-        return float(ratio(sum(series[p] @ part for p, part in self.counted.items()), total))
+        total = sum(process.alive[bins] @ part[bins] for process, part in self.counted.items())
+        return float(
+            ratio(sum(series[p][bins] @ part[bins] for p, part in self.counted.items()), total)
+        )
 
     def overlap(self) -> float:
         """The share of training in which the wire was busy while the workers did other things."""

@@ -6,23 +6,27 @@ from typing import Any
 
 import pandas as pd
 
-from mlprobe.analyzers.findings.hang import hang_finding
+from mlprobe.analyzers.findings import find_all
+from mlprobe.analyzers.findings.finding import Evidence
 from mlprobe.analyzers.model import Cell, Process
+from mlprobe.analyzers.phases import find_phases
 from mlprobe.analyzers.run import Run
 from mlprobe.analyzers.spark.tasks import stage_rows
+from mlprobe.analyzers.stragglers import find_straggling
 from mlprobe.analyzers.vocabulary import ACTIVITIES, EXCHANGES, RESOURCES
-from mlprobe.analyzers.wording import verdict_of
+from mlprobe.analyzers.what_if import WhatIfs
+from mlprobe.analyzers.wording import phase_rows, verdict_of
 
 FORMAT = 1
-_GC_UNSEEN = (
-    "Python's garbage collection has no frame, so it counts under the code that set it off."
-)
 
 
-def summarize(run: Run, flows: pd.DataFrame) -> dict[str, Any]:
+def summarize(run: Run, flows: pd.DataFrame, lines: pd.DataFrame) -> dict[str, Any]:
     grid, cells = run.grid, run.cell_seconds()
     start_s, end_s = (round(grid.time_s(edge), 3) for edge in run.window)
     flow_keys = ["node", "pid", "local", "remote", "sent_bytes", "received_bytes", "kind"]
+    straggling, stretches = find_straggling(run.causes, run.counted), find_phases(run)
+    what_ifs, phases = WhatIfs(run, stretches, straggling), phase_rows(run, stretches)
+    verdict = verdict_of(run, what_ifs, straggling, phases)
     return {
         "format": FORMAT,
         "exit_code": run.exit_code,
@@ -30,15 +34,16 @@ def summarize(run: Run, flows: pd.DataFrame) -> dict[str, Any]:
         "started_at": timestamp(grid.origin),
         "wall_s": round(grid.wall_s, 3),
         "training": {"start_s": start_s, "end_s": end_s},
-        "verdict": verdict_of(run),
+        "verdict": verdict,
+        "phases": phases,
         **both_axes(cells),
         "serialization_within": _serialization_within(cells),
         "overlap": round(run.overlap(), 4) if run.counted else None,
         "processes": [_process(run, p) for node in run.nodes for p in node.processes],
         "flows": records(flows[flow_keys]),
         "stages": stage_rows(run.tasks),
-        "what_if": [],
-        "findings": list(filter(None, [hang_finding(run.processes, run.hung, grid)])),
+        "what_if": what_ifs.rows(has_verdict=verdict["bottleneck"] != "unknown"),
+        "findings": find_all(Evidence(run, what_ifs.whole, straggling, lines)),
         "sensors": _sensors(run),
     }
 
@@ -103,17 +108,6 @@ def _process(run: Run, process: Process) -> dict[str, Any]:
 
 
 def _sensors(run: Run) -> list[dict[str, Any]]:
-    rows = []
-    for node in run.nodes:
-        rows += records(node.sensors)
-        if any(process.stacks for process in node.processes):
-            rows.append(
-                {
-                    "node": node.header.node,
-                    "name": "python_gc",
-                    "state": "off",
-                    "reason": _GC_UNSEEN,
-                }
-            )
+    rows = [row for node in run.nodes for row in records(node.sensors)]
     # Agents that share a host mostly have the same to say.
     return list({tuple(row.values()): row for row in rows}.values())

@@ -64,6 +64,9 @@ def add_traffic(
         process.series |= {column: _sum(own, column, grid) for column in _FIGURES[:3]}
         process.series |= {
             "job_bytes": _sum(inside, "sent_bytes", grid) + _sum(inside, "received_bytes", grid),
+            # Round trips that were counted, rather than seen, are all latency.
+            "sending": _sum(own, "outbound_s", grid) + _sum(own, "latency_s", grid),
+            "propagating": _sum(own, "propagating_s", grid) + _sum(own, "latency_s", grid),
             "asks_outside": _asking(outside, grid),
             "asks_far_outside": _asking(outside[~outside.loopback], grid),
         }
@@ -102,13 +105,14 @@ def _settle_wire(process: Process, coming: Series, latency: Series) -> None:
         states[:, if_not] += states[:, candidate] * (1 - confirmed)
         states[:, candidate] = 0
 
+    either_way = process.series["wire"] + process.series["inbound"] * confirmed
     # However the two overlap, the sender's time that does not fit elsewhere was spent waiting.
     on_wire = states[:, State.WIRE] + states[:, State.WIRE_AND_POOL]
     surely = coming - (process.alive - states[:, State.WAITING] - on_wire)
     moved = np.clip(np.maximum(surely, latency) - on_wire, 0, states[:, State.WAITING])
     states[:, State.WIRE] += moved
     states[:, State.WAITING] -= moved
-    process.series["wire"] = np.maximum.reduce([process.series["wire"], coming, on_wire + moved])
+    process.series["wire"] = np.maximum.reduce([either_way, coming, on_wire + moved])
 
 
 def serves(process: Process, flows: pd.DataFrame) -> bool:

@@ -1,11 +1,13 @@
 """Names the bottleneck: what would shorten the job most if it were twice as fast."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from mlprobe.analyzers.grid import Series
+from mlprobe.analyzers.critical_path import Path
 from mlprobe.analyzers.model import Process
-from mlprobe.analyzers.stragglers import Straggling, find_straggling
+from mlprobe.analyzers.prediction import Change
+from mlprobe.analyzers.stragglers import Straggling
 from mlprobe.analyzers.waits import Cause, Causes
 
 _BOTTLENECKS = ("cpu", "network", "input", "disk", "gpu", "idle", "unknown")
@@ -31,6 +33,7 @@ class Judgement:
     via: str = ""
     culprit: Process | None = None
     confidence: str = "low"
+    by_latency: bool = False
     runner_up: tuple[str, float] = ("unknown", 0.0)
 
     def cap_confidence(self, level: str) -> None:
@@ -39,12 +42,13 @@ class Judgement:
 
 def judge(
     causes: Causes,
-    counted: dict[Process, Series],
-    overlap: float,
-    ticks: float,
-    final_hang_s: float,
+    path: Path,
+    length: Callable[[Change], float],
+    straggling: Straggling | None = None,
+    final_hang_s: float = 0,
 ) -> Judgement:
-    """`overlap` is the share of the time in which the wire was busy behind other work."""
+    """`length` is the what-if model. Ranking by it keeps the verdict and the what-ifs in agreement."""
+    ticks = path.ticks
     if ticks < _FEWEST_TICKS or not causes.seconds:
         return Judgement("unknown", via="too_short")
     hung = causes.share(via="hang")
@@ -52,16 +56,21 @@ def judge(
         return Judgement("unknown", hung, "parameter_exchange", "peer", "hang")
 
     shares = {name: causes.share(bottleneck=name) for name in _BOTTLENECKS}
-    # Faster CPUs would expose the traffic that they now hide, and a faster link shortens it too.
-    # Traffic that is seldom waited for is likely some upload, which the job would never wait for.
-    hidden = min(overlap, shares["network"])
-    gains = shares | {"network": shares["network"] + hidden, "cpu": max(shares["cpu"] - hidden, 0)}
-    first, second = sorted(gains, key=gains.__getitem__, reverse=True)[:2]
+    # A gain is twice what doubling the speed would save. Input's own CPU and network are input's.
+    network = 2 - 2 * min(length(Change("bandwidth", 2)), length(Change("latency", 2)))
+    gains = shares | {
+        "cpu": max(2 - 2 * length(Change("cpu", 2)) - path.input_cpu, 0),
+        "network": max(network - causes.share(bottleneck="input", resource="network"), 0)
+        * bool(shares["network"]),
+    }
+    gains["cpu"] *= bool(shares["cpu"])
+    first, second = sorted(gains, key=lambda name: (gains[name], shares[name]), reverse=True)[:2]
     margin = gains[first] - gains[second]
     judgement = _describe(first, shares[first], causes.where(bottleneck=first))
     judgement.runner_up = (second, shares[second])
+    judgement.by_latency = path.latency > path.transfer
 
-    if straggling := find_straggling(causes, counted):
+    if straggling:
         slowed, its_margin = _against_straggling(straggling, gains)
         if its_margin > 0:
             judgement, margin = slowed, its_margin

@@ -1,6 +1,7 @@
 """Follows each wait on a peer to what that peer was doing."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,10 +27,14 @@ class Cause(NamedTuple):
 @dataclass
 class Causes:
     seconds: Counter[Cause] = field(default_factory=Counter)
+    # The same for each bin. To keep it small, it does not tell processes apart.
+    series: dict[Cause, Series] = field(default_factory=dict)
 
     def add(self, cause: Cause, seconds: Series) -> None:
         if (total := float(seconds.sum())) > 1e-9:
             self.seconds[cause] += total
+            anyones = cause._replace(process=None)
+            self.series[anyones] = self.series.get(anyones, 0) + seconds
 
     def charge(self, process: Process, mix: dict[Cell, Series], seconds: Series, via: str) -> None:
         """Charge the seconds to the process, in proportion to the mix in each bin."""
@@ -41,6 +46,13 @@ class Causes:
 
     def share(self, **wanted: object) -> float:
         return float(ratio(self.where(**wanted).total(), self.seconds.total()))
+
+    def share_of(self, wanted: Callable[[Cause], bool]) -> float:
+        chosen = sum(seconds for cause, seconds in self.seconds.items() if wanted(cause))
+        return float(ratio(chosen, self.seconds.total()))
+
+    def during(self, bins: slice) -> "Causes":
+        return Causes(+Counter({cause: float(s[bins].sum()) for cause, s in self.series.items()}))
 
     def where(self, **wanted: object) -> Counter[Cause]:
         return Counter(

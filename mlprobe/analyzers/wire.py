@@ -34,6 +34,28 @@ def inbound(samples: pd.DataFrame, interval_s: np.ndarray) -> pd.Series:
     return streaming & (samples.since_received_ms * 1000 <= np.maximum(2 * gap_us, JIFFY_US))
 
 
+def propagating(samples: pd.DataFrame) -> pd.Series:
+    """How far the wait for data in flight is for distance, rather than for room on the link."""
+    s = samples
+    few = (s.unsent_bytes == 0) & (s.unacked_segments <= _DELAYED_ACK_SEGMENTS)
+    # The smoothed round trip is the shortest one plus time in queues.
+    return ((s.unsent_bytes == 0) * s.min_rtt_us / s.rtt_us.clip(1)).clip(upper=1).mask(few, 1.0)
+
+
+def held_by_nagle(samples: pd.DataFrame) -> pd.Series:
+    """A few bytes are kept back for an ACK that should have come by now."""
+    s = samples
+    waiting = s.unsent_bytes.between(2, s.segment_bytes - 1) & s.unacked_segments.between(
+        1, _DELAYED_ACK_SEGMENTS
+    )
+    return (
+        waiting
+        & (s.window_bytes > 2 * s.unsent_bytes)
+        & (s.recovering == 0)
+        & (s.since_sent_ms * 1000 >= s.min_rtt_us - JIFFY_US // 2)
+    )
+
+
 def address_of(endpoint: str) -> str:
     return endpoint.rpartition(":")[0].strip("[]")
 

@@ -1,14 +1,19 @@
 """The verdict in words: a headline, the evidence, and what weakens it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mlprobe.analyzers import traffic
+from mlprobe.analyzers.critical_path import path_of
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.model import Process
+from mlprobe.analyzers.prediction import new_length
 from mlprobe.analyzers.run import Run
+from mlprobe.analyzers.stragglers import Straggling
 from mlprobe.analyzers.verdict import Judgement, judge
+from mlprobe.analyzers.what_if import WhatIfs
 from mlprobe.units import bit_rate, duration, percent, plural
 
 _DOING = {
@@ -35,13 +40,18 @@ _WORTH_SAYING = 0.1
 _FINAL_S = 2.0
 
 
-def verdict_of(run: Run) -> dict[str, Any]:
-    grid, during = run.grid, run.window.bins
-    ticks = max((node.series["ticks"][during].sum() for node in run.nodes), default=0)
-    last_bins = run.hung[during][-int(_FINAL_S / grid.step_s) - 1 :]
-    final_hang_s = float(run.hung.sum() * grid.step_s * last_bins.any())
-    judgement = judge(run.causes, run.counted, run.overlap(), ticks, final_hang_s)
+def verdict_of(
+    run: Run, what_ifs: WhatIfs, straggling: Straggling | None, phases: list[dict[str, Any]]
+) -> dict[str, Any]:
+    last_bins = run.hung[run.window.bins][-int(_FINAL_S / run.grid.step_s) - 1 :]
+    final_hang_s = float(run.hung.sum() * run.grid.step_s * last_bins.any())
+    judgement = judge(run.causes, what_ifs.whole, what_ifs.length, straggling, final_hang_s)
     doubts = _doubts(run, judgement)
+    changes = []
+    if phases and judgement.via != "hang":
+        judgement.cap_confidence("medium")
+        steps = (f"{phase['bottleneck']} until {duration(phase['end_s'])}" for phase in phases)
+        changes = [f"The bottleneck changes during the run: {', '.join(steps)}."]
     reason = _reason(run, judgement) if judgement.bottleneck == "unknown" else None
     culprit = judgement.culprit
     return {
@@ -53,8 +63,25 @@ def verdict_of(run: Run) -> dict[str, Any]:
         "node": culprit.node if culprit else None,
         "pid": culprit.pid if culprit else None,
         "headline": _headline(run, judgement),
-        "evidence": [*filter(None, [reason]), *_evidence(run, judgement), *doubts],
+        "evidence": [*filter(None, [reason]), *changes, *_evidence(run, judgement), *doubts],
     }
+
+
+def phase_rows(run: Run, stretches: list[slice]) -> list[dict[str, Any]]:
+    """Empty unless the bottleneck changes."""
+    rows: list[dict[str, Any]] = []
+    for bins in stretches:
+        path = path_of(run, bins)
+        judgement = judge(run.causes.during(bins), path, partial(new_length, path))
+        rows.append(
+            {
+                "start_s": round(run.grid.time_s(bins.start), 3),
+                "end_s": round(run.grid.time_s(bins.stop), 3),
+                "bottleneck": judgement.bottleneck,
+                "headline": _headline(run, judgement).replace("of training", "of this phase"),
+            }
+        )
+    return rows if len({row["bottleneck"] for row in rows}) > 1 else []
 
 
 def _who(process: Process) -> str:
@@ -79,8 +106,8 @@ def _headline(run: Run, judgement: Judgement) -> str:
         case "cpu", _:
             what = "" if judgement.activity == "unknown" else f", mostly {doing}"
             return f"CPU-bound: {share} of training goes to CPU work{what}."
-        case "network", "round_trips":
-            return f"Network-bound: round trips, not bandwidth, take {share} of training."
+        case "network", _ if judgement.by_latency:
+            return f"Network-bound: round trips take {share} of training."
         case "network", _:
             return f"Network-bound: {they} wait{s} on the wire for {share} of training."
         case "straggler", _ if judgement.culprit:

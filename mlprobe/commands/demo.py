@@ -17,9 +17,9 @@ from mlprobe.lab.plan import Plan, parse_bandwidth
 from mlprobe.views import files, side_by_side
 
 _MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
-_TRAINER = [*_MLPROBE, "train", "pmls", "--task", "mlp", "--batch", "2000"]
+_TRAINER = [*_MLPROBE, "train", "pmls", "--task", "mlp", "--batch", "2000", "--rows", "4000"]
 # The slow link gets fewer steps, so that both train for a few seconds.
-_LINKS = [("Fast link", "10gbit", 350), ("Slow link", "25mbit", 40)]
+_LINKS = [("Fast link", "10gbit", 250), ("Slow link", "25mbit", 40)]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,8 @@ def execute(args: argparse.Namespace) -> int:
         command = [*_TRAINER, "--steps", str(steps_run)]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
         exit_code = run_lab(
-            Plan(2, parse_bandwidth(bandwidth), command, str(run_folder)), subprocess.DEVNULL
+            Plan(command, str(run_folder), [[parse_bandwidth(bandwidth)] * 2], [None] * 2),
+            subprocess.DEVNULL,
         )
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if exit_code:

@@ -8,7 +8,14 @@ from mlprobe.commands import closing
 from mlprobe.commands.job_options import add_job_options, job_command, new_folder
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.launch import run_lab
-from mlprobe.lab.plan import MOST_NODES, Plan, parse_bandwidth
+from mlprobe.lab.plan import (
+    MOST_NODES,
+    Plan,
+    for_each_node,
+    parse_bandwidth,
+    parse_cores,
+    parse_delay,
+)
 from mlprobe.recording.schema import SUFFIX
 
 
@@ -18,7 +25,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--bandwidth",
         default="unlimited",
         metavar="RATE",
-        help="each node's link, in each direction, such as 200mbit or 10gbit (default: unlimited)",
+        help="each node's link, in each direction: 200mbit, or 1gbit,100mbit for a speed per node"
+        " (default: unlimited)",
+    )
+    parser.add_argument(
+        "--delay", default="0ms", metavar="TIME", help="one way between nodes, like 5ms"
+    )
+    parser.add_argument(
+        "--cpus", default="unlimited", metavar="CORES", help="each node's CPU limit: 0.5, or 1,0.5"
+    )
+    parser.add_argument(
+        "--second-link", metavar="RATE", help="add eth1, on a network of its own with this speed"
     )
     add_job_options(parser)
 
@@ -27,7 +44,14 @@ def execute(args: argparse.Namespace) -> int:
     if not 1 <= args.nodes <= MOST_NODES:
         raise MlprobeError(f"--nodes must be between 1 and {MOST_NODES}, not {args.nodes}.")
     folder = args.output or new_folder()
-    plan = Plan(args.nodes, parse_bandwidth(args.bandwidth), job_command(args), str(folder))
+    links = [args.bandwidth, *filter(None, [args.second_link])]
+    plan = Plan(
+        job_command(args),
+        str(folder),
+        [for_each_node(link, args.nodes, parse_bandwidth) for link in links],
+        for_each_node(args.cpus, args.nodes, parse_cores),
+        parse_delay(args.delay),
+    )
     earlier = set(folder.glob(f"*{SUFFIX}"))
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
     exit_code = run_lab(plan)

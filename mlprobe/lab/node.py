@@ -8,24 +8,20 @@ from pathlib import Path
 
 from mlprobe.agents import relay, wrapper
 from mlprobe.errors import MlprobeError
-from mlprobe.lab.plan import INTERFACE, MASTER_PORT, Plan, address, address6, host_name
-from mlprobe.lab.switch import batch
+from mlprobe.lab.network import batch
+from mlprobe.lab.plan import MASTER_PORT, Plan, address, address6, host_name, interface
 
 
 def main() -> None:
     rank = int(sys.argv[1])
     plan = Plan.from_json(sys.stdin.read())  # it arrives once the cable is plugged in
     socket.sethostname(host_name(rank))
-    batch(
-        "ip",
-        [
-            "link set lo up",
-            f"addr add {address(rank)}/24 dev {INTERFACE}",
-            f"link set {INTERFACE} up",
-        ],
-    )
-    with contextlib.suppress(MlprobeError):  # IPv6 may be turned off
-        batch("ip", [f"addr add {address6(rank)}/64 dev {INTERFACE} nodad"])
+    batch("ip", ["link set lo up"])
+    for network in range(len(plan.bits_per_s)):
+        name = interface(network)
+        batch("ip", [f"addr add {address(rank, network)}/24 dev {name}", f"link set {name} up"])
+        with contextlib.suppress(MlprobeError):  # IPv6 may be turned off
+            batch("ip", [f"addr add {address6(rank, network)}/64 dev {name} nodad"])
     variables = {
         "RANK": rank,
         "NODE_RANK": rank,
@@ -34,13 +30,15 @@ def main() -> None:
         "LOCAL_WORLD_SIZE": 1,
         "MASTER_ADDR": address(0),
         "MASTER_PORT": MASTER_PORT,
-        "GLOO_SOCKET_IFNAME": INTERFACE,
-        "NCCL_SOCKET_IFNAME": INTERFACE,
+        "GLOO_SOCKET_IFNAME": interface(0),
+        "NCCL_SOCKET_IFNAME": interface(0),
         "HOSTNAME": host_name(rank),
     }
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     additions = {name: str(value) for name, value in variables.items()}
-    outcome = wrapper.run_job(plan.command, Path(plan.folder), plan.job_id, additions=additions)
+    outcome = wrapper.run_job(
+        plan.command, Path(plan.folder), plan.job_id, additions=additions, cgroup=sys.argv[2]
+    )
     relay.exit_like(outcome.exit_code)
 
 

@@ -13,25 +13,14 @@ from pathlib import Path
 from mlprobe.agents import relay
 from mlprobe.errors import MlprobeError, say
 from mlprobe.lab.launch import program
-from mlprobe.lab.plan import INTERFACE, Plan, address, host_name
+from mlprobe.lab.network import wire
+from mlprobe.lab.plan import Plan, address, host_name
+from mlprobe.lab.quotas import cgroups_for
 
 # When a node fails, its peers may wait for it for ever. They get this long to end, then a TERM.
 _GRACE_S = 5.0
 _KILL_AFTER_S = 15.0
 _POLL_S = 0.05
-# The bucket holds a millisecond of traffic, so that a pause earns no burst above the link's speed.
-_BURST_S = 0.001
-_SMALLEST_BURST_BYTES = 3200
-_QUEUE_S = 0.1
-_SMALLEST_QUEUE_BYTES = 1 << 20
-
-
-def batch(tool: str, commands: list[str]) -> None:
-    done = subprocess.run(
-        [program(tool), "-batch", "-"], input="\n".join(commands), capture_output=True, text=True
-    )
-    if done.returncode:
-        raise MlprobeError(f"the lab could not build its network: {done.stderr.strip()}")
 
 
 def _share_host_names(nodes: int) -> None:
@@ -43,49 +32,23 @@ def _share_host_names(nodes: int) -> None:
         subprocess.run([program("mount"), "--bind", hosts.name, "/etc/hosts"], check=True)
 
 
-def _wire(pids: list[int], bits_per_s: int | None) -> None:
-    """Join each node to the switch by a cable that is shaped in both directions.
-
-    A queue can only be put where packets leave, so each cable has a joint in the middle. The node
-    itself has no queue from which it could read its speed.
-    """
-    links = ["link add switch up type bridge"]
-    queues = []
-    for rank, pid in enumerate(pids):
-        links += [
-            f"link add joint{rank} up type bridge",
-            f"link add near{rank} type veth peer name {INTERFACE} netns {pid}",
-            f"link add uplink{rank} type veth peer name downlink{rank}",
-            f"link set near{rank} master joint{rank} up",
-            f"link set uplink{rank} master joint{rank} up",
-            f"link set downlink{rank} master switch up",
-        ]
-        if bits_per_s:
-            burst = max(int(bits_per_s / 8 * _BURST_S), _SMALLEST_BURST_BYTES)
-            limit = min(max(int(bits_per_s / 8 * _QUEUE_S), _SMALLEST_QUEUE_BYTES), 1 << 30)
-            shape = f"root tbf rate {bits_per_s}bit burst {burst} limit {limit}"
-            queues += [f"qdisc add dev {end}link{rank} {shape}" for end in ("up", "down")]
-    batch("ip", links)
-    batch("tc", queues)
-
-
-def _start_nodes(plan: Plan) -> list[int]:
+def _start_nodes(plan: Plan, cgroups: list[str]) -> list[int]:
     nodes = [
         subprocess.Popen(
             [
                 *(program("unshare"), "--net", "--uts"),
-                *(sys.executable, "-P", "-m", "mlprobe.lab.node", str(rank)),
+                *(sys.executable, "-P", "-m", "mlprobe.lab.node", str(rank), cgroup),
             ],
             stdin=subprocess.PIPE,
             process_group=0,
         )
-        for rank in range(plan.nodes)
+        for rank, cgroup in enumerate(cgroups)
     ]
     own = Path("/proc/self/ns/net").readlink()
     for node in nodes:
         while Path(f"/proc/{node.pid}/ns/net").readlink() == own:
             time.sleep(0.005)
-    _wire([node.pid for node in nodes], plan.bits_per_s)
+    wire(plan, [node.pid for node in nodes])
     for node in nodes:
         assert node.stdin
         with node.stdin:
@@ -102,7 +65,7 @@ def _supervise(pids: list[int]) -> int:
         numbers = [due.pop(0)[1]] if due and time.monotonic() > due[0][0] else []
         if select.select([0], [], [], _POLL_S)[0]:
             if not (passed_on := os.read(0, 64)):
-                os._exit(1)  # whoever started the lab is gone
+                return 1  # whoever started the lab is gone
             numbers += passed_on
         for number in numbers:
             for pid in running:
@@ -116,10 +79,17 @@ def _supervise(pids: list[int]) -> int:
                 due = [(now + _GRACE_S, signal.SIGTERM), (now + _KILL_AFTER_S, signal.SIGKILL)]
                 if running:
                     how = f"status {exit_code}" if exit_code > 0 else f"signal {-exit_code}"
-                    say(
-                        f"{host_name(rank)} ended with {how}. The rest have {_GRACE_S:.0f} s to end."
-                    )
+                    say(f"{host_name(rank)} ended with {how}. The rest get {_GRACE_S:.0f} s.")
     return first_failure
+
+
+def _end_the_rest() -> None:
+    """The kernel would do this as we exit, but then nobody would be left to remove the cgroups."""
+    if os.getpid() == 1:  # so -1 means the lab's own processes, and no others
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            os.kill(-1, signal.SIGKILL)
+            while True:
+                os.wait()
 
 
 def main() -> None:
@@ -128,11 +98,17 @@ def main() -> None:
         plan = Plan.from_json(pipe.readline().decode())
     try:
         _share_host_names(plan.nodes)
-        exit_code = _supervise(_start_nodes(plan))
+        with cgroups_for(plan) as cgroups:
+            try:
+                exit_code = _supervise(_start_nodes(plan, cgroups))
+            finally:
+                _end_the_rest()
     except (MlprobeError, OSError, subprocess.CalledProcessError) as error:
         say(str(error))
         sys.exit(1)
-    os.write(int(sys.argv[1]), str(exit_code).encode())
+    with contextlib.suppress(BrokenPipeError):
+        os.write(int(sys.argv[1]), str(exit_code).encode())
+    os._exit(0)  # without waiting for the relay
 
 
 if __name__ == "__main__":

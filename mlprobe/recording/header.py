@@ -15,5 +15,6 @@ class Header(msgspec.Struct, kw_only=True):
     memory_bytes: int = 0
     kernel: str = ""
     addresses: list[str] = []
+    machine: str = ""  # the same for nodes that share a kernel, and so its cores
     version: str = __version__
     tables: dict[str, str] = msgspec.field(default_factory=lambda: dict(TABLES))

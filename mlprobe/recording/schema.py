@@ -43,6 +43,8 @@ TABLES: dict[str, str] = {
     "stack_samples": "t_us thread span_us stack",
     # `native` is 1 for a thread inside a native method, where it may have been blocked.
     "jvm_samples": "t_us thread native stack",
+    # The ticks at which a Python process was collecting garbage.
+    "gc_samples": "t_us process",
     "flows": "t_us flow namespace local:str remote:str",
     # The processes that hold the socket open, oldest first.
     "flow_holders": "t_us flow processes:list",
@@ -55,7 +57,9 @@ TABLES: dict[str, str] = {
     # Totals since boot, or since the cgroup was made.
     "host": "t_us busy_us available_bytes disk_read_bytes disk_written_bytes",
     "cgroup": "t_us quota_millicores throttled_us",
-    "interfaces": "t_us name:str sent_bytes received_bytes speed_mbit",
+    "interfaces": "t_us name:str sent_bytes received_bytes",
+    # The IPv4 addresses of the interfaces that were up.
+    "links": "name:str address:str netmask:str speed_mbit",
     "gpus": "t_us gpu name:str busy_percent memory_bytes",
     # From Spark's event log, in its own units. `slots` is 0 once an executor is removed. What
     # Spark did not say is -1.

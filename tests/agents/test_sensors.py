@@ -140,7 +140,9 @@ def test_a_trace_gives_back_the_stacks_that_made_it(stacks):
 
     events, held = [event("B", "thread (41): MainThread", 0)], []
     for time, stack in enumerate([*stacks, []]):
-        shared = len(os.path.commonprefix([held, stack]))
+        shared = sum(
+            held[:depth] == stack[:depth] for depth in range(1, min(len(held), len(stack)) + 1)
+        )
         events += [event("E", name, time) for name in reversed(held[shared:])]
         events += [event("B", name, time) for name in stack[shared:]]
         held = stack

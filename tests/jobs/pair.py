@@ -70,6 +70,13 @@ def bulk(sock):
         swap(sock, bytes(1_000_000))
 
 
+def degrading(sock):
+    halfway = time.monotonic() + SECONDS / 2
+    for _ in steps():
+        work(0.02)
+        swap(sock, bytes(100 if time.monotonic() < halfway else 500_000))
+
+
 def slow_rank(sock):
     for _ in steps():
         work(0.09 if RANK else 0.03)

@@ -41,6 +41,22 @@ def repartition():
         rows.repartition(16).repartition(8).count()
 
 
+def keyed(hot):
+    def key(index):
+        return (0 if hot and index % 10 else index), index
+
+    pairs = context.range(300_000, numSlices=4).map(key).partitionBy(8)
+    pairs.map(lambda pair: collatz(pair[1] + 1) + collatz(pair[1] + 2)).sum()
+
+
+def hot_key():
+    keyed(hot=True)
+
+
+def even_keys():
+    keyed(hot=False)
+
+
 start = time.perf_counter()
 globals()[sys.argv[1]]()
 print(time.perf_counter() - start)

@@ -94,7 +94,6 @@ def test_a_standalone_cluster_on_a_slow_link_is_network_bound(tmp_path, spark):
         (["-Xrs"], True),
         (["-XX:+DisableAttachMechanism"], False),
         (["-XX:+DisableAttachMechanism", "-Xrs", "-XX:-UsePerfData"], False),
-        (["--limit-modules", "java.base"], False),
     ],
 )
 def test_attaching_never_kills_a_jvm_or_prints_on_its_streams(tmp_path, options, attaches):

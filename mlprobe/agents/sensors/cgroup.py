@@ -1,21 +1,26 @@
 """The job's CPU quota, and the time for which it was throttled (cgroup v1 and v2)."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.recording.writer import Writer
 
+ROOT = Path("/sys/fs/cgroup")
+
 
 class Cgroup(Sensor):
     name = "cgroup"
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, job_pid: int) -> None:
         super().__init__(writer)
+        self._job_pid = job_pid
         self._limit: tuple[int, Path] | None = None
 
     def start(self) -> None:
-        self._limit = tightest_limit(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup").read_text())
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has already ended
+            self._limit = tightest_limit(ROOT, Path(f"/proc/{self._job_pid}/cgroup").read_text())
 
     def survey(self, t_us: int) -> None:
         if self._limit:
@@ -26,8 +31,8 @@ class Cgroup(Sensor):
 
 
 def tightest_limit(root: Path, membership: str) -> tuple[int, Path] | None:
-    """The lowest quota on the way up from our cgroup, in millicores, and the folder that sets it."""
-    folders = [folder for folder in _ancestry(root, membership) if (folder / "cpu.stat").exists()]
+    """The lowest quota of a cgroup and its parents, in millicores, and the folder that sets it."""
+    folders = [folder for folder in ancestry(root, membership) if (folder / "cpu.stat").exists()]
     if not folders:
         raise Unavailable(
             "No cgroup CPU controller is visible, so a quota reads as waiting for a core."
@@ -42,7 +47,7 @@ def throttled_us(folder: Path) -> int:
     return int(counters.get("throttled_usec", 0)) or int(counters.get("throttled_time", 0)) // 1000
 
 
-def _ancestry(root: Path, membership: str) -> Iterator[Path]:
+def ancestry(root: Path, membership: str) -> Iterator[Path]:
     # A container mounts its own cgroup as the root, so the deeper folders may not exist.
     for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)

@@ -1,5 +1,7 @@
 """The node's CPU, memory, disk and interface counters."""
 
+import socket
+
 import psutil
 
 from mlprobe.agents.sensors.sensor import Sensor
@@ -11,11 +13,16 @@ class Host(Sensor):
 
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
-        self._speeds_mbit: dict[str, int] = {}
         self._recorded: dict[str, tuple[int, int]] = {}
 
     def start(self) -> None:
-        self._speeds_mbit = {name: link.speed for name, link in psutil.net_if_stats().items()}
+        links = psutil.net_if_stats()
+        for name, addresses in psutil.net_if_addrs().items():
+            for one in addresses:
+                if one.family == socket.AF_INET and name in links and links[name].isup:
+                    self.writer.add(
+                        "links", name, one.address, one.netmask or "", links[name].speed
+                    )
 
     def survey(self, t_us: int) -> None:
         cpu = psutil.cpu_times()
@@ -30,6 +37,6 @@ class Host(Sensor):
             totals = (counters.bytes_sent, counters.bytes_recv)
             if totals != self._recorded.get(name):
                 self._recorded[name] = totals
-                self.writer.add("interfaces", t_us, name, *totals, self._speeds_mbit.get(name, 0))
+                self.writer.add("interfaces", t_us, name, *totals)
 
     finish = survey

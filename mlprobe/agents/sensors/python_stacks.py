@@ -91,7 +91,7 @@ class PythonStacks(Sensor):
             raise Unavailable(f"No Python stacks at all. {self._failure}")
 
     def _consider(self, process: Process) -> None:
-        if not _runs_python(process):
+        if not runs_python(process):
             return
         if len(self._targets) >= _MOST_SAMPLERS:
             self.report("partial", f"Only {_MOST_SAMPLERS} Python processes are sampled at a time.")
@@ -175,7 +175,7 @@ class PythonStacks(Sensor):
             self.report("partial", self._failure)
 
 
-def _runs_python(process: Process) -> bool:
+def runs_python(process: Process) -> bool:
     name = os.path.basename(process.executable).removesuffix(" (deleted)")
     return bool(_PYTHON.fullmatch(name)) or "python" in process.libraries
 

@@ -13,7 +13,8 @@ PLATFORM = Platform(
             Kind.CODEC,
         ),
         Rule(
-            "joblib.numpy_pickle.dump xgboost.core.save_model lightgbm.basic.save_model",
+            "numpy.lib.*npyio*.save* joblib.numpy_pickle.dump"
+            " xgboost.core.save_model lightgbm.basic.save_model",
             "checkpoint",
             Kind.FILE,
         ),

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlprobe.analyzers.findings import finding_rows
+from mlprobe.analyzers.findings.finding import Finding
+from mlprobe.analyzers.findings.team import DRIVER_FIX, DRIVER_SHARE, skew_in
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.model import Cell
+from mlprobe.analyzers.spark.replay import Replay
 from mlprobe.analyzers.spark.tasks import most_at_once, running_time, stage_rows, task_table
 from mlprobe.analyzers.summary import FORMAT, both_axes, timestamp
+from mlprobe.analyzers.what_if import CHANGES, NO_VERDICT, range_of, row
 from mlprobe.units import duration, percent, plural, size
 
 _BLIND = (
@@ -17,6 +22,7 @@ _BLIND = (
     " tasks, Python workers, what the driver did, or whether a fetch waited on the wire or on a peer."
 )
 _ADVICE = "Run the job under `mlprobe run` to see it."
+_NO_TASK = Cell("idle", "driver", "peer")
 _SENSORS = ("threads", "flows", "python_stacks", "jvm_stacks")
 # A log never earns high confidence. It earns medium with this lead, over this much time.
 _MEDIUM_MARGIN, _MEDIUM_S = 0.2, 5.0
@@ -40,7 +46,9 @@ def summarize_log(tables: dict[str, pd.DataFrame], complete: bool) -> dict[str, 
     # The job lasts as long as any task runs, so each moment counts once, however many slots it fills.
     any_task = running_time(tasks, grid)
     critical = Counter({cell: ratio(time, in_tasks) @ any_task for cell, time in cells.items()})
-    critical[Cell("idle", "driver", "peer")] = max(end_s - start_s - any_task.sum(), 0)
+    critical[_NO_TASK] = max(end_s - start_s - any_task.sum(), 0)
+    verdict, training_s = _verdict(+critical, tasks), end_s - start_s
+    slots = round(float(ratio(in_tasks.sum() + idle_s, training_s)))
     return {
         "format": FORMAT,
         "exit_code": None,
@@ -48,15 +56,20 @@ def summarize_log(tables: dict[str, pd.DataFrame], complete: bool) -> dict[str, 
         "started_at": timestamp(origin_s) if len(times_us) else None,
         "wall_s": round(float(grid.wall_s), 3),
         "training": {"start_s": round(float(start_s), 3), "end_s": round(float(end_s), 3)},
-        "verdict": _verdict(+critical, tasks),
+        "verdict": verdict,
+        "phases": [],
         **both_axes(seconds),
         "serialization_within": None,
         "overlap": None,
         "processes": [],
         "flows": [],
         "stages": stage_rows(tasks),
-        "what_if": [],
-        "findings": [],
+        "what_if": _what_ifs(tasks, cells, grid, slots, verdict),
+        "findings": finding_rows(
+            {"skew": skew_in(tasks, training_s), "driver_bound": _idle(critical)}, training_s
+        )
+        if training_s
+        else [],
         "sensors": [
             {"node": None, "name": "spark_event_log", "state": "ok", "reason": None},
             *({"node": None, "name": name, "state": "off", "reason": _BLIND} for name in _SENSORS),
@@ -102,6 +115,41 @@ def _slot_time(
             slots if slots >= 0 else most_at_once(tasks[tasks.executor == serial])
         )
     return total
+
+
+def _idle(critical: Counter[Cell]) -> Finding | None:
+    share = float(ratio(critical[_NO_TASK], critical.total()))
+    message = f"No task runs for {percent(share)} of the time: the driver works, or the application idles."
+    return Finding(share, message, DRIVER_FIX) if share >= DRIVER_SHARE else None
+
+
+def _what_ifs(
+    tasks: pd.DataFrame, cells: dict[Cell, Series], grid: Grid, slots: int, verdict: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """The tasks replayed without the time that their own timers show. The driver's time stays."""
+    if verdict["bottleneck"] == "unknown":
+        return [row(change, 0, 0, NO_VERDICT) for change in CHANGES]
+    replay, everything = Replay(tasks, slots, grid), sum(cells.values(), grid.zeros())
+    training_s = tasks.end_s.max() - tasks.start_s.min()
+    unplaced = ratio(
+        sum(s.sum() for c, s in cells.items() if c.resource == "unknown"), everything.sum()
+    )
+    rows = []
+    for change in CHANGES:
+        resource = {"bandwidth": "network", "cpu": "cpu"}.get(change.name)
+        if change.name == "straggler":
+            length = replay.without_skew()
+        elif resource and change.left < 1:
+            part = ratio(
+                sum(s for cell, s in cells.items() if cell.resource == resource), everything
+            )
+            length = replay.stretched(1 - part * (1 - change.left), np.ones(grid.bins))
+        else:
+            rows.append(row(change, 0, 0, "A log alone does not show this cost."))
+            continue
+        error = range_of(length, float(unplaced) * (1 - change.left))
+        rows.append(row(change, grid.wall_s, training_s, (length, error)))
+    return rows
 
 
 def _verdict(critical: Counter[Cell], tasks: pd.DataFrame) -> dict[str, Any]:

@@ -1,0 +1,104 @@
+"""When Python is collecting garbage, read from the interpreter's own flag.
+
+A callback in the job could time collections, but Python swallows an exception that is raised in
+one, and with it any Ctrl-C that arrives during a collection. Reading memory touches nothing.
+"""
+
+import os
+import re
+import struct
+from pathlib import Path
+
+from mlprobe.agents.sensors.python_stacks import runs_python
+from mlprobe.agents.sensors.sensor import Sensor
+from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.recording.writer import Writer
+
+# In CPython 3.8 to 3.13 the collector's state holds three generations of 24 bytes, then a pointer
+# back to the first, a fourth generation, three sets of statistics, and the flag.
+_POINTER_OFFSET = 72
+_FLAG_OFFSET = 176
+_GENERATIONS = struct.Struct("=16xi4x16xi4x16xi4x")
+# Python 3.9 and 3.10 keep that state among the first things on the heap. Others keep it static.
+_PLACES = re.compile(r"^(\w+)-(\w+) rw-p .*(?:python[^/\n]*|\[heap\])$", re.MULTILINE)
+_MOST_BYTES = 2 << 20
+# Searching takes tens of milliseconds, so it is for processes that are seen to be at work.
+_BUSY_CORES = 0.1
+_MIN_AGE_US = 500_000
+_MOST_PROCESSES = 48
+_UNSEEN = (
+    "The collector's flag could not be read (it can be on Python 3.8 to 3.13, given ptrace), so"
+    " collections count under the code that set them off."
+)
+
+
+class PythonGc(Sensor):
+    name = "python_gc"
+    applies_to_every_job = False
+
+    def __init__(self, writer: Writer, tree: Tree) -> None:
+        super().__init__(writer)
+        self._tree = tree
+        self._tried: dict[Process, int] = {}
+        self._flags: dict[Process, tuple[int, int]] = {}
+
+    def tick(self, t_us: int) -> None:
+        for process, (memory, address) in list(self._flags.items()):
+            try:
+                flag = os.pread(memory, 4, address)
+            except OSError:
+                flag = b""
+            if flag == b"\1\0\0\0":
+                self.writer.add("gc_samples", t_us, process.serial)
+            elif not flag:  # it has ended, or called exec
+                os.close(self._flags.pop(process)[0])
+
+    def survey(self, t_us: int) -> None:
+        self._tried = {process: when for process, when in self._tried.items() if process.alive}
+        for process in self._tree.processes.values():
+            settled = t_us - process.image_us >= _MIN_AGE_US and process.cores_used >= _BUSY_CORES
+            fresh = self._tried.get(process) != process.image_us and process not in self._flags
+            if settled and fresh and runs_python(process) and len(self._flags) < _MOST_PROCESSES:
+                self._tried[process] = process.image_us
+                self._attach(process)
+                return  # one a second keeps to the budget
+
+    def _attach(self, process: Process) -> None:
+        memory = address = None
+        try:
+            maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+            memory = os.open(f"/proc/{process.pid}/mem", os.O_RDONLY)
+            # The heap goes last, as the place least likely to hold it.
+            for place in sorted(_PLACES.finditer(maps), key=lambda m: m[0].endswith("]")):
+                start, end = int(place[1], 16), int(place[2], 16)
+                if address := find_flag(
+                    os.pread(memory, min(end - start, _MOST_BYTES), start), start
+                ):
+                    break
+        except OSError:
+            pass
+        if memory is not None and address:
+            self._flags[process] = (memory, address)
+            self.report("ok")
+            return
+        if memory is not None:
+            os.close(memory)
+        if os.path.exists(f"/proc/{process.pid}"):
+            self.report("partial" if self._flags else "off", _UNSEEN)
+
+
+def find_flag(content: bytes, base: int) -> int | None:
+    """The flag's address, found by the pointer that points 72 bytes before itself."""
+    target = base - _POINTER_OFFSET
+    for word in memoryview(content)[: len(content) // 8 * 8].cast("Q"):
+        if word == target and 0 <= (offset := target - base) <= len(content) - _FLAG_OFFSET - 4:
+            thresholds = _GENERATIONS.unpack_from(content, offset)
+            flag = content[offset + _FLAG_OFFSET : offset + _FLAG_OFFSET + 4]
+            if (
+                min(thresholds) >= 0
+                and 0 < thresholds[1] <= 10_000
+                and flag in (bytes(4), b"\1\0\0\0")
+            ):
+                return target + _FLAG_OFFSET
+        target += 8
+    return None

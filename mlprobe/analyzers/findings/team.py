@@ -1,0 +1,102 @@
+"""Findings about work that is shared out unevenly."""
+
+import numpy as np
+import pandas as pd
+
+from mlprobe.analyzers import roles
+from mlprobe.analyzers.findings.finding import Evidence, Finding
+from mlprobe.analyzers.spark.tasks import STAGE
+from mlprobe.units import duration, percent
+
+# A driver always takes a little time between one round of tasks and the next.
+DRIVER_SHARE = 0.2
+DRIVER_FIX = "Run fewer, larger jobs, and move the driver's work to the workers."
+# A task is skewed if it takes this many times the stage's median, and is not alone in reading more.
+_SKEW = 3
+# A worker that nobody waits for is slow if it exchanges at under this part of its equals' pace.
+_SLOW_PACE = 0.7
+
+
+def straggler(evidence: Evidence) -> Finding | None:
+    fix = "Compare its data share, neighbours and clock speed with the others'. Rebalance, or replace the node."
+    if straggling := evidence.straggling:
+        if culprit := straggling.culprit:
+            message = f"The other workers wait for {culprit.name} {percent(straggling.waiting)} of the time."
+            return Finding(straggling.waiting, message, fix, culprit.node)
+        message = "A different worker is last in each step, and the rest wait for it."
+        return Finding(
+            straggling.waiting,
+            message,
+            "Even out the work in each step, as by bucketing samples by length.",
+        )
+
+    workers = [p for p in evidence.run.counted if p.role == "worker" and p.peers and not p.jvm]
+    paces = [evidence.rate(worker, "sent_bytes") for worker in workers]
+    if len(workers) < 2 or min(paces) >= _SLOW_PACE * max(paces):
+        return None
+    slowest, fastest = workers[np.argmin(paces)], workers[np.argmax(paces)]
+    # Workers that talk to each other keep one pace, whatever each of them sends.
+    if any(peer.role == "worker" for peer in slowest.peers) or not roles.runs_code_of(
+        slowest, fastest
+    ):
+        return None
+    pace = min(paces) / max(paces)
+    message = (
+        f"{slowest.name} goes at {percent(pace)} of the fastest worker's pace, and blocks nobody."
+    )
+    return Finding((1 - pace) / len(workers), message, fix, slowest.node)
+
+
+def driver_bound(evidence: Evidence) -> Finding | None:
+    run = evidence.run
+    drivers = [p for p in run.processes if p.role == "driver" or (p.jvm and p.role == "worker")]
+    shares = [run.causes.share(via="provider", process=driver) for driver in drivers]
+    if sum(shares) < DRIVER_SHARE:
+        return None
+    driver = drivers[np.argmax(shares)]
+    stages = f", between {run.tasks.groupby(STAGE).ngroups:,} stages" if len(run.tasks) else ""
+    return Finding(
+        sum(shares),
+        f"Workers idle while the driver, {driver.name}, works{stages}. More workers will not help.",
+        DRIVER_FIX,
+        driver.node,
+    )
+
+
+def skew(evidence: Evidence) -> Finding | None:
+    return skew_in(evidence.run.tasks, evidence.run.training_s)
+
+
+def skew_in(tasks: pd.DataFrame, training_s: float) -> Finding | None:
+    if tasks.empty:
+        return None
+    tasks = tasks.assign(
+        length_s=tasks.end_s - tasks.start_s,
+        read_bytes=tasks.local_read_bytes + tasks.remote_read_bytes + tasks.input_bytes,
+    )
+    stages = tasks.groupby(STAGE)
+    medians = stages[["length_s", "read_bytes"]].transform("median")
+    # The first tasks on an executor are slow too, but all of them are, and with no more to read.
+    longest = tasks.loc[stages.length_s.idxmax()]
+    rest = tasks.drop(longest.index)
+    others = rest.groupby(STAGE).agg(second_s=("length_s", "max"), others_end_s=("end_s", "max"))
+    longest = longest.join(others, on=STAGE)
+    medians = medians.loc[longest.index]
+    skewed = longest[
+        (longest.length_s > _SKEW * medians.length_s)
+        & (
+            (longest.read_bytes > _SKEW * medians.read_bytes)
+            | (longest.length_s > _SKEW * longest.second_s)
+        )
+    ]
+    alone_s = (skewed.end_s - skewed.others_end_s).clip(0).fillna(0)
+    if not alone_s.any():
+        return None
+    task = skewed.loc[alone_s.idxmax()]
+    return Finding(
+        alone_s.sum() / training_s,
+        f"One task of stage {task.stage} took {duration(task.length_s)}, against a median of"
+        f" {duration(medians.length_s[alone_s.idxmax()])}.",
+        "Salt or filter the hot key, combine before the shuffle, or turn on spark.sql.adaptive.skewJoin.",
+        str(task.host) or None,
+    )
