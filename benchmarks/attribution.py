@@ -1,4 +1,4 @@
-"""Our shares and bytes against a 30-second job's own account: `python -m benchmarks.attribution`."""
+"""Our account of a 30-second job against its own: `python -m benchmarks.attribution`."""
 
 import json
 import tempfile
@@ -13,6 +13,9 @@ for own in sorted(map(json.loads, printed.splitlines()), key=lambda own: own["ra
     (ours,) = (process for process in summary["processes"] if process["rank"] == own["rank"])
     for activity, share in own["shares"].items():
         measured = ours["activities"][activity]
-        print(f"rank {own['rank']} {activity:19} own {share:.1%}  ours {measured:.1%}  off by {100 * abs(measured - share):.1f} points")
+        print(
+            f"rank {own['rank']} {activity:19} own {share:.1%}  ours {measured:.1%}  off by"
+            f" {100 * abs(measured - share):.1f} points"
+        )
     sent = sum(flow["sent_bytes"] for flow in summary["flows"] if flow["pid"] == ours["pid"])
     print(f"rank {own['rank']} {'bytes sent':19} ours / own = {sent / own['sent_bytes']:.6f}")

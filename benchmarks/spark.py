@@ -1,4 +1,4 @@
-"""Do Spark's attributions survive the experiment? `python -m benchmarks.spark [kryo] [rdd] [link]`."""
+"""Experiments on Spark's attributions: `python -m benchmarks.spark [kryo] [rdd] [link]`."""
 
 import json
 import os
@@ -14,7 +14,11 @@ from tests.harness import JOBS, MLPROBE, in_lab, mlprobe, summary_in
 HOME = Path(pyspark.__file__).parent
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(os.environ.get("KEEP_IN") or SCRATCH.name)
-os.environ |= {"SPARK_HOME": str(HOME), "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+os.environ |= {
+    "SPARK_HOME": str(HOME),
+    "PYSPARK_PYTHON": sys.executable,
+    "SPARK_LOCAL_IP": "127.0.0.1",
+}
 
 
 def seconds_of(summary, share):
@@ -24,12 +28,26 @@ def seconds_of(summary, share):
 def kryo():
     """What a JVM job gains from Kryo, against what its serialization time falls by."""
     classes = FOLDER / "classes"
-    subprocess.run(["javac", "-proc:none", "-cp", HOME / "jars" / "*", "-d", classes, JOBS / "Rows.java"], check=True)
+    subprocess.run(
+        ["javac", "-proc:none", "-cp", HOME / "jars" / "*", "-d", classes, JOBS / "Rows.java"],
+        check=True,
+    )
     subprocess.run(["jar", "cf", FOLDER / "rows.jar", "-C", classes, "."], check=True)
     results = []
     for name in ("Java", "Kryo"):
-        submit = [HOME / "bin" / "spark-submit", "--master", "local[1]", "--class", "Rows", "--conf"]
-        submit += [f"spark.serializer=org.apache.spark.serializer.{name}Serializer", FOLDER / "rows.jar", 12]
+        submit = [
+            HOME / "bin" / "spark-submit",
+            "--master",
+            "local[1]",
+            "--class",
+            "Rows",
+            "--conf",
+        ]
+        submit += [
+            f"spark.serializer=org.apache.spark.serializer.{name}Serializer",
+            FOLDER / "rows.jar",
+            12,
+        ]
         own_s = float(mlprobe("run", "-o", FOLDER / name, "--", *submit).stdout.split()[-1])
         summary = summary_in(FOLDER / name)
         results.append((own_s, seconds_of(summary, summary["activities"]["serialization"])))
@@ -42,12 +60,25 @@ def rdd():
     """Where the extra time goes when the trainer keeps its parameters in an RDD."""
     results = []
     for mode in ("driver", "rdd"):
-        train = [*MLPROBE, "train", "spark", "--task", "mlp", "--mode", mode, "--hidden-width", 2048]
+        train = [
+            *MLPROBE,
+            "train",
+            "spark",
+            "--task",
+            "mlp",
+            "--mode",
+            mode,
+            "--hidden-width",
+            2048,
+        ]
         mlprobe("run", "-o", FOLDER / mode, "--", *train, "--rows", 1000, "--steps", 15)
         summary = summary_in(FOLDER / mode)
         shuffling = summary["activities"]["shuffle"] + summary["serialization_within"]["shuffle"]
         results.append((seconds_of(summary, 1), seconds_of(summary, shuffling)))
-        print(f"{mode}: {results[-1][0]:.1f} s, {results[-1][1]:.1f} s of it shuffle and the serialization beneath")
+        print(
+            f"{mode}: {results[-1][0]:.1f} s, {results[-1][1]:.1f} s of it shuffle and the"
+            " serialization beneath"
+        )
         print(f"  {json.dumps(summary['activities'])}")
     extra, shuffled = (after - before for before, after in zip(*results, strict=True))
     print(f"shuffle accounts for {shuffled / extra:.2f} of the extra time")
@@ -66,7 +97,9 @@ def link():
             env=os.environ | {"SCRATCH": str(scratch)},
         )
         own_s = float(printed.split()[-1])
-        gain = f", and twice the speed saved {1 - before_s / own_s:.0%}" if mbit in (1000, 30) else ""
+        gain = (
+            f", and twice the speed saved {1 - before_s / own_s:.0%}" if mbit in (1000, 30) else ""
+        )
         print(f"{mbit} Mbit/s: {summary['verdict']['bottleneck']}, {own_s:.1f} s{gain}")
         before_s = own_s
 

@@ -115,7 +115,8 @@ def print_scores(title, cases, verdicts):
     for name, group in (("bandwidth, synchronous", synchronous), ("everything", scored)):
         if errors := [case.error for case in group]:
             print(
-                f"  {name} ({len(errors)}): median error {statistics.median(errors):.1%}, worst {max(errors):.1%}"
+                f"  {name} ({len(errors)}): median error {statistics.median(errors):.1%}, worst"
+                f" {max(errors):.1%}"
             )
     given = [case for case in scored if case.predicted is not None]
     inside = sum(case.low <= case.actual <= case.high for case in given)
@@ -124,7 +125,8 @@ def print_scores(title, cases, verdicts):
     confidently_wrong = sum(not right and confidence == "high" for _, right, confidence in verdicts)
     right = sum(right for _, right, _ in verdicts)
     print(
-        f"  verdicts right: {right} of {len(verdicts)}; wrong with high confidence: {confidently_wrong}"
+        f"  verdicts right: {right} of {len(verdicts)}; wrong with high confidence:"
+        f" {confidently_wrong}"
     )
 
 
@@ -136,7 +138,8 @@ def main():
     args = parser.parse_args()
     cases, verdicts = [], []
     print(
-        f"{'job':22}{'recorded at':24}{'change':16}{'predicted':>10}{'range':>12}{'actual':>8}{'error':>7}"
+        f"{'job':22}{'recorded at':24}{'change':16}"
+        f"{'predicted':>10}{'range':>12}{'actual':>8}{'error':>7}"
     )
     for workload in WORKLOADS:
         if (args.only and workload.name not in args.only) or (
@@ -166,7 +169,8 @@ def main():
                 verdicts.append((workload, right, verdict["confidence"]))
                 if not right:
                     print(
-                        f"  wrong verdict: {verdict['bottleneck']}, {verdict['confidence']} confidence"
+                        f"  wrong verdict: {verdict['bottleneck']}, {verdict['confidence']}"
+                        " confidence"
                     )
     for title, held in (("Tuned on", {False}), ("Held out (*)", {True}), ("All", {False, True})):
         print_scores(

@@ -18,7 +18,8 @@ _TRIAL = """
 import sys
 from pathlib import Path
 from mlprobe.agents.wrapper import run_job
-run_job([sys.executable, "-c", "import time\\nwhile time.process_time() < 2.5: pass"], Path(sys.argv[1]), None)
+spin = "import time\\nwhile time.process_time() < 2.5: pass"
+run_job([sys.executable, "-c", spin], Path(sys.argv[1]), None)
 """
 _SEES = {
     "processes": "the process tree, with CPU, memory and disk use",

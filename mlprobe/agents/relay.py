@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -35,7 +36,11 @@ class Witness:
         with contextlib.suppress(OSError):
             # It inherits our blocked signals, and ends when we do, as its input closes.
             self._process = subprocess.Popen(
-                ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                ["cat"],
+                executable=shutil.which("cat", path=os.defpath),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
             )
         self.pid = self._process.pid if self._process else 0
 

@@ -77,16 +77,20 @@ def _settings(command: list[str], environment: dict[str, str], home: Path) -> It
         for word in [*words[:_MOST_FILES], shutil.which(command[0]) or ""]
         if os.path.isfile(word)
     ]
-    files = [conf / "spark-defaults.conf", conf / "spark-env.sh", *named]
-    for script in named:
-        if script.suffix in _SETTINGS_SUFFIXES:  # it may import its settings from a neighbour
-            files += (
-                p
-                for p in islice(script.parent.iterdir(), _MOST_FILES)
-                if p.suffix in _SETTINGS_SUFFIXES
-            )
-    for path in list(dict.fromkeys(files))[:_MOST_FILES]:
+    files = [conf / "spark-defaults.conf", conf / "spark-env.sh", *named]  # it grows as we read
+    for path in islice(files, _MOST_FILES):
         with contextlib.suppress(OSError):
-            if path.is_file():
-                with path.open(errors="replace") as file:
-                    yield _COMMENT.sub("", file.read(_MOST_BYTES))
+            if not path.is_file():
+                continue
+            with path.open(errors="replace") as file:
+                text = _COMMENT.sub("", file.read(_MOST_BYTES))
+            yield text
+            if path.suffix in _SETTINGS_SUFFIXES:  # it may import or load a neighbour
+                mentioned = set(re.findall(r"[\w-]+", text))
+                files += (
+                    neighbour
+                    for neighbour in islice(path.parent.iterdir(), 10 * _MOST_FILES)
+                    if neighbour.stem in mentioned
+                    and neighbour.suffix in _SETTINGS_SUFFIXES
+                    and neighbour not in files
+                )

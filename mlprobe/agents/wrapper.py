@@ -55,7 +55,7 @@ def run_job(
 
     node = socket.gethostname()
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    recording = folder.absolute() / f"{file_name(node)}-{stamp}{SUFFIX}"
+    recording = folder / f"{file_name(node)}-{stamp}{SUFFIX}"
     agent = _start_agent()
     signals = relay.Relay()
 

@@ -28,7 +28,8 @@ def refusal_fix() -> str:
     scope = ptrace_scope()
     if scope == 1:
         return (
-            "Under Yama's ptrace_scope=1, stacks need the start-up hook, which --no-hook, python -I,"
+            "Under Yama's ptrace_scope=1, stacks need the start-up hook, which --no-hook, python"
+            " -I,"
             " -E or -S, or a replaced PYTHONPATH turn off; or set kernel.yama.ptrace_scope=0."
         )
     if scope > 1:

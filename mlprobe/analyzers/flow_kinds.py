@@ -1,4 +1,4 @@
-"""What each flow carries: `shuffle`, `parameter_exchange`, `control`, or nothing that we can name."""
+"""What each flow carries: `shuffle`, `parameter_exchange`, `control`, or nothing known."""
 
 import pandas as pd
 

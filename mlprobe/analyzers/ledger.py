@@ -132,7 +132,8 @@ def _meaning(label: Label, state: State, setting: _Setting) -> tuple[str, str]:
         unnamed = activity == "compute" and kind is not Kind.QUEUE
         return "compute" if unnamed else _awaited(label, setting), "cpu"
     if state in (State.POOL, State.WIRE_AND_POOL) and _pool_works(kind, setting):
-        return activity, "cpu"
+        # A plain wait says nothing of what the threads that it waits for are doing.
+        return "unknown" if activity == "compute" and kind in _WAITING_KINDS else activity, "cpu"
 
     if kind is Kind.SLEEP or (
         state is State.ASLEEP and kind not in _EXCHANGING_KINDS | {Kind.JOIN}

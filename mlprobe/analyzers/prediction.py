@@ -6,7 +6,8 @@ from mlprobe.analyzers.critical_path import Path
 
 # Traffic at the very end of a step can never hide behind that step's work, however fast the link.
 _UNHIDEABLE = 0.4
-# Two things that each nearly fill a step cannot overlap perfectly. A higher power is a sharper corner.
+# Two things that each nearly fill a step cannot overlap perfectly. A higher power is a sharper
+# corner.
 _CORNER = 8
 
 

@@ -62,8 +62,9 @@ def reduce_flows(
 
     wires: dict[Process, Wire] = {}
     user_codes, users = pd.factorize(flows.user)
-    for code, rows in pd.Series(tick).groupby(user_codes[samples.flow]).indices.items():
-        if code != -1:
+    codes = user_codes[samples.flow]
+    for rows in pd.Series(tick).groupby(codes).indices.values():
+        if (code := int(codes[rows[0]])) != -1:
             flags = wires[users[code]] = Wire(*np.zeros((2, len(clock.ticks_s)), dtype=bool))
             flags.outbound[tick[rows][out[rows]]] = True
             flags.inbound[tick[rows][arriving[rows]]] = True

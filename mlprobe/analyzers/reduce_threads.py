@@ -123,7 +123,8 @@ class ThreadReducer:
     def _stack_times(self, thread: int) -> Counter[int]:
         if thread not in self._stack_samples.indices:
             return Counter()
-        return Counter(self._stack_samples.of([thread]).groupby("stack").span_us.sum().to_dict())
+        times = self._stack_samples.of([thread]).groupby("stack").span_us.sum()
+        return Counter(dict(zip(times.index, times, strict=True)))
 
     def _share(self, times: Counter[int], kinds: set[Kind]) -> float:
         """The part of a thread's time, imports aside, that its stacks were of these kinds."""

@@ -9,7 +9,7 @@ from mlprobe.analyzers import platforms, traffic
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.model import Process, State
 from mlprobe.analyzers.platforms.rules import Kind
-from mlprobe.analyzers.stacks import Frame
+from mlprobe.analyzers.stacks import Stack
 
 # Shares of a process's life after its start-up.
 _TRACE = 0.02  # below this, it does not do the thing at all
@@ -57,25 +57,25 @@ def share(process: Process, seconds: Series) -> float:
     return float(ratio(seconds[process.ready :].sum(), process.alive[process.ready :].sum()))
 
 
-def work_sites(process: Process) -> Counter[tuple[Frame, ...]]:
-    """Seconds of work at each place in the user's code."""
-    sites: Counter[tuple[Frame, ...]] = Counter()
-    for index, seconds in process.samples.groupby("stack").span_s.sum().items():
-        stack = process.stacks[int(str(index))]
-        if stack.label.kind in _WORK_KINDS and stack.phase != "startup":
-            # Lines in the innermost function come and go between samples; its caller's do not.
-            sites[
-                tuple(f._replace(line=0, source="") if i else f for i, f in enumerate(stack.site))
-            ] += seconds
-    return sites
+def _site(stack: Stack) -> tuple[object, ...]:
+    """Lines in the innermost function come and go between samples. Its caller's line does not."""
+    caller, *inner = stack.site or [None]
+    return caller, *(frame and frame.function for frame in inner)
 
 
 def runs_code_of(one: Process, other: Process) -> bool:
     """Whether `other` also does the work that `one` does."""
-    mine, theirs = work_sites(one), work_sites(other)
-    if not mine or not theirs:
+    if not one.stacks or not other.stacks:
         return one.command[:1] == other.command[:1] and not one.stacks and not other.stacks
-    return sum(s for site, s in mine.items() if site in theirs) >= _SAME_CODE * mine.total()
+    theirs = {_site(stack) for stack in other.stacks if stack.phase != "startup"}
+    times = np.bincount(one.samples["stack"], one.samples.span_s, len(one.stacks))
+    work = [
+        (_site(stack) in theirs, seconds)
+        for stack, seconds in zip(one.stacks, times, strict=True)
+        if stack.label.kind in _WORK_KINDS and stack.phase != "startup"
+    ]
+    shared_s = sum(seconds for shared, seconds in work if shared)
+    return bool(work) and shared_s >= _SAME_CODE * sum(seconds for _, seconds in work)
 
 
 def _declared(process: Process) -> str | None:
@@ -125,7 +125,11 @@ def _supplies_parent(child: Process) -> bool:
         feeds = not takes_orders and (child.hints["produces"] > 0 or _consuming(parent) > _SOME)
     else:
         feeds = child.stdout_pipe in parent.pipes_read
-    return feeds and trains > _TRACE
+    # A child that mostly sleeps or reads is no trainer, however little its parent has to do.
+    fetches = child.states[:, State.ASLEEP] + child.label_time(lambda k: k.activity == "input")
+    return feeds and (
+        trains > _TRACE or (share(child, fetches) > _MUCH and _consuming(parent) > _MUCH)
+    )
 
 
 def _role_as_parent(process: Process) -> str:

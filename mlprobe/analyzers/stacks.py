@@ -15,6 +15,7 @@ _LIBRARY_FILE = re.compile(
 )
 # Waits are built from one another, and the outermost says best what is waited for.
 _SPECIFIC_WAITS = {Kind.QUEUE, Kind.JOIN, Kind.EXCHANGE, Kind.COLLECTIVE, Kind.DELEGATES}
+_TO_OR_FROM_MEMORY = Rule("", "serialization", Kind.CODEC)
 _PLAIN_WAITS = {Kind.WAIT, Kind.SLEEP}
 
 
@@ -62,17 +63,23 @@ def interpret(recording: Recording) -> list[Stack]:
     """The recording's stacks, by serial number, each as it reads when it is a whole sample."""
     sources = {frame: (text, calls) for frame, text, calls in recording["sources"].to_numpy()}
     frames = {}
+    uses_buffer = set()
     for serial, function, file, module, line in recording["frames"].to_numpy():
         text, calls = sources.get(serial, ("", []))
         frame = Frame(function, file, line, text, not _LIBRARY_FILE.search(file))
         rule = platforms.frame_rule(f"{module}.{function.rpartition('.')[2]}")
         frames[serial] = (frame, rule, list(filter(None, map(platforms.call_rule, calls))))
+        if "io.BytesIO" in calls:
+            uses_buffer.add(frame)
 
     inner: list[Stack] = []
     whole: list[Stack] = []
     for _, parent, serial in recording["stacks"].to_numpy():
         frame, rule, call_rules = frames[serial]
-        stack = _enter(inner[parent] if parent >= 0 else Stack(), frame)
+        caller = inner[parent] if parent >= 0 else Stack()
+        stack = _enter(caller, frame)
+        if rule and rule.tag == "model_file" and caller.frame in uses_buffer:
+            rule = _TO_OR_FROM_MEMORY
         inner.append(_apply(stack, rule) if rule else stack)
         whole.append(_apply_calls(inner[-1], call_rules))
     return whole

@@ -59,7 +59,7 @@ def add_traffic(
     )
     own_rows, sent_to = rows.groupby("user").indices, rows.groupby("peer").indices
     for code, process in enumerate(processes):
-        own = rows.take(own_rows.get(code, []))
+        own = rows.take(np.asarray(own_rows.get(code, []), int))
         inside, outside = own[own.recorded], own[~own.recorded]
         process.series |= {column: _sum(own, column, grid) for column in _FIGURES[:3]}
         process.series |= {
@@ -70,7 +70,7 @@ def add_traffic(
             "asks_outside": _asking(outside, grid),
             "asks_far_outside": _asking(outside[~outside.loopback], grid),
         }
-        coming = _sum(rows.take(sent_to.get(code, [])), "outbound_s", grid)
+        coming = _sum(rows.take(np.asarray(sent_to.get(code, []), int)), "outbound_s", grid)
         coming = np.minimum(coming + _sum(outside, "inbound_s", grid), process.alive)
         latency = grid.zeros()
         np.maximum.at(latency, own.bin.to_numpy(), own.latency_s.to_numpy())

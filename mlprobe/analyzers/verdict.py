@@ -47,7 +47,7 @@ def judge(
     straggling: Straggling | None = None,
     final_hang_s: float = 0,
 ) -> Judgement:
-    """`length` is the what-if model. Ranking by it keeps the verdict and the what-ifs in agreement."""
+    """`length` is the what-if model. The verdict ranks by it, so that the two agree."""
     ticks = path.ticks
     if ticks < _FEWEST_TICKS or not causes.seconds:
         return Judgement("unknown", via="too_short")

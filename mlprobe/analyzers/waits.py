@@ -32,7 +32,7 @@ class Causes:
 
     def add(self, cause: Cause, seconds: Series) -> None:
         if (total := float(seconds.sum())) > 1e-9:
-            self.seconds[cause] += total
+            self.seconds.update({cause: total})
             anyones = cause._replace(process=None)
             self.series[anyones] = self.series.get(anyones, 0) + seconds
 

@@ -76,7 +76,7 @@ class WhatIfs:
         return max(1 - self._straggling.waiting, self.whole.wire) if self._straggling else 1.0
 
     def _replayed(self, change: Change, modelled: float) -> float:
-        """Tasks change by what they were made of, and the gaps between them by what the driver did."""
+        """Tasks change by what they were made of, and gaps by what the driver did in them."""
         assert self._replay
         wanted: Callable[[Cause], bool] = {
             "bandwidth": lambda cause: cause.resource == "network",

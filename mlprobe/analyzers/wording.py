@@ -226,18 +226,21 @@ def _network_line(run: Run) -> str:
         .sum()
     )
     if by_node.to_numpy().sum() > 0:
-        node = by_node.max(axis=1).idxmax()
-        sent, received = (bit_rate(moved / run.training_s) for moved in by_node.loc[node])
+        busiest = by_node.iloc[int(by_node.max(axis=1).argmax())]
+        sent, received = (bit_rate(moved / run.training_s) for moved in busiest)
         busy = percent(run.mean({process: process.series["wire"] for process in run.counted}))
         hidden = run.overlap()
         behind = f" ({percent(hidden)} hidden behind work)" if hidden >= _WORTH_SAYING else ""
-        return f"Bytes are on the wire {busy} of the time{behind}; {node} sends {sent} and gets {received}."
+        return (
+            f"Bytes are on the wire {busy} of the time{behind};"
+            f" {busiest.name} sends {sent} and gets {received}."
+        )
     if moved := rows.sent_bytes.sum():
         rate = bit_rate(moved / run.training_s)
         return f"All TCP traffic ({rate}) stays on loopback, which costs CPU and no network time."
     if len(run.counted) > 1:
         workers = plural(sum(p.role == "worker" for p in run.counted), "worker")
-        return f"No TCP traffic among {workers}. Pipes, shared memory, NVLink and RDMA are not counted."
+        return f"No TCP traffic among {workers}. Pipes, shared memory and RDMA are not seen."
     return "No TCP traffic was seen during training."
 
 

@@ -27,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="DIR",
-        help="where to write summary.json and report.html (default: the first run folder given, or one under reports/ for a log)",
+        help="where to write summary.json and report.html (default: the first run folder given,"
+        " or one under reports/ for a log)",
     )
 
 

@@ -30,7 +30,8 @@ def cgroups_for(plan: Plan) -> Iterator[list[str]]:
 
 
 def _make(name: str, quota_us: int) -> Path:
-    # Version 2 gives controllers only to the children of a cgroup without processes, so look upwards.
+    # Version 2 gives controllers only to the children of a cgroup without processes, so look
+    # upwards.
     for parent in ancestry(ROOT, Path("/proc/self/cgroup").read_text()):
         if not (parent / "cgroup.procs").exists():
             continue

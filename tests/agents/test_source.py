@@ -17,7 +17,8 @@ def calls_on_last_line(text):
         "import pickle\ngo, back = pickle.dumps, pickle.loads\ngo(x)",
         "import pickle, functools\ngo = functools.partial(pickle.dumps, protocol=4)\ngo(x)",
         "import pickle\ndef f(x, go=pickle.dumps):\n  go(x)",
-        "import pickle\nclass A:\n def __init__(self): self.go = pickle.dumps\n def f(self): self.go(1)",
+        "import pickle\nclass A:\n def __init__(self): self.go = pickle.dumps\n def f(self):"
+        " self.go(1)",
         "import pickle\nlist(map(pickle.dumps, xs))",
         "import importlib\nm = importlib.import_module('pickle')\nm.dumps(x)",
         "import pickle\ngo = getattr(pickle, 'dumps')\ngo(x)",

@@ -25,7 +25,7 @@ from tests.harness import (
 
 COUNT_SIGNALS = """
 import signal, sys
-watched = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+watched = {signal.Signals["SIG" + name] for name in "INT TERM HUP QUIT USR1 USR2".split()}
 signal.pthread_sigmask(signal.SIG_BLOCK, watched)
 print("ready", flush=True)
 seen = [signal.sigwait(watched)]

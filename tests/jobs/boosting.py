@@ -1,4 +1,4 @@
-"""Distributed boosting, as each library's documentation sets it up. Usage: boosting.py LIBRARY ROUNDS."""
+"""Distributed XGBoost or LightGBM. Usage: boosting.py LIBRARY ROUNDS."""
 
 import json
 import os

@@ -10,7 +10,7 @@ from mlprobe.agents.spark_setup import prepare_event_log
 def environment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "home" / "conf").mkdir(parents=True)
-    (tmp_path / "job.py").write_text("# spark.eventLog.dir is not set here\n")
+    (tmp_path / "job.py").write_text("# spark.eventLog.dir is not set here\nimport settings\n")
     return {"SPARK_HOME": str(tmp_path / "home"), "SPARK_SUBMIT_OPTS": "-Dmine=1"}
 
 

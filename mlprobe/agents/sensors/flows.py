@@ -41,7 +41,7 @@ class _Namespace:
     queries: socket.socket
     closings: socket.socket | None
     flows: dict[bytes, _Flow] = field(default_factory=dict)
-    strangers: set[bytes] = field(default_factory=set)
+    strangers: dict[bytes, int] = field(default_factory=dict)  # inodes, by cookie
     # Whether a listening port, or an endpoint that was connected to, is the job's.
     our_ports: dict[str, bool] = field(default_factory=dict)
     our_remotes: dict[str, bool] = field(default_factory=dict)
@@ -103,6 +103,9 @@ class Flows(Sensor):
         for namespace in filter(None, self._namespaces.values()):
             for flow in namespace.flows.values():
                 self._record_holders(t_us, flow, owners)
+            # A socket can be missed as it passes from a parent to a child that is not yet known.
+            for cookie in [c for c, inode in namespace.strangers.items() if inode in owners]:
+                self._forget_stranger(namespace, cookie)
 
     def finish(self, t_us: int) -> None:
         time.sleep(_LAST_CLOSINGS_S)
@@ -152,7 +155,8 @@ class Flows(Sensor):
         foreign = {s.cookie for s in sockdiag.look_up(namespace.queries, unowned) if s.inode}
         for found in sockets:
             ours, listens = found.inode in owners, found.state == sockdiag.LISTEN
-            self._holdings.tcp_sockets[found.inode] = found.local if listens else ""
+            if ours or listens or found.cookie in foreign:
+                self._holdings.tcp_sockets[found.inode] = found.local if listens else ""
             if listens:
                 namespace.our_ports[_port(found.local)] = ours
             elif ours:
@@ -161,15 +165,19 @@ class Flows(Sensor):
                 self._record_holders(t_us, flow, owners)
             elif found.cookie in foreign:
                 namespace.our_remotes.setdefault(found.remote, False)
-                namespace.strangers.add(found.cookie)
+                namespace.strangers[found.cookie] = found.inode
         if len(namespace.our_remotes) > _MOST_ENDPOINTS:
             namespace.our_remotes.clear()
 
     def _forget_closed(self, namespace: _Namespace, sockets: list[Socket]) -> None:
         present = {found.cookie for found in sockets}
-        namespace.strangers &= present
+        for cookie in namespace.strangers.keys() - present:
+            self._forget_stranger(namespace, cookie)
         for cookie in namespace.flows.keys() - present:
             del namespace.flows[cookie]
+
+    def _forget_stranger(self, namespace: _Namespace, cookie: bytes) -> None:
+        self._holdings.tcp_sockets.pop(namespace.strangers.pop(cookie), None)
 
     def _collect_closings(self, t_us: int, namespace: _Namespace) -> None:
         if not namespace.closings:
@@ -186,7 +194,7 @@ class Flows(Sensor):
                 self._holdings.tcp_sockets.pop(flow.socket.inode, None)
                 self._sample(t_us, flow, found)
             elif found.cookie in namespace.strangers:
-                namespace.strangers.remove(found.cookie)
+                self._forget_stranger(namespace, found.cookie)
                 continue
             elif _carried_data(found) and self._may_be_ours(namespace, found):
                 self._open(t_us, namespace, found)

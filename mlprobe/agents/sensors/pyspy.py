@@ -23,6 +23,7 @@ class Span(NamedTuple):
     """A stack that one thread held. Times count from py-spy's start."""
 
     tid: int | None  # Python 3.10 and older do not reveal it
+    handle: int  # its pthread_t
     thread_name: str
     start_us: int
     end_us: int
@@ -121,6 +122,7 @@ def parse_trace(trace: bytes) -> Iterator[Span]:
             tid, name = label.groups() if label else (None, None)
             yield Span(
                 int(tid) if tid else None,
+                event.tid,
                 name or "",
                 since_us[event.tid],
                 event.ts,

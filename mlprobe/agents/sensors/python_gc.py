@@ -18,9 +18,12 @@ from mlprobe.recording.writer import Writer
 # back to the first, a fourth generation, three sets of statistics, and the flag.
 _POINTER_OFFSET = 72
 _FLAG_OFFSET = 176
-_GENERATIONS = struct.Struct("=16xi4x16xi4x16xi4x")
+_GENERATIONS = struct.Struct("=" + "QQi4x" * 3 + "8xQQi4x")  # two links and a threshold each
 # Python 3.9 and 3.10 keep that state among the first things on the heap. Others keep it static.
-_PLACES = re.compile(r"^(\w+)-(\w+) rw-p .*(?:python[^/\n]*|\[heap\])$", re.MULTILINE)
+_STATIC = re.compile(
+    r"^(\w+)-(\w+) rw-p .*/(?:lib)?python[^/\n]*\n(?:\2-(\w+) rw-p 0+ 00:00 0 *$)?", re.M
+)
+_HEAP = re.compile(r"^(\w+)-(\w+) rw-p .*\[heap\]()$", re.M)
 _MOST_BYTES = 2 << 20
 # Searching takes tens of milliseconds, so it is for processes that are seen to be at work.
 _BUSY_CORES = 0.1
@@ -68,9 +71,8 @@ class PythonGc(Sensor):
         try:
             maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
             memory = os.open(f"/proc/{process.pid}/mem", os.O_RDONLY)
-            # The heap goes last, as the place least likely to hold it.
-            for place in sorted(_PLACES.finditer(maps), key=lambda m: m[0].endswith("]")):
-                start, end = int(place[1], 16), int(place[2], 16)
+            for first, last, last_of_bss in (*_STATIC.findall(maps), *_HEAP.findall(maps)):
+                start, end = int(first, 16), int(last_of_bss or last, 16)
                 if address := find_flag(
                     os.pread(memory, min(end - start, _MOST_BYTES), start), start
                 ):
@@ -92,13 +94,10 @@ def find_flag(content: bytes, base: int) -> int | None:
     target = base - _POINTER_OFFSET
     for word in memoryview(content)[: len(content) // 8 * 8].cast("Q"):
         if word == target and 0 <= (offset := target - base) <= len(content) - _FLAG_OFFSET - 4:
-            thresholds = _GENERATIONS.unpack_from(content, offset)
-            flag = content[offset + _FLAG_OFFSET : offset + _FLAG_OFFSET + 4]
-            if (
-                min(thresholds) >= 0
-                and 0 < thresholds[1] <= 10_000
-                and flag in (bytes(4), b"\1\0\0\0")
-            ):
+            fields = _GENERATIONS.unpack_from(content, offset)
+            linked = all(link > 4096 for link in (*fields[0::3], *fields[1::3]))
+            _, middle, oldest, permanent = fields[2::3]
+            if linked and 0 < middle <= 1_000_000 and 0 <= oldest <= 1_000_000 and permanent == 0:
                 return target + _FLAG_OFFSET
         target += 8
     return None

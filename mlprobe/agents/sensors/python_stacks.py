@@ -1,5 +1,6 @@
 """Python stacks: one py-spy for each Python process, at a rate that keeps to the budget."""
 
+import contextlib
 import os
 import re
 import time
@@ -26,6 +27,7 @@ _FIRST_GUESS_SAMPLE_CPU_S = 0.0004
 _PASSIVE_CORES, _PASSIVE_WEIGHT = 0.01, 0.15
 _MOST_SAMPLERS = 48
 _ATTEMPTS = 3
+_TID_OFFSETS = (0x2D0, 0xD0)  # in glibc's `struct pthread`, on x86-64 and on Arm
 # py-spy notices an interrupt at its next sample, which is a while at the lowest rate.
 _FINISH_S = 2.0
 
@@ -42,6 +44,7 @@ class _Target:
     covered_us: int = 0
     sample_cpu_s: float = _FIRST_GUESS_SAMPLE_CPU_S
     failures: int = 0
+    tids: dict[int, int] = field(default_factory=dict)  # by pthread_t
 
 
 class PythonStacks(Sensor):
@@ -152,11 +155,11 @@ class PythonStacks(Sensor):
             return
         self._succeeded, target.failures = True, 0
         floor_us = target.covered_us
+        target.tids = {handle: tid for handle, tid in target.tids.items() if tid}
         for span in spans:
             start_us = max(window.started_us + span.start_us, floor_us)
             end_us = window.started_us + span.end_us
-            tid = span.tid or (target.process.pid if span.thread_name == "MainThread" else 0)
-            thread = target.thread_serials.get(tid)
+            thread = target.thread_serials.get(span.tid or _tid_of(target, span))
             target.covered_us = max(target.covered_us, end_us)
             if thread is not None and end_us > start_us:
                 self._table.add(target.process, thread, start_us, end_us, span.frames)
@@ -173,6 +176,20 @@ class PythonStacks(Sensor):
             self._failure = f"py-spy could not attach, and said: {said}. A newer py-spy may."
         if target.failures > 1:  # the first try may come before the interpreter is ready
             self.report("partial", self._failure)
+
+
+def _tid_of(target: _Target, span: pyspy.Span) -> int:
+    """Python 3.10 and older give only a pthread_t, which points at a record that holds the id."""
+    if span.thread_name == "MainThread":
+        return target.process.pid
+    if span.handle not in target.tids:
+        target.tids[span.handle] = 0
+        with contextlib.suppress(OSError), open(f"/proc/{target.process.pid}/mem", "rb") as memory:
+            for offset in _TID_OFFSETS:
+                tid = int.from_bytes(os.pread(memory.fileno(), 4, span.handle + offset), "little")
+                if tid in target.thread_serials:
+                    target.tids[span.handle] = tid
+    return target.tids[span.handle]
 
 
 def runs_python(process: Process) -> bool:

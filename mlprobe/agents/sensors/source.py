@@ -57,6 +57,7 @@ class Source:
         self._bindings: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._imports: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
+        self._arguments: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
         try:
             with warnings.catch_warnings(action="ignore"):
                 pending: list[tuple[int, ast.AST]] = [(0, ast.parse(text))]
@@ -74,7 +75,12 @@ class Source:
     def calls(self, line: int) -> list[str]:
         """Dotted names. A method of an object of unknown origin is `.method`."""
         called = self._calls.get(line, [])
-        return sorted({real for scope, name in called for real in self.resolve(scope, name)})
+        names = {real for scope, name in called for real in self.resolve(scope, name)}
+        # Saving to a buffer is not saving to a file, so one that is passed counts as named here.
+        passed = (self.resolve(scope, name) for scope, name in self._arguments.get(line, []))
+        return sorted(
+            names | {real for meanings in passed for real in meanings if real == "io.BytesIO"}
+        )
 
     def resolve(self, scope: int, name: str, hops: int = _MOST_HOPS) -> list[str]:
         head, dot, rest = name.partition(".")
@@ -119,6 +125,10 @@ class Source:
             # Which line of a call's several is reported depends on the Python version.
             for line in {node.lineno, node.func.end_lineno or 0, node.end_lineno or 0}:
                 self._calls[line] += ((scope, name) for name in names if name)
+            if "save" in names[0] or "load" in names[0] or "dump" in names[0]:
+                self._arguments[node.lineno] += (
+                    (scope, _dotted(a)) for a in node.args if _dotted(a)
+                )
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]

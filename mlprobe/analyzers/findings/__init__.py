@@ -1,4 +1,4 @@
-"""One detector for each kind of finding. Each takes `Evidence`, and returns a `Finding` or `None`."""
+"""One detector for each kind of finding. Each turns `Evidence` into a `Finding` or `None`."""
 
 from typing import Any
 

@@ -17,12 +17,13 @@ def serialization_hotspot(evidence: Evidence) -> Finding | None:
     process = evidence.heaviest(activity="serialization")
     if evidence.path.serialization < _NOTICEABLE or not process:
         return None
-    fix = "Send arrays or tensors instead of many small objects, and send what does not change only once."
+    fix = "Send arrays instead of many small objects, and send what does not change only once."
     if process.jvm or process.hints["spark_driver"]:
-        fix = "Use DataFrames with built-in or Arrow functions. For RDDs, keep rows in arrays, or use Kryo in the JVM."
+        fix = "Use DataFrames with built-in or Arrow functions. For RDDs, use arrays, and Kryo."
     return Finding(
         evidence.path.serialization,
-        f"Serialization takes {percent(evidence.path.serialization)} of training{evidence.hottest_line('serialization')}.",
+        f"Serialization takes {percent(evidence.path.serialization)} of"
+        f" training{evidence.hottest_line('serialization')}.",
         fix,
         process.node,
     )
@@ -50,7 +51,8 @@ def checkpoint_stall(evidence: Evidence) -> Finding | None:
     return Finding(
         evidence.run.causes.share(activity="checkpoint"),
         f"Training stops while {process.name} saves{evidence.hottest_line('checkpoint')}.",
-        "Save less often, in the background, or a shard from each rank (torch.distributed.checkpoint.async_save).",
+        "Save less often, in the background, or a shard from each rank"
+        " (torch.distributed.checkpoint.async_save).",
         process.node,
     )
 
@@ -80,7 +82,8 @@ def gil_contention(evidence: Evidence) -> Finding | None:
     rival = f", most of all the one in {process.busiest_helper}" if process.busiest_helper else ""
     return Finding(
         share,
-        f"The training thread of {process.name} waits for the GIL while other Python threads run{rival}.",
+        f"The training thread of {process.name} waits for the GIL while other Python threads"
+        f" run{rival}.",
         "Move that work to a process of its own, or make the thread sleep between rounds.",
         process.node,
     )

@@ -31,7 +31,8 @@ def cpu_throttled(evidence: Evidence) -> Finding | None:
         return None
     return Finding(
         share,
-        f"A cgroup quota holds {node.header.node} to {node.quota_cores:g} of its {node.header.cores} cores.",
+        f"A cgroup quota holds {node.header.node} to {node.quota_cores:g} of its"
+        f" {node.header.cores} cores.",
         "Raise the container's CPU limit, or run no more threads than it allows (OMP_NUM_THREADS).",
         node.header.node,
     )
@@ -48,7 +49,8 @@ def cpu_affinity(evidence: Evidence) -> Finding | None:
         share,
         f"{process.name} is pinned to {plural(process.allowed_cores, 'core')} and queues there,"
         f" while {spare:.1f} of {node.header.cores} cores are idle.",
-        "Give each worker cores of its own, or remove the pinning (taskset, --cpu-bind, KMP_AFFINITY, OMP_PROC_BIND).",
+        "Give each worker cores of its own, or remove the pinning (taskset, --cpu-bind,"
+        " KMP_AFFINITY, OMP_PROC_BIND).",
         process.node,
     )
 
@@ -65,6 +67,7 @@ def oversubscription(evidence: Evidence) -> Finding | None:
         share,
         f"{runnable:.0f} threads compete for {plural(node.header.cores, 'core')} on {process.node},"
         f" so work waits in the queue {percent(share)} of the time.",
-        "Lower the number of workers or OMP_NUM_THREADS until their product is the number of cores, or add cores.",
+        "Lower the number of workers or OMP_NUM_THREADS until their product is the number of"
+        " cores, or add cores.",
         process.node,
     )

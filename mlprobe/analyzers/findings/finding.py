@@ -54,7 +54,7 @@ class Evidence:
 
     def crossing_flows(self) -> pd.DataFrame:
         """The flows between nodes, the busiest first."""
-        flows = self.run.flows[~self.run.flows.loopback.astype(bool)]
+        flows = self.run.flows[~self.run.flows.loopback.astype(bool) & self.run.flows.user.notna()]
         return flows.loc[
             (flows.sent_bytes + flows.received_bytes).sort_values(ascending=False).index
         ]

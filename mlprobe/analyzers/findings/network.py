@@ -102,11 +102,12 @@ def nagle_stall(evidence: Evidence) -> Finding | None:
     stalls = run.flow_bins[run.flow_bins.bin.between(*run.window)].groupby("flow").nagle_s.sum()
     if not stalls.any():
         return None
-    flow = run.flows.loc[stalls.idxmax()]
+    flow = run.flows.loc[stalls.index].iloc[int(stalls.argmax())]
     waited = run.causes.share(bottleneck="network")
     return Finding(
         min(stalls.sum() / run.training_s, waited),
-        f"Small writes from {flow.local} to {flow.remote} are held until a delayed ACK arrives, about 40 ms each.",
+        f"Small writes from {flow.local} to {flow.remote} are held until a delayed ACK arrives,"
+        " about 40 ms each.",
         "Set TCP_NODELAY on the socket, or send each message in one write.",
         flow.node,
     )
@@ -123,6 +124,7 @@ def round_trips(evidence: Evidence) -> Finding | None:
         f"The link is mostly empty while {talker.name} trades about"
         f" {evidence.rate(talker, 'messages'):,.0f} small messages a second"
         f"{evidence.hottest_line('parameter_exchange')}.",
-        "Fuse small messages or collectives into a few large ones, or put the nodes closer together.",
+        "Fuse small messages or collectives into a few large ones, or put the nodes closer"
+        " together.",
         talker.node,
     )

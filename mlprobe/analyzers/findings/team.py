@@ -18,10 +18,12 @@ _SLOW_PACE = 0.7
 
 
 def straggler(evidence: Evidence) -> Finding | None:
-    fix = "Compare its data share, neighbours and clock speed with the others'. Rebalance, or replace the node."
+    fix = "Compare its data, neighbours and clock with the others'. Rebalance, or replace the node."
     if straggling := evidence.straggling:
         if culprit := straggling.culprit:
-            message = f"The other workers wait for {culprit.name} {percent(straggling.waiting)} of the time."
+            message = (
+                f"The others wait for {culprit.name} {percent(straggling.waiting)} of the time."
+            )
             return Finding(straggling.waiting, message, fix, culprit.node)
         message = "A different worker is last in each step, and the rest wait for it."
         return Finding(
@@ -92,11 +94,12 @@ def skew_in(tasks: pd.DataFrame, training_s: float) -> Finding | None:
     alone_s = (skewed.end_s - skewed.others_end_s).clip(0).fillna(0)
     if not alone_s.any():
         return None
-    task = skewed.loc[alone_s.idxmax()]
+    task = skewed.assign(median_s=medians.length_s).iloc[int(alone_s.argmax())]
     return Finding(
         alone_s.sum() / training_s,
         f"One task of stage {task.stage} took {duration(task.length_s)}, against a median of"
-        f" {duration(medians.length_s[alone_s.idxmax()])}.",
-        "Salt or filter the hot key, combine before the shuffle, or turn on spark.sql.adaptive.skewJoin.",
+        f" {duration(task.median_s)}.",
+        "Salt or filter the hot key, combine before the shuffle, or turn on"
+        " spark.sql.adaptive.skewJoin.",
         str(task.host) or None,
     )

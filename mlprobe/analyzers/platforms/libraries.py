@@ -6,25 +6,34 @@ PLATFORM = Platform(
     frames=[
         Rule(
             "cloudpickle.* *.cloudpickle.* dill.* msgpack.* msgpack_numpy.* google.protobuf.*"
-            " yaml.* simplejson.* pyarrow.pandas_compat.* pyarrow.ipc.* joblib._memmapping_reducer.*"
+            " yaml.* simplejson.* pyarrow.pandas_compat.* pyarrow.ipc.*"
+            " joblib._memmapping_reducer.*"
             " *.loky.backend.reduction.dump* ray.*.serialization.* distributed.protocol.*"
             " grpc._common.*serialize",
             "serialization",
             Kind.CODEC,
         ),
         Rule(
-            "numpy.lib.*npyio*.save* joblib.numpy_pickle.dump"
-            " xgboost.core.save_model lightgbm.basic.save_model",
+            "xgboost.core.save_model lightgbm.basic.save_model",
             "checkpoint",
             Kind.FILE,
         ),
         Rule(
-            "pandas.io.*.read* numpy.lib.*npyio*.load* numpy.lib.*npyio*.genfromtxt pyarrow.parquet.*"
+            "pandas.io.*.read* numpy.lib.*npyio*.genfromtxt pyarrow.parquet.*"
             " h5py.*.__getitem__ PIL.ImageFile.load PIL.Image.open soundfile.read webdataset.*"
             " fsspec.*.read* s3fs.* gcsfs.* botocore.response.read botocore.client._make_api_call"
             " google.cloud.storage.*.download* sklearn.datasets.*",
             "input",
             Kind.FILE,
+        ),
+        Rule(
+            "numpy.lib.*npyio*.save* joblib.numpy_pickle.dump",
+            "checkpoint",
+            Kind.FILE,
+            tag="model_file",
+        ),
+        Rule(
+            "numpy.lib.*npyio*.load* joblib.numpy_pickle.load", "input", Kind.FILE, tag="model_file"
         ),
         Rule("*.loky.process_executor._process_worker", tag="pool_worker"),
         Rule("*.loky.backend.resource_tracker.main wandb.sdk.service.*", role="other"),
@@ -59,7 +68,8 @@ PLATFORM = Platform(
         Rule(
             "orjson.* ujson.* msgspec.*code msgpack.* lz4.*compress zstandard.*compress"
             " snappy.*compress blosc*.*compress *.SerializeToString *.ParseFromString *.FromString"
-            " *.from_pandas *.to_pandas pyarrow.array pyarrow.table *.write_batch *.read_next_batch",
+            " *.from_pandas *.to_pandas pyarrow.array pyarrow.table *.write_batch"
+            " *.read_next_batch",
             "serialization",
             Kind.CODEC,
         ),

@@ -34,7 +34,7 @@ class Rule:
     kind: Kind | None = None
     phase: str | None = None  # "startup", or "step" for code that only training runs
     role: str | None = None  # of the process
-    tag: str | None = None  # a hint for telling roles apart
+    tag: str | None = None  # a hint for the analyzers, mostly for telling roles apart
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ PLATFORM = Platform(
     frames=[
         Rule(
             f"{_TF}.eager.remote.connect_to_cluster {_TF}.eager.context.ensure_initialized"
-            f" {_TF}.training.server_lib.__init__ {_TF}.framework.func_graph.func_graph_from_py_func",
+            f" {_TF}.training.server_lib.__init__"
+            f" {_TF}.framework.func_graph.func_graph_from_py_func",
             phase="startup",
         ),
         # Workers and parameter servers alike sit here, while native threads serve the coordinator.

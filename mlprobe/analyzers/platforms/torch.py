@@ -52,16 +52,17 @@ PLATFORM = Platform(
         Rule("torch.utils.data.dataloader.__next__", "input", Kind.WORK, "step"),
         Rule("torch.utils.data.dataloader.* torch.utils.data._utils.*", "input", Kind.WORK),
         Rule(
-            "torch.serialization.save torch.distributed.checkpoint.*.*save safetensors.*.save*"
+            "torch.distributed.checkpoint.*.*save safetensors.*.save*"
             " transformers.*._save_checkpoint transformers.*.save_pretrained"
-            " transformers.trainer.save_model *lightning*.save_checkpoint deepspeed.*.save_checkpoint",
+            " transformers.trainer.save_model *lightning*.save_checkpoint"
+            " deepspeed.*.save_checkpoint",
             "checkpoint",
             Kind.FILE,
         ),
+        Rule("torch.serialization.save", "checkpoint", Kind.FILE, tag="model_file"),
+        Rule("torch.serialization.load", "input", Kind.FILE, tag="model_file"),
         Rule("transformers.*.from_pretrained", phase="startup"),
-        Rule(
-            "torch.serialization.load datasets.*.__getitem* datasets.*.__iter__", "input", Kind.FILE
-        ),
+        Rule("datasets.*.__getitem* datasets.*.__iter__", "input", Kind.FILE),
         Rule("torch._inductor.compile_worker.__main__.main", role="other"),
     ],
     transport_threads="gloo_tcp_loop pt_gloo_runloop pt_tcpstore* NCCL* pt_nccl_* TP_*",

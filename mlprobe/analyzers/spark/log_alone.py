@@ -19,7 +19,8 @@ from mlprobe.units import duration, percent, plural, size
 
 _BLIND = (
     "A log alone has no stacks, scheduler state or TCP state. It cannot show serialization within"
-    " tasks, Python workers, what the driver did, or whether a fetch waited on the wire or on a peer."
+    " tasks, Python workers, what the driver did, or whether a fetch waited on the wire or on a"
+    " peer."
 )
 _ADVICE = "Run the job under `mlprobe run` to see it."
 _NO_TASK = Cell("idle", "driver", "peer")
@@ -43,7 +44,8 @@ def summarize_log(tables: dict[str, pd.DataFrame], complete: bool) -> dict[str, 
     )
     seconds = Counter({cell: time.sum() for cell, time in cells.items()})
     seconds[Cell("idle", "", "peer")] += max(idle_s, 0)
-    # The job lasts as long as any task runs, so each moment counts once, however many slots it fills.
+    # The job lasts as long as any task runs, so each moment counts once, however many slots it
+    # fills.
     any_task = running_time(tasks, grid)
     critical = Counter({cell: ratio(time, in_tasks) @ any_task for cell, time in cells.items()})
     critical[_NO_TASK] = max(end_s - start_s - any_task.sum(), 0)
@@ -119,7 +121,7 @@ def _slot_time(
 
 def _idle(critical: Counter[Cell]) -> Finding | None:
     share = float(ratio(critical[_NO_TASK], critical.total()))
-    message = f"No task runs for {percent(share)} of the time: the driver works, or the application idles."
+    message = f"No task runs for {percent(share)} of the time: the driver works, or idles."
     return Finding(share, message, DRIVER_FIX) if share >= DRIVER_SHARE else None
 
 
@@ -166,7 +168,7 @@ def _verdict(critical: Counter[Cell], tasks: pd.DataFrame) -> dict[str, Any]:
     remote, local = tasks.remote_read_bytes.sum(), tasks.local_read_bytes.sum()
     headline = {
         "cpu": f"CPU-bound: tasks are on a CPU for {share['cpu']} of the time.",
-        "network": f"Network-bound: tasks wait for remote shuffle blocks {share['network']} of the time.",
+        "network": f"Network-bound: tasks wait for remote blocks {share['network']} of the time.",
         "disk": f"Disk-bound: tasks wait for local shuffle blocks {share['disk']} of the time.",
         "peer": f"No verdict: no task is running for {share['peer']} of the time.",
         "unknown": f"No verdict: the log cannot place {share['unknown']} of the time.",
@@ -181,7 +183,7 @@ def _verdict(critical: Counter[Cell], tasks: pd.DataFrame) -> dict[str, Any]:
     elif tasks.cpu_s.isna().all():
         reason = f"Spark logs no CPU time before version 2.1. {_ADVICE}"
     else:
-        reason = f"Tasks were off the JVM's CPU: in Python, on a GPU, on input or waiting for a core. {_ADVICE}"
+        reason = f"Tasks were in Python, on a GPU, on input or waiting for a core. {_ADVICE}"
     sure = known and total_s >= _MEDIUM_S and first - second >= _MEDIUM_MARGIN * total_s
     evidence = [
         f"{plural(len(tasks), 'task')} ran for {duration(tasks.run_s.sum())} in all.",

@@ -16,7 +16,7 @@ _NANOSECONDS = ("cpu", "deserialize_cpu", "shuffle_write")
 def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
     """One row for each attempt at a task, in seconds. `cpu_s` is NaN where Spark did not say."""
     raw, executors = tables["spark_tasks"], tables["spark_executors"]
-    tasks = raw[[*STAGE, "executor", *(name for name in raw if name.endswith("_bytes"))]]
+    tasks = raw[[*STAGE, "executor", *raw.filter(like="_bytes").columns]]
     tasks = tasks.assign(
         start_s=raw.launch_us / 1e6 + offset_s,
         end_s=raw.finish_us / 1e6 + offset_s,
