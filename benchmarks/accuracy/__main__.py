@@ -48,7 +48,7 @@ def record(workload, setting, folder):
         lab = [
             *("lab", "-o", folder, "--nodes", workload.nodes, "--delay", f"{setting.delay_ms}ms"),
             *("--bandwidth", f"{setting.mbit}mbit" if setting.mbit else "unlimited"),
-            *("--cpus", setting.cpus or "unlimited", "--", *workload.command),
+            *("--cpus", setting.cpus or "unlimited", "--", "timeout", 150, *workload.command),
         ]
         done = subprocess.run(
             [
@@ -79,14 +79,13 @@ def change_between(workload, base, other):
 
 
 def cases_of(workload, base, times, summary):
-    training_s = summary["training"]["end_s"] - summary["training"]["start_s"]
-    outside_s = summary["wall_s"] - training_s
+    """The seconds that a what-if adds or saves are set against the job's own training clock."""
     saturated = summary["resources"]["network"] + (summary["overlap"] or 0) >= SATURATED
     for other in times:
         for row in summary["what_if"]:
             if (row["change"], row["factor"]) == change_between(workload, base, other):
                 ratios = (
-                    row[key] and (row[key] - outside_s) / training_s
+                    row[key] and 1 + (row[key] - summary["wall_s"]) / times[base]
                     for key in ("wall_s", "low_s", "high_s")
                 )
                 actual = times[other] / times[base]

@@ -39,7 +39,7 @@ def _others_are_recording(folder: Path, own: Path) -> bool:
     from mlprobe.recording.chunks import ChunkFile
     from mlprobe.recording.folders import runs_in
 
-    runs = runs_in(folder.absolute(), lambda problem: None)
+    runs = runs_in(folder, lambda problem: None)
     run = next((run for run in runs if any(file.path == own for file in run)), [])
     unfinished = [file for file in run if not file.closed and file.path != own]
     deadline = time.monotonic() + _SILENCE_S

@@ -26,7 +26,10 @@ def with_xgboost():
         rows = xgboost.QuantileDMatrix(x, y, nthread=1, max_bin=64)
         start = time.perf_counter()
         xgboost.train({"max_depth": 5, "nthread": 1, "max_bin": 64}, rows, ROUNDS)
-        return time.perf_counter() - start
+        train_s = time.perf_counter() - start
+    if RANK == 0:
+        tracker.wait_for()
+    return train_s
 
 
 def with_lightgbm():

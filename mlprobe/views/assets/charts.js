@@ -31,7 +31,8 @@ function baseOption(formatter) {
     animation: false,
     textStyle: { fontFamily: getComputedStyle(document.body).fontFamily, color: theme("muted") },
     tooltip: {
-      formatter,
+      // After a redraw, ECharts asks again about the item under the pointer, which may be gone.
+      formatter: (item) => (item.value ? formatter(item) : ""),
       confine: true,
       transitionDuration: 0,
       backgroundColor: theme("card"),

@@ -99,7 +99,7 @@ def _flows(snapshot: Snapshot) -> list[Text]:
         plain(
             f"{bit_rate(flow.sent_bytes_per_s):>10} out"
             f" {bit_rate(flow.received_bytes_per_s):>10} in"
-            f"  {flow.node} {flow.local} ↔ {flow.remote}"
+            f"  {flow.local} ↔ {flow.remote} on {flow.node}"
         )
         for flow in snapshot.flows[:_MOST_DETAILS]
     ]

@@ -1,0 +1,209 @@
+"""The report, in Chromium with no network."""
+
+from dataclasses import replace
+
+import pytest
+
+from mlprobe.views import html
+from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS
+from tests.harness import job, profile, wait_until
+from tests.views.samples import HOSTILE, SPELLED, summary_alone, with_advice
+
+_COUNT_PIXELS = """(canvas, colours) => {
+    const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+    copy.drawImage(canvas, 0, 0);
+    const pixels = new Uint32Array(copy.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+    return colours.map((colour) => {
+        const wanted = parseInt("ff" + colour.match(/\\w\\w/g).reverse().join(""), 16);
+        return pixels.filter((pixel) => pixel === wanted).length;
+    });
+}"""
+
+
+def painted(page, section, colours=ACTIVITY_COLOURS):
+    """The share of a chart's coloured pixels that each key has."""
+    canvas = page.locator(f"#{section} canvas").first
+    counts = canvas.evaluate(_COUNT_PIXELS, list(colours.values()))
+    return {key: n / sum(counts) for key, n in zip(colours, counts, strict=True) if n > 20}
+
+
+def point_at(page, section, x_share, y):
+    chart = page.locator(f"#{section} .chart")
+    chart.scroll_into_view_if_needed()
+    box = chart.bounding_box()
+    point = (box["x"] + box["width"] * x_share, box["y"] + y)
+    page.mouse.move(*point)
+    return point
+
+
+def shown_range(page):
+    start, _, _, end, _ = page.inner_text("#timeline output").split()
+    return float(start), float(end)
+
+
+def test_the_first_screen_says_what_is_wrong_and_what_to_do(open_page, analysis):
+    page = open_page(html.render(with_advice(analysis)))
+    verdict = analysis.summary["verdict"]
+    for text in (
+        *(verdict["headline"], f"{verdict['confidence']} confidence", verdict["evidence"][0]),
+        *("parameter exchange", "Compress the gradients.", "saves 30%", "Input-bound at first."),
+    ):
+        assert page.get_by_text(text).first.bounding_box()["y"] < 780, text
+
+
+def test_the_timeline_paints_each_activity_and_resource_by_its_share(open_page, analysis):
+    page = open_page(html.render(analysis))
+    shares = painted(page, "timeline")
+    for activity in ("compute", "serialization", "parameter_exchange"):
+        assert shares[activity] == pytest.approx(analysis.summary["activities"][activity], abs=0.04)
+    page.select_option("#timeline [name=axis]", "resources")
+    assert "compute" not in painted(page, "timeline")
+    assert painted(page, "timeline", RESOURCE_COLOURS)["network"] > 0.5
+
+
+def test_the_timeline_zooms_by_wheel_and_by_handle(open_page, analysis):
+    page = open_page(html.render(analysis))
+    whole = page.locator("#timeline canvas").first.screenshot()
+    assert shown_range(page) == (0, 20)
+
+    point_at(page, "timeline", 0.5, 40)
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -600)
+    page.keyboard.up("Control")
+    page.locator("#timeline output", has_not_text="to 20 s").wait_for()
+    start, end = shown_range(page)
+    assert 0 < start < 10 < end < 20
+    assert page.locator("#timeline canvas").first.screenshot() != whole
+    page.select_option("#timeline [name=node]", label="node1")
+    assert shown_range(page) == (start, end)
+
+    page.click("#timeline [name=whole]")
+    assert shown_range(page) == (0, 20)
+    box = page.locator("#timeline .chart").bounding_box()
+    x, y = point_at(page, "timeline", 1 - 16 / box["width"], box["height"] - 18)
+    page.mouse.down()
+    page.mouse.move(x - 500, y, steps=3)
+    page.mouse.up()
+    page.locator("#timeline output", has_not_text="to 20 s").wait_for()
+    assert 5 < shown_range(page)[1] < 18
+
+
+def test_a_plain_wheel_over_the_timeline_scrolls_the_page(open_page, analysis):
+    page = open_page(html.render(analysis))
+    point_at(page, "timeline", 0.5, 40)
+    before = page.evaluate("scrollY")
+    page.mouse.wheel(0, 300)
+    wait_until(lambda: page.evaluate("scrollY") > before)
+    assert shown_range(page) == (0, 20)
+
+
+def test_pointing_at_a_lane_or_at_the_use_gives_its_figures(open_page, analysis):
+    page = open_page(html.render(analysis))
+    point_at(page, "timeline", 0.5, 20 + 44 + 22)
+    assert "%" in page.locator("#timeline .tip", has_text="rank 1 on node1").inner_text()
+    point_at(page, "timeline", 0.5, 20 + 3 * 44 + 60)
+    assert "bit/s" in page.locator("#timeline .tip", has_text="cores").inner_text()
+
+
+def test_the_flame_graph_filters_by_activity_and_worker_and_zooms(open_page, analysis):
+    page = open_page(html.render(analysis))
+    code = analysis.tables["code"]
+    caption = page.locator("#flames output")
+    assert caption.inner_text() == f"{code.seconds.sum():.1f} s in all"
+    assert {"compute", "serialization", "parameter_exchange"} <= painted(page, "flames").keys()
+
+    page.mouse.click(*point_at(page, "flames", 0.1, 30))
+    assert caption.inner_text().endswith("in train (train.py:23)")
+    assert "serialization" not in painted(page, "flames")
+
+    page.select_option("#flames [name=activity]", "serialization")
+    page.select_option("#flames [name=process]", label="rank 2 on node2")
+    chosen = code[(code.activity == "serialization") & (code.node == "node2")]
+    assert float(caption.inner_text().split()[0]) == pytest.approx(chosen.seconds.sum(), abs=0.06)
+    assert painted(page, "flames") == {"serialization": pytest.approx(1, abs=0.01)}
+
+
+def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis):
+    page = open_page(html.render(analysis))
+    for sender, receiver in ((0, 1), (1, 2), (2, 0)):
+        point_at(page, "traffic", 0.4 + 0.235 * receiver, 72 + 56 * sender)
+        tip = page.locator("#traffic .tip", has_text=f"node{sender} → node{receiver}")
+        assert "GB" in tip.inner_text()
+
+    def column(title):
+        page.locator("#flows th", has_text=title).click()
+        index = page.locator("#flows th[aria-sort]").evaluate("head => head.cellIndex")
+        return page.locator(f"#flows td:nth-child({index + 1})")
+
+    flows = analysis.tables["flows"]
+    sent = sorted(flows.sent_bytes[flows.first_end])
+    values = "cells => cells.map(cell => Number(cell.dataset.value))"
+    assert column("Sent").evaluate_all(values) == sent[::-1]
+    assert column("Sent").evaluate_all(values) == sent
+    names = column("To").all_inner_texts()
+    assert names == sorted(names)
+
+
+def test_the_lower_sections_show_source_stages_machines_and_blind_spots(open_page, analysis):
+    page = open_page(html.render(with_advice(analysis)))
+    for section, text in {
+        "serialization": "packed = pack(metrics)",
+        "ledger": "network",
+        "stages": "treeAggregate at train.py:9",
+        "run": "256 GB",
+        "unseen": "ptrace was refused",
+    }.items():
+        assert text in page.inner_text(f"#{section}")
+
+
+def test_a_long_table_shows_its_first_rows_until_asked(open_page, analysis):
+    summary = analysis.summary | {"processes": analysis.summary["processes"] * 4}
+    page = open_page(html.render(replace(analysis, summary=summary)))
+    rows = page.locator("#processes tbody tr:visible")
+    assert rows.count() == 6
+    page.click("text=Show all 12")
+    assert rows.count() == 12
+
+
+def test_it_follows_the_theme_fits_a_phone_and_prints_light(open_page, analysis):
+    phone = {"width": 360, "height": 700}
+    page = open_page(html.render(with_advice(analysis)), color_scheme="dark", viewport=phone)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    ink = "parseInt(getComputedStyle(document.body).color.slice(4))"
+    assert page.evaluate(ink) > 200
+    assert "compute" in painted(page, "timeline")
+
+    page.evaluate("addEventListener('beforeprint', () => window.seen = [" + ink + ",\n"
+                  "document.querySelector('#timeline canvas').width])")  # fmt: skip
+    assert page.pdf().startswith(b"%PDF")
+    printed_ink, chart_width = page.evaluate("seen")
+    assert printed_ink < 50
+    assert 600 < chart_width < 700
+
+
+def test_the_jobs_words_stay_text(open_page, hostile):
+    given = replace(with_advice(hostile, HOSTILE), notes=[HOSTILE])
+    page = open_page(html.render(given))
+    for section in ("command", "lines", "serialization", "flows", "nodes", "findings", "stages"):
+        assert SPELLED in page.text_content(f"#{section}"), section
+    for section, x_share, y in (("timeline", 0.5, 40), ("flames", 0.1, 30), ("traffic", 0.7, 70)):
+        point_at(page, section, x_share, y)
+        assert SPELLED in page.inner_text(f"#{section} .tip"), section
+    assert page.locator("img").count() == 0
+
+
+def test_a_summary_without_tables_gets_a_page_without_charts(open_page, analysis):
+    page = open_page(html.render(summary_alone(analysis)))
+    assert page.inner_text("h1") == analysis.summary["verdict"]["headline"]
+    assert page.locator("#stages tbody tr").count() == 3
+    assert page.locator(".chart").count() == 0
+    assert not {"None", "nan"} & set(page.inner_text("main").split())
+
+
+@pytest.mark.parametrize("command", [["true"], job("alone.py", "serialize")])
+def test_the_report_of_a_real_run_opens(open_page, tmp_path, command):
+    summary = profile(tmp_path, *command)
+    page = open_page((tmp_path / "report.html").read_text())
+    assert page.inner_text("h1") == summary["verdict"]["headline"]
+    if command != ["true"]:
+        assert "serialization" in painted(page, "flames")

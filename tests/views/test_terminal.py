@@ -1,0 +1,62 @@
+"""The closing summary."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from mlprobe.views.terminal import print_summary
+from tests.views.samples import HOSTILE, SPELLED, summary_alone, with_advice
+
+
+def printed(analysis, width=80, height=24, report=Path("reports/run/report.html")):
+    console = Console(file=io.StringIO(), width=width, height=height)
+    print_summary(analysis, report, console)
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize("fix", ["Compress the gradients.", "A very long piece of advice. " * 80])
+def test_it_fits_80_by_24_with_a_row_left_for_the_prompt(analysis, fix):
+    lines = printed(with_advice(analysis, fix)).splitlines()
+    assert len(lines) <= 23
+    assert max(map(len, lines)) <= 80
+
+
+def test_it_leads_with_the_verdict_and_what_to_do(analysis):
+    text = printed(with_advice(analysis))
+    expected = [
+        analysis.summary["verdict"]["headline"],
+        "Fix: Compress the gradients.",
+        "Twice the bandwidth saves 30%",
+        "dist.all_reduce(gradients)",
+    ]
+    assert sorted(expected, key=text.index) == expected
+    assert "No straggler" not in text
+
+
+def test_a_taller_terminal_gets_phases_stages_and_flows(analysis):
+    text = printed(with_advice(analysis), height=60)
+    for expected in ("Input-bound at first.", "treeAggregate at train.py:9", "10.0.0.1:40000"):
+        assert expected in text
+
+
+def test_empty_parts_are_left_out(analysis):
+    summary = analysis.summary | {"what_if": [], "findings": [], "phases": []}
+    text = printed(replace(analysis, summary=summary))
+    assert not any(title in text for title in ("What if", "Found", "stages", "phases"))
+
+
+def test_a_summary_without_tables_or_an_end_is_printed(analysis):
+    text = printed(summary_alone(analysis))
+    assert "Longest stages" in text
+    assert "cut short" in text
+
+
+def test_the_jobs_words_stay_text(hostile):
+    given = replace(with_advice(hostile, HOSTILE), notes=[HOSTILE])
+    text = printed(given, width=100, height=80, report=Path(HOSTILE))
+    assert "\x1b" not in text
+    assert f"Fix: {SPELLED}" in text
+    assert f"Report: {SPELLED}" in text
