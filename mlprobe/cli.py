@@ -10,12 +10,15 @@ from mlprobe.errors import MlprobeError, say
 
 VERBS = {
     "run": "profile a command and name its bottleneck",
+    "attach": "profile a job that is already running",
     "top": "follow a run while it goes on",
     "report": "analyse recordings and write the summary and report",
     "compare": "say what changed between two sets of runs, and which activity accounts for it",
     "export": "write a run as a Perfetto trace or as Parquet tables",
     "lab": "run a command on emulated nodes behind a link of a given speed",
     "train": "run a bundled reference trainer",
+    "study": "compare the platforms across tasks, link speeds and workers",
+    "predict": "predict other cluster sizes, and say what to rent",
     "demo": "profile one trainer on a fast and on a slow link",
     "doctor": "show what each sensor can see here, and what would fix the rest",
 }

@@ -1,0 +1,1 @@
+"""Runs the reference trainers over a grid of settings, and compares them."""
