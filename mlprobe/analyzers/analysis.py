@@ -34,7 +34,7 @@ class Analysis:
     notes: list[str] = field(default_factory=list)
 
 
-def analyze(files: list[ChunkFile]) -> Analysis:
+def analyze(files: list[ChunkFile], timed: tuple[float, float] | None = None) -> Analysis:
     origin = min(file.header.started_at for file in files)
     grid = Grid(origin, max(file.ended_at for file in files) - origin)
     files = sorted(files, key=lambda file: (len(file.header.node), file.header.node))
@@ -44,11 +44,13 @@ def analyze(files: list[ChunkFile]) -> Analysis:
             nodes = list(pool.map(_reduce_file, paths, repeat(grid)))
     else:
         nodes = [_reduce_file(path, grid) for path in paths]
-    return analyze_reduced(nodes, grid)
+    return analyze_reduced(nodes, grid, timed)
 
 
-def analyze_reduced(nodes: list[Node], grid: Grid) -> Analysis:
-    run = merge(nodes, grid)
+def analyze_reduced(
+    nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = None
+) -> Analysis:
+    run = merge(nodes, grid, timed)
     flows, code = tables.flow_table(run), tables.code_table(run)
     lines = tables.line_table(code, run)
     return Analysis(

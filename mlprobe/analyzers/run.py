@@ -62,7 +62,8 @@ class Run:
         )
 
 
-def merge(nodes: list[Node], grid: Grid) -> Run:
+def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = None) -> Run:
+    """`timed` is when training began and ended, in Unix time, if the job itself has said so."""
     processes = [process for node in nodes for process in node.processes if not process.brief]
     flows, flow_bins = traffic.merge_flows(nodes)
     traffic.add_traffic(processes, flows, flow_bins, grid)
@@ -81,6 +82,11 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
         if cluster
         else training_window(processes, grid, ended_well=exit_code == 0)
     )
+    if timed:
+        start_s, end_s = (moment - grid.origin for moment in timed)
+        first, last = map(int, grid.bin_of([start_s, end_s]))
+        window = Window(min(first + 1, last), max(last, first + 1))  # whole bins only
+        tasks = tasks[(tasks.end_s > start_s) & (tasks.start_s < end_s)]
     for node in nodes:
         sensors = node.sensors
         sees_flows = not ((sensors.name == "flows") & (sensors.state == "off")).any()
