@@ -58,6 +58,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     count("--seed", "decides the data and the first weights (default: 0)", low=0, default=0)
     add("--lr", type=_learning_rate, default=0.1, help="learning rate (default: %(default)s)")
     add(
+        "--target-accuracy",
+        type=_share,
+        metavar="SHARE",
+        help="also say when this held-out accuracy was first reached, like 0.9",
+    )
+    add(
+        "--straggler",
+        choices=["fixed", "random"],
+        help="pmls: make a worker three times as slow: always the last, or a random one each step",
+    )
+    add(
         "--data",
         type=Path,
         nargs="+",
@@ -81,8 +92,11 @@ def work_from(args: argparse.Namespace, nodes: int) -> Work:
     if mode not in platform.modes:
         modes = ", ".join(platform.modes)
         raise MlprobeError(f"{args.platform} has no mode {mode!r}. Choose from: {modes}.")
-    if args.staleness is not None and args.platform != "pmls":
-        raise MlprobeError(f"--staleness applies to pmls, not to {args.platform}.")
+    for flag in ("staleness", "straggler"):
+        if getattr(args, flag) is not None and args.platform != "pmls":
+            raise MlprobeError(f"--{flag} applies to pmls, not to {args.platform}.")
+    if args.target_accuracy and mode in ("async", "mllib"):
+        raise MlprobeError(f"--target-accuracy cannot follow the model in mode {mode}.")
     if args.task == "logreg" and (args.hidden_layers or args.hidden_width):
         raise MlprobeError("logreg has no hidden layers. Add --task mlp.")
     if args.data and args.features:
@@ -115,6 +129,8 @@ def work_from(args: argparse.Namespace, nodes: int) -> Work:
         seed=args.seed,
         staleness=args.staleness or 0,
         files=source.files,
+        target_accuracy=args.target_accuracy,
+        straggler=args.straggler,
     )
 
 
@@ -126,6 +142,13 @@ def _whole_number(low: int, high: int) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {low} to {high}")
 
     return parse
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and up to 1, like 0.9")
 
 
 def _learning_rate(text: str) -> float:

@@ -27,6 +27,8 @@ class Work:
     staleness: int
     # Training images and labels, then held-out ones if there are any. Empty for synthetic data.
     files: list[str]
+    target_accuracy: float | None = None
+    straggler: str | None = None  # "fixed" or "random"
 
     @property
     def widths(self) -> list[int]:

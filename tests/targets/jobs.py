@@ -19,7 +19,7 @@ SMALL = ["--rows", "2000", "--features", "64", "--batch", "96"]
 ENDLESS = [*SMALL, "--steps", "100000000"]
 RESULT_KEYS = {
     *("platform", "task", "mode", "workers", "parameters", "steps", "samples"),
-    *("train_s", "samples_per_s", "loss", "accuracy"),
+    *("started_at", "train_s", "samples_per_s", "loss", "accuracy", "to_accuracy_s"),
 }
 
 

@@ -29,6 +29,7 @@ TWO_NODES = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER
     [
         (["--steps", 0], {}, "'0' is not a whole number from 1"),
         (["--lr", "nan"], {}, "'nan' is not a positive number"),
+        (["--target-accuracy", 90], {}, "'90' is not a share"),
         (["--mode", "rdd"], {}, "pmls has no mode 'rdd'"),
         (["--hidden-layers", 2], {}, "Add --task mlp"),
         (["--rows", 1], {}, "too few training rows"),
@@ -97,6 +98,14 @@ def test_sigterm_leaves_no_process_and_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_sigkill_leaves_no_file(tmp_path):
+    with Job("pmls", *ENDLESS, TMPDIR=str(tmp_path)) as job:
+        job.wait_for("pmls.worker", 2)
+        assert list(tmp_path.iterdir())
+        job.launcher.kill()
+        eventually(lambda: not list(tmp_path.iterdir()))
+
+
 def test_a_terminal_shows_progress_and_ctrl_c_ends_quietly(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     with pexpect.spawn(TRAIN[0], [*TRAIN[1:], "pmls", *ENDLESS], timeout=60) as terminal:
@@ -105,7 +114,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_quietly(monkeypatch):
         terminal.sendintr()
         assert b"mlprobe:" not in terminal.read()
     assert terminal.exitstatus == 128 + signal.SIGINT
-    assert len(started) == 4 and not any(process.is_running() for process in started)
+    assert len(started) == 5 and not any(process.is_running() for process in started)
 
 
 @settings(derandomize=True, deadline=None)

@@ -3,8 +3,6 @@
 import importlib
 import signal
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -13,6 +11,7 @@ from mlprobe.errors import MlprobeError, say
 from mlprobe.targets.launch import private_network
 from mlprobe.targets.launch.progress import progress_bar
 from mlprobe.targets.launch.rendezvous import World, meet
+from mlprobe.targets.launch.scratch import scratch_folder
 from mlprobe.targets.launch.supervisor import supervise
 from mlprobe.targets.platforms import PLATFORMS
 from mlprobe.targets.work import SYNTHETIC_HELD_OUT_ROWS, Work
@@ -38,11 +37,8 @@ def run(work: Work, world: World) -> dict[str, Any] | None:
             "Allow unprivileged user namespaces, or block incoming connections.",
         )
     cluster, peers = meet(world, work)
-    with (
-        tempfile.TemporaryDirectory(prefix="mlprobe-train-") as scratch,
-        progress_bar(work, wanted=world.rank == 0) as on_step,
-    ):
-        return supervise(plan.programs(work, cluster, Path(scratch)), world.rank, peers, on_step)
+    with scratch_folder() as scratch, progress_bar(work, wanted=world.rank == 0) as on_step:
+        return supervise(plan.programs(work, cluster, scratch), world.rank, peers, on_step)
 
 
 def _check_memory(work: Work, world: World) -> None:

@@ -51,7 +51,7 @@ def train_on_driver(context: SparkContext, work: Work, held_out: Rows) -> None:
         )
         shared.destroy()
         parameters -= work.lr / work.workers * total
-        scorer.progress(step + 1)
+        scorer.progress(step + 1, parameters)
     scorer.finish(parameters)
 
 
