@@ -1,0 +1,1 @@
+"""Packets, from a capture file or the live sensor, counted into flows."""
