@@ -54,6 +54,11 @@ TABLES: dict[str, str] = {
         " busy_us window_limited_us unsent_bytes unread_bytes unacked_segments window_bytes"
         " segment_bytes rtt_us min_rtt_us recovering since_sent_ms since_received_ms since_ack_ms"
     ),
+    # From the packet sensor. The first two hold increments: each UDP flow's payload, and the
+    # messages that the job sent, by the power of ten that their size does not exceed.
+    "datagrams": "t_us pid local:str remote:str sent_bytes received_bytes",
+    "messages": "t_us protocol:str up_to_bytes count bytes",
+    "packets": "t_us read dropped",
     # Totals since boot, or since the cgroup was made.
     "host": "t_us busy_us available_bytes disk_read_bytes disk_written_bytes",
     "cgroup": "t_us quota_millicores throttled_us",

@@ -108,7 +108,8 @@ class Tally:
             side.flow.closed = True
             if flags & RST:  # its payload is a diagnostic
                 return
-        if not size:
+        # A FIN's number tells where the stream ended, even if its last segments were missed.
+        if not size and not (flags & FIN and _skips_ahead(side, sequence)):
             return
 
         if sequence == side.next:
@@ -200,6 +201,10 @@ class Tally:
 
 def _ahead(number: int, of: int) -> int:
     return (number - of + _HALF) % _WRAP - _HALF
+
+
+def _skips_ahead(side: Side, sequence: int) -> bool:
+    return side.next >= 0 and 0 < _ahead(sequence, side.next) < _FAR_BYTES
 
 
 def _belongs(side: Side, header: Header) -> bool:
