@@ -19,6 +19,11 @@ def bit_rate(bytes_per_s: float) -> str:
     return _scaled(bytes_per_s * 8, "bit/s")
 
 
+def money(amount: float, currency: str = "") -> str:
+    figure = f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
+    return f"{figure} {currency}" if currency.isalpha() else currency + figure
+
+
 def plural(count: int, noun: str) -> str:
     ending = "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{'' if count == 1 else ending}"

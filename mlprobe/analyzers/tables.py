@@ -121,6 +121,13 @@ def ledger_table(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["activity", "enclosing", "resource", "seconds", "share"])
 
 
+def _peak_rss_bytes(processes: list[Process]) -> int:
+    """At most: processes that were alive together may have peaked apart, and may share pages."""
+    births = [(p.start_s, False, p.peak_rss_bytes) for p in processes]
+    deaths = [(p.end_s, True, -p.peak_rss_bytes) for p in processes]
+    return int(np.cumsum([change for *_, change in sorted(births + deaths)]).max(initial=0))
+
+
 def node_table(run: Run) -> pd.DataFrame:
     """The machines. Agents that share one are listed as one."""
     rows = pd.DataFrame(
@@ -129,6 +136,7 @@ def node_table(run: Run) -> pd.DataFrame:
             "cores": node.header.cores,
             "quota_cores": node.quota_cores or np.nan,
             "memory_bytes": node.header.memory_bytes,
+            "peak_rss_bytes": _peak_rss_bytes(node.processes) or np.nan,
             "kernel": node.header.kernel,
             "addresses": node.header.addresses,
             "complete": node.closed,
@@ -140,7 +148,9 @@ def node_table(run: Run) -> pd.DataFrame:
     return (
         hosts.first()
         .assign(
-            complete=hosts.complete.all(), recording_cpu_s=hosts.recording_cpu_s.sum(min_count=1)
+            complete=hosts.complete.all(),
+            recording_cpu_s=hosts.recording_cpu_s.sum(min_count=1),
+            peak_rss_bytes=hosts.peak_rss_bytes.sum(min_count=1),
         )
         .reset_index()
     )
