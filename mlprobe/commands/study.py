@@ -1,0 +1,111 @@
+"""`mlprobe study`."""
+
+import argparse
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TypeVar
+
+from mlprobe.errors import MlprobeError, say
+from mlprobe.lab.plan import MOST_NODES, parse_bandwidth
+from mlprobe.study import journal as journals
+from mlprobe.study import presets, runner
+from mlprobe.study.cells import PLATFORMS, TASKS, Cell
+from mlprobe.study.places import Hosts, Lab
+from mlprobe.study.progress import Progress
+
+_Value = TypeVar("_Value")
+_AXES = ("platforms", "tasks", "bandwidth", "workers")
+_MOST_RUNS = 10_000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Any of --platforms, --tasks, --bandwidth and --workers replaces the preset with every"
+        " combination of their values. Run the same command again to resume."
+    )
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("reports", "study"),
+        metavar="DIR",
+        help="the study's folder (default: %(default)s)",
+    )
+    add("--quick", action="store_true", help="a smaller preset, without repeats: about ten minutes")
+    add("--platforms", metavar="A,B", help=f"from {', '.join(PLATFORMS)}")
+    add("--tasks", metavar="A,B", help=f"from {', '.join(TASKS)}")
+    add("--bandwidth", metavar="A,B", help="the lab's link speeds, like 1gbit,100mbit")
+    add("--workers", metavar="A,B", help=f"numbers of workers (default: {presets.WORKERS})")
+    add("--repeats", metavar="N", help=f"runs of each cell (default: {presets.REPEATS})")
+    add("--hosts", metavar="A,B", help="run on these hosts, through ssh, instead of in the lab")
+    add(
+        "--redraw",
+        action="store_true",
+        help="run nothing: analyse the folder's recordings again, and draw the page",
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    folder: Path = args.output
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    place = Lab()
+    wanted = _wanted(args)
+    with runner.opened(folder) as journal:
+        due = runner.schedule(journal, wanted, place, _command(args))
+        journals.save(journal, folder)
+        with Progress(len(due)) as progress:
+            for run in due:
+                progress.begin(run)
+                runner.make(run, journal, place, folder)
+                progress.end(run)
+    return 0
+
+
+def _wanted(args: argparse.Namespace) -> dict[Cell, int]:
+    repeats = None if args.repeats is None else _count("--repeats", args.repeats, 100)
+    if args.hosts is not None and args.bandwidth is not None:
+        raise MlprobeError("only the lab can set a link's speed. Leave out --bandwidth or --hosts.")
+    if all(getattr(args, axis) is None for axis in _AXES):
+        return presets.preset(args.quick, repeats, shaped=args.hosts is None)
+    links: list[int | None] = [*presets.LINKS] if args.hosts is None else [None]
+    cells = presets.grid(
+        _each(args.platforms, lambda text: _name("platform", text, PLATFORMS), [*presets.COMPARED]),
+        _each(args.tasks, lambda text: _name("task", text, TASKS), ["logreg", "mlp1", "mlp2"]),
+        _each(args.bandwidth, parse_bandwidth, links),
+        _each(args.workers, lambda text: _count("--workers", text, MOST_NODES), [presets.WORKERS]),
+    )
+    repeats = repeats or (1 if args.quick else presets.REPEATS)
+    if not cells:
+        raise MlprobeError("only pmls and pmls-stale can have a straggler. Add one to --platforms.")
+    if len(cells) * repeats > _MOST_RUNS:
+        raise MlprobeError(f"that is {len(cells) * repeats:,} runs. The limit is {_MOST_RUNS:,}.")
+    return dict.fromkeys(cells, repeats)
+
+
+def _each(text: str | None, parse: Callable[[str], _Value], default: list[_Value]) -> list[_Value]:
+    return default if text is None else [parse(part.strip()) for part in text.split(",")]
+
+
+def _name(kind: str, text: str, known: Collection[str]) -> str:
+    if text.lower() not in known:
+        raise MlprobeError(f"there is no {kind} {text!r}. Choose from: {', '.join(known)}.")
+    return text.lower()
+
+
+def _count(flag: str, text: str, most: int) -> int:
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= most):
+        raise MlprobeError(f"{flag} takes whole numbers from 1 to {most}, not {text!r}.")
+    return int(text)
+
+
+def _command(args: argparse.Namespace) -> str:
+    """As it goes on the page: without the folder, which is no business of the page's readers."""
+    words = ["mlprobe", "study", *["--quick"] * args.quick]
+    for flag in (*_AXES, "repeats", "hosts"):
+        if (value := getattr(args, flag)) is not None:
+            words += [f"--{flag}", value]
+    return shlex.join(words)

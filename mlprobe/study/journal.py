@@ -1,0 +1,85 @@
+"""study.json: all that a study has measured. A study resumes from it, and is drawn from it alone."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mlprobe.errors import MlprobeError
+from mlprobe.study.cells import PLATFORMS, TASKS, Cell
+from mlprobe.views.files import write_whole
+
+FORMAT = 1
+FILE_NAME = "study.json"
+# The recorders and the kernel's own work on packets stay well below this share of a machine.
+_DISTURBING_SHARE = 0.2
+
+
+class Figures(msgspec.Struct, kw_only=True):
+    """One run, for as long as its trainer's clock ran."""
+
+    samples_per_s: float
+    accuracy: float
+    to_accuracy_s: float | None
+    startup_s: float
+    cores: float  # in use by the job, on all nodes together
+    other_share: float  # of the busiest machine's cores, in use by anything else
+    shared_cores: int | None  # how many there are, if the nodes are all one machine
+    wire_bytes_per_s: float
+    cpu_activities: dict[str, float]  # shares of the workers' time on a CPU
+    summary: dict[str, Any]
+
+    @property
+    def disturbed(self) -> bool:
+        return self.other_share > _DISTURBING_SHARE
+
+
+class Run(msgspec.Struct, kw_only=True):
+    """A run with neither figures nor an error is still to be made."""
+
+    cell: Cell
+    repeat: int
+    command: str = ""
+    figures: Figures | None = None
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.cell.name_of(self.repeat)
+
+    @property
+    def sound(self) -> bool:
+        return self.figures is not None and not self.figures.disturbed
+
+
+class Journal(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    commands: list[str] = []
+    machine: str = ""
+    software: list[str] = []
+    runs: list[Run] = []
+
+
+def load(folder: Path) -> Journal:
+    path = folder / FILE_NAME
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        if msgspec.convert(fields.get("format"), int) > FORMAT:
+            raise MlprobeError(f"{path} was written by a newer mlprobe. Upgrade to go on with it.")
+        journal = msgspec.convert(fields, Journal)
+        for run in journal.runs:
+            if run.cell.platform not in PLATFORMS or run.cell.task not in TASKS:
+                raise msgspec.ValidationError(f"nothing is known of {run.name}")
+    except FileNotFoundError:
+        return Journal()
+    except OSError as error:
+        raise MlprobeError(f"cannot read {path}: {error.strerror}.") from None
+    except msgspec.DecodeError as error:
+        raise MlprobeError(
+            f"{path} is damaged, or is not a study's ({error}). Give another folder with -o."
+        ) from None
+    return journal
+
+
+def save(journal: Journal, folder: Path) -> None:
+    write_whole(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(journal), indent=1))
