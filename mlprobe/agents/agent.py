@@ -11,12 +11,13 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import psutil
 
-from mlprobe.agents import relay
-from mlprobe.agents.budget import Budget
+from mlprobe.agents import linux, relay
+from mlprobe.agents.budget import DEFAULT_PERCENT, Budget
+from mlprobe.agents.scopes import scope_of
 from mlprobe.agents.secrets import mask_command
 from mlprobe.agents.sensors.cgroup import Cgroup
 from mlprobe.agents.sensors.flows import Flows
@@ -26,11 +27,13 @@ from mlprobe.agents.sensors.host import Host
 from mlprobe.agents.sensors.jvm_stacks import JvmStacks
 from mlprobe.agents.sensors.python_gc import PythonGc
 from mlprobe.agents.sensors.python_stacks import PythonStacks
+from mlprobe.agents.sensors.rdma import Rdma
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.spark_log import SparkLog
 from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.threads import Threads
 from mlprobe.agents.sensors.tree import Tree
+from mlprobe.agents.wall_clock import WallClock
 from mlprobe.errors import say
 from mlprobe.recording.header import Header
 from mlprobe.recording.writer import Writer
@@ -40,28 +43,29 @@ _SURVEY_US = 1_000_000
 
 class Agent:
     def __init__(self, brief: dict[str, Any], closings: socket.socket | None) -> None:
-        path = Path(brief["path"])
-        path.parent.mkdir(parents=True, exist_ok=True)
         self._origin = brief["origin"]
-        self._writer = writer = Writer(path, _header(brief), self._origin)
-        self._budget = Budget()
-        self._tree = tree = Tree(writer, brief["job"], brief["wrapper"], self._budget)
-        threads = Threads(writer, tree)
+        self._writer = writer = Writer(_destination(brief), _header(brief), self._origin)
+        wall = WallClock(writer.now_us)
+        self._budget = Budget(brief.get("settings", {}).get("budget", DEFAULT_PERCENT))
+        self._tree = tree = Tree(writer, scope_of(brief), self._budget)
+        spark_log = brief.get("spark_log")
+        threads = Threads(writer, tree, self._budget)
         holdings = Holdings(writer, tree)
         stacks = StackTable(writer)
         # Threads and flows come together, because the two must describe the same instant.
         self._sensors: list[Sensor] = [
             tree,
             threads,
-            Flows(writer, tree, holdings, closings),
+            Flows(writer, tree, holdings, closings, self._budget),
             PythonGc(writer, tree),
             holdings,
             Host(writer),
-            Cgroup(writer, brief["job"]),
+            Cgroup(writer, brief.get("job") or os.getpid()),
             Gpu(writer, holdings),
+            Rdma(writer, tree),
             PythonStacks(writer, tree, threads, stacks, self._budget),
-            SparkLog(writer, tree, holdings, Path(log) if (log := brief["spark_log"]) else None),
-            JvmStacks(writer, tree, threads, stacks),
+            SparkLog(writer, tree, holdings, Path(spark_log) if spark_log else None, wall),
+            JvmStacks(writer, tree, threads, stacks, wall),
         ]
 
     def record(self) -> None:
@@ -87,6 +91,12 @@ class Agent:
         self._each(lambda sensor: sensor.finish(t_us))
         self._record_cost(t_us)
         self._writer.close(t_us)
+
+    def let_go(self) -> None:
+        """After a failure, leave processes that are not ours as they were found."""
+        if self._tree.scope.joins_late:
+            with contextlib.suppress(Exception):
+                self._each(lambda sensor: sensor.finish(self._writer.now_us()))
 
     def _survey(self, t_us: int) -> None:
         self._each(lambda sensor: sensor.survey(t_us))
@@ -120,6 +130,14 @@ def _start(sensor: Sensor) -> None:
         sensor.report("ok")
 
 
+def _destination(brief: dict[str, Any]) -> Path | BinaryIO:
+    if "path" not in brief:  # on a host of --hosts
+        return sys.stdout.buffer
+    path = Path(brief["path"])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def _header(brief: dict[str, Any]) -> Header:
     addresses = [
         address.address.partition("%")[0]
@@ -137,6 +155,7 @@ def _header(brief: dict[str, Any]) -> Header:
         kernel=os.uname().release,
         addresses=addresses,
         machine=_machine(),
+        reached_as=brief.get("host", ""),
     )
 
 
@@ -159,21 +178,23 @@ def main() -> None:
     for number in relay.RELAYED:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # we hold files open for each thread
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    linux.allow_most_files()  # we hold files open for each thread
     closings = socket.socket(fileno=int(sys.argv[1])) if sys.argv[1:] else None
     if not (brief := _read_message()):
         return
+    agent = None
     try:
-        Agent(brief, closings).record()
+        agent = Agent(brief, closings)
+        agent.record()
     except Exception as error:
         cause = (
             f"cannot write to {Path(brief['path']).parent}: {error.strerror}"
-            if isinstance(error, OSError)
+            if isinstance(error, OSError) and "path" in brief
             else f"the agent failed: {error!r}"
         )
         say(f"{cause}. The job runs on, unrecorded from here.")
+        if agent:
+            agent.let_go()
         os._exit(1)  # without another try at the buffered write
 
 

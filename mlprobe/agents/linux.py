@@ -1,7 +1,11 @@
-"""System calls that Python 3.11's standard library does not wrap."""
+"""What agents need of Linux, and Python 3.11's standard library does not wrap."""
 
+import contextlib
 import ctypes
 import os
+import resource
+import time
+from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
@@ -13,6 +17,22 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def prctl(option: int, value: int) -> None:
     """Set a process option. One that this kernel lacks is ignored."""
     _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def identity(*kinds: str) -> str:
+    """Equal for two processes if they run on one kernel and share namespaces of these kinds."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return " ".join([boot, *(os.readlink(f"/proc/self/ns/{kind}") for kind in kinds)])
+
+
+def since_boot_s() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def allow_most_files() -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
 def enter_namespace(path: str) -> None:

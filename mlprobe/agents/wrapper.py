@@ -13,12 +13,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mlprobe.agents import linux, relay, spark_setup, yama
+from mlprobe.agents.connection import Hosts
 from mlprobe.agents.sensors import sockdiag
 from mlprobe.errors import say
 from mlprobe.recording.schema import SUFFIX
@@ -40,10 +41,13 @@ def run_job(
     hook: bool = True,
     additions: dict[str, str] | None = None,
     cgroup: str = "",
+    settings: dict[str, Any] | None = None,
+    hosts: Hosts | None = None,
 ) -> Outcome:
     """Run and record the command. Signals stay blocked afterwards: end with `relay.exit_like`.
 
     The lab gives `additions` to the job's environment, and a `cgroup` for the job alone.
+    `settings` go to every agent, here and on the `hosts`.
     """
     inherited = [int(name) for name in os.listdir("/proc/self/fd")]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
@@ -54,9 +58,9 @@ def run_job(
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
 
     node = socket.gethostname()
-    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    recording = folder / f"{file_name(node)}-{stamp}{SUFFIX}"
-    agent = _start_agent()
+    recording = recording_path(folder, node)
+    agent = start_agent()
+    courier = None
     signals = relay.Relay()
 
     environment = _original_environment() | (additions or {})
@@ -75,21 +79,35 @@ def run_job(
         if spark_log:
             os.rmdir(spark_log)
     else:
-        brief |= {"path": str(recording), "node": node, "command": command, "job_id": job_id}
-        _tell(agent, brief | {"job": job, "wrapper": os.getpid(), "spark_log": spark_log})
+        brief |= {"command": command, "job_id": job_id}
+        brief |= {"wrapper": os.getpid(), "settings": settings or {}}
+        here = {"path": str(recording), "node": node, "job": job, "spark_log": spark_log}
+        tell(agent, brief | here)
+        if hosts:
+            courier = _start("courier", "the other hosts go unrecorded")
+            tell(courier, brief | {"hosts": asdict(hosts), "folder": str(folder)})
     _let_go(inherited)
 
     exit_code, agent_code = signals.wait(job, agent.pid if agent else None)
+    if courier and courier.stdin:
+        courier.stdin.close()  # the other hosts wind up while this one does
     if agent and agent_code is None:
         if not why:
-            _tell(agent, {"exit_code": exit_code, "ended": time.monotonic()})
-        agent_code = _finish(agent)
+            tell(agent, {"exit_code": exit_code, "ended": time.monotonic()})
+        agent_code = finish(agent)
+    if courier:
+        finish(courier)
     if agent_code is not None and agent_code < 0:
         say(
             f"the agent was ended by signal {-agent_code}, so the recording stops early."
             " The job was not touched."
         )
     return Outcome(exit_code, recording if os.path.isfile(recording) else None)
+
+
+def recording_path(folder: Path, node: str) -> Path:
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    return folder / f"{file_name(node)}-{stamp}{SUFFIX}"
 
 
 def file_name(text: str) -> str:
@@ -112,25 +130,30 @@ def _original_environment() -> dict[str, str]:
     return {name: value for name, equals, value in pairs if name and equals}
 
 
-def _start_agent() -> "subprocess.Popen[bytes] | None":
+def start_agent(piped: bool = False) -> "subprocess.Popen[bytes] | None":
+    """A `piped` agent hands its recording to us."""
     # Subscribing now catches the connections that close before the agent has loaded.
     closings = sockdiag.subscribe_to_closings()
-    passed = [closings.fileno()] if closings else []
+    with closings or contextlib.nullcontext():
+        passed = [closings.fileno()] if closings else []
+        return _start("agent", "the job runs unrecorded", passed, piped)
+
+
+def _start(
+    module: str, if_not: str, passed: Sequence[int] = (), piped: bool = False
+) -> "subprocess.Popen[bytes] | None":
     try:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "mlprobe.agents.agent", *map(str, passed)],
+            [sys.executable, "-P", "-m", f"mlprobe.agents.{module}", *map(str, passed)],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if piped else subprocess.DEVNULL,
             bufsize=0,
             pass_fds=passed,
             start_new_session=True,
         )
     except OSError as error:
-        say(f"cannot start the agent ({error.strerror}), so the job runs unrecorded.")
+        say(f"cannot start the {module} ({error.strerror}), so {if_not}.")
         return None
-    finally:
-        if closings:
-            closings.close()
 
 
 def _become_job(
@@ -180,15 +203,16 @@ def _let_go(descriptors: list[int]) -> None:
     os.close(null)
 
 
-def _tell(agent: "subprocess.Popen[bytes] | None", message: dict[str, Any]) -> None:
+def tell(agent: "subprocess.Popen[bytes] | None", message: dict[str, Any]) -> None:
     if agent and agent.stdin:
         with contextlib.suppress(OSError):  # it has died, which is reported at the end
             agent.stdin.write(json.dumps(message).encode() + b"\n")
 
 
-def _finish(agent: "subprocess.Popen[bytes]") -> int:
+def finish(agent: "subprocess.Popen[bytes]") -> int:
+    if agent.stdin:
+        agent.stdin.close()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        agent.communicate(timeout=_AGENT_FINISH_S)
-        return agent.returncode
+        return agent.wait(_AGENT_FINISH_S)
     agent.kill()
     return -signal.SIGKILL

@@ -108,7 +108,7 @@ def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = Non
 
 def _exit_code(nodes: list[Node]) -> int | None:
     """The first failure, as a shell would show it. Success has to be known of every node."""
-    codes = [node.exit_code for node in nodes]
+    codes = [node.exit_code for node in nodes if not node.header.reached_as]
     if failure := next(filter(None, codes), None):
         return failure if failure > 0 else 128 - failure
-    return None if None in codes else 0
+    return None if None in codes or not codes else 0

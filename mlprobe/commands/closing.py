@@ -35,24 +35,30 @@ def report_on(folder: Path, recording: Path | None = None) -> None:
         say(f"the recording is saved. For its report: mlprobe report {shlex.quote(str(folder))}")
 
 
-def _others_are_recording(folder: Path, own: Path) -> bool:
+def _another_finishes_later(folder: Path, own: Path) -> bool:
+    """By the file system's one clock, so that ranks which end together agree on who reports."""
     from mlprobe.recording.chunks import ChunkFile
     from mlprobe.recording.folders import runs_in
 
     runs = runs_in(folder, lambda problem: None)
     run = next((run for run in runs if any(file.path == own for file in run)), [])
-    unfinished = [file for file in run if not file.closed and file.path != own]
+    # An agent of --hosts has nobody beside it who would write the report.
+    others = [file.path for file in run if file.path != own and not file.header.reached_as]
+    own_ns = own.stat().st_mtime_ns
     deadline = time.monotonic() + _SILENCE_S
-    while unfinished and time.monotonic() < deadline:
-        time.sleep(0.1)
-        now = [ChunkFile(file.path) for file in unfinished]
-        if any(new.end_us > old.end_us for new, old in zip(now, unfinished, strict=True)):
-            return True
+    while others and time.monotonic() < deadline:
+        for path in others[:]:
+            file, written_ns = ChunkFile(path), path.stat().st_mtime_ns
+            if written_ns > own_ns or (file.closed and written_ns == own_ns and path > own):
+                return True
+            if file.closed:
+                others.remove(path)
+        time.sleep(0.1 * bool(others))
     return False
 
 
 def main(folder: Path, recording: Path | None = None) -> None:
-    if recording and _others_are_recording(folder, recording):
+    if recording and _another_finishes_later(folder, recording):
         say(f"recorded in {folder}. The last node to finish writes the report.")
         return
 

@@ -1,15 +1,18 @@
-"""What `run` and `lab` both take: a command, and a folder for its run."""
+"""What the commands that record all take: a folder, the agents' settings, and a command."""
 
 import argparse
+import contextlib
 import os
 import time
 from pathlib import Path
+from typing import Any
 
+from mlprobe.agents.budget import DEFAULT_PERCENT
 from mlprobe.agents.wrapper import file_name
 from mlprobe.errors import MlprobeError
 
 
-def add_job_options(parser: argparse.ArgumentParser) -> None:
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
@@ -17,6 +20,35 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the run's folder (default: a new one under reports/)",
     )
+    parser.add_argument(
+        "--packets",
+        action="store_true",
+        help="also capture the headers of the job's packets, for UDP and message sizes",
+    )
+    parser.add_argument(
+        "--budget",
+        type=_percent,
+        default=DEFAULT_PERCENT,
+        metavar="PERCENT",
+        help="the CPU that recording may use, as a share of the job's. More gives denser samples"
+        " (default: 1, and 5 for the first half minute)",
+    )
+
+
+def _percent(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0.1 <= (percent := float(text.removesuffix("%"))) <= 50:
+            return percent
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0.1 to 50")
+
+
+def agent_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """Every agent finds these under "settings" in its brief."""
+    return {"packets": args.packets, "budget": args.budget}
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    add_recording_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
 
@@ -29,8 +61,8 @@ def job_command(args: argparse.Namespace) -> list[str]:
     return command
 
 
-def new_folder(job_id: str | None = None) -> Path:
-    """All nodes of a job derive the same name from its id."""
-    if job_id:
-        return Path("reports", f"job-{file_name(job_id)}")
+def new_folder(run_name: str | None = None) -> Path:
+    """A launcher gives all nodes of a job the same `run_name`."""
+    if run_name:
+        return Path("reports", f"job-{file_name(run_name)}")
     return Path("reports", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")

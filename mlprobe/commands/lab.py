@@ -5,7 +5,7 @@ import signal
 
 from mlprobe.agents import relay
 from mlprobe.commands import closing
-from mlprobe.commands.job_options import add_job_options, job_command, new_folder
+from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.launch import run_lab
 from mlprobe.lab.plan import (
@@ -51,6 +51,7 @@ def execute(args: argparse.Namespace) -> int:
         [for_each_node(link, args.nodes, parse_bandwidth) for link in links],
         for_each_node(args.cpus, args.nodes, parse_cores),
         parse_delay(args.delay),
+        settings=agent_settings(args),
     )
     earlier = set(folder.glob(f"*{SUFFIX}"))
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)

@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import os
+import re
+import shlex
 import sys
 
 from mlprobe.errors import MlprobeError
@@ -11,8 +13,9 @@ if sys.platform != "linux":
     raise MlprobeError("recording needs Linux. Reports can be made anywhere.")
 
 from mlprobe.agents import launchers, relay, wrapper
+from mlprobe.agents.connection import DEFAULT_SSH, Hosts
 from mlprobe.commands import closing, viewer
-from mlprobe.commands.job_options import add_job_options, job_command, new_folder
+from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,15 +27,59 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="add nothing to the job's environment, even where a sensor needs it",
     )
+    parser.add_argument(
+        "--hosts",
+        metavar="A,B",
+        help="also record the job's processes on these hosts, through ssh",
+    )
+    parser.add_argument(
+        "--match",
+        metavar="REGEX",
+        help="on those hosts, record the processes whose command line fits this (default: the Spark"
+        " executors and ranks that start during the run)",
+    )
+    parser.add_argument(
+        "--ssh",
+        metavar="COMMAND",
+        help="reach a host with this instead of ssh, like 'kubectl exec -i {host} --'",
+    )
     add_job_options(parser)
 
 
+def _hosts(args: argparse.Namespace) -> Hosts | None:
+    if args.hosts is None:
+        if args.match is not None or args.ssh is not None:
+            raise MlprobeError("--match and --ssh apply to other hosts. Name those with --hosts.")
+        return None
+    # Line ends too, so that a host file's content can be given as it is.
+    names = list(dict.fromkeys(filter(None, map(str.strip, re.split(r"[,\n]", args.hosts)))))
+    if not names:
+        raise MlprobeError("--hosts names no host. Give them like this: --hosts node1,node2")
+    if option := next((name for name in names if name.startswith("-")), None):
+        raise MlprobeError(f"{option!r} is not a host. Options for ssh go in --ssh.")
+    if args.match == "":
+        raise MlprobeError("--match is empty, and would pick every process.")
+    try:
+        re.compile(args.match or "")
+    except re.error as error:
+        raise MlprobeError(f"--match {args.match!r} is no regular expression: {error}.") from None
+    try:
+        ssh = shlex.split(DEFAULT_SSH if args.ssh is None else args.ssh)
+    except ValueError as error:
+        raise MlprobeError(f"cannot read --ssh {args.ssh!r}: {str(error).lower()}.") from None
+    if not ssh:
+        raise MlprobeError("--ssh is empty. Give a command, like 'ssh -p 2222'.")
+    return Hosts(names, ssh, args.match)
+
+
 def execute(args: argparse.Namespace) -> int:
-    command = job_command(args)
+    command, hosts = job_command(args), _hosts(args)
     job_id = launchers.job_id(os.environ)
-    folder = args.output or new_folder(job_id)
+    folder = args.output or new_folder(launchers.run_name(os.environ))
     with viewer.viewing(folder) if args.live else contextlib.nullcontext():
-        outcome = wrapper.run_job(command, folder, job_id, hook=not args.no_hook)
+        outcome = wrapper.run_job(
+            command, folder, job_id, not args.no_hook, settings=agent_settings(args), hosts=hosts
+        )
     try:
         if outcome.recording:
             closing.report_on(folder, outcome.recording)

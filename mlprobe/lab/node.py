@@ -37,7 +37,10 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     additions = {name: str(value) for name, value in variables.items()}
     outcome = wrapper.run_job(
-        plan.command, Path(plan.folder), plan.job_id, additions=additions, cgroup=sys.argv[2]
+        *(plan.command, Path(plan.folder), plan.job_id),
+        additions=additions,
+        cgroup=sys.argv[2],
+        settings=plan.settings,
     )
     relay.exit_like(outcome.exit_code)
 

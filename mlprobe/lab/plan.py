@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mlprobe.errors import MlprobeError
 
@@ -26,6 +26,7 @@ class Plan:
     delay_s: float = 0.0
     # The lab is its nodes' launcher, and gives them an id as any other would.
     job_id: str = field(default_factory=lambda: f"lab-{os.urandom(6).hex()}")
+    settings: dict[str, Any] = field(default_factory=dict)  # for the agents
 
     @property
     def nodes(self) -> int:

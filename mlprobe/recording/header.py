@@ -16,5 +16,6 @@ class Header(msgspec.Struct, kw_only=True):
     kernel: str = ""
     addresses: list[str] = []
     machine: str = ""  # the same for nodes that share a kernel, and so its cores
+    reached_as: str = ""  # its name in --hosts. Such an agent does not see the job end
     version: str = __version__
     tables: dict[str, str] = msgspec.field(default_factory=lambda: dict(TABLES))

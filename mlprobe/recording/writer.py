@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import zstandard
@@ -12,14 +12,14 @@ from mlprobe.errors import printable
 from mlprobe.recording.header import Header
 from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC
 
+_COMPRESSOR = zstandard.ZstdCompressor(level=3, write_checksum=True)
+
 
 class Writer:
-    def __init__(self, path: Path, header: Header, origin: float | None = None) -> None:
+    def __init__(self, to: Path | BinaryIO, header: Header, origin: float | None = None) -> None:
         """`origin` is the reading of `time.monotonic` that matches `header.started_at`."""
         self._origin = time.monotonic() if origin is None else origin
-        self.origin_us = int(header.started_at * 1e6)  # Unix time
-        self._file = path.open("xb")
-        self._compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
+        self._file = to.open("xb") if isinstance(to, Path) else to
         self._cells: defaultdict[str, list[Any]] = defaultdict(list)
         self._file.write(b"%s%d\n" % (MAGIC, FORMAT))
         self._append(msgspec.structs.asdict(header), 0)
@@ -40,13 +40,17 @@ class Writer:
         self._file.close()
 
     def _append(self, content: dict[str, Any], t_us: int) -> None:
-        try:
-            packed = msgspec.msgpack.encode(content)
-        except UnicodeEncodeError:  # rare, so the common path does not pay for the walk
-            packed = msgspec.msgpack.encode(_encodable(content))
-        chunk = self._compressor.compress(packed)
-        self._file.write(CHUNK_HEAD.pack(len(chunk), t_us) + chunk)
+        self._file.write(chunk_of(content, t_us))
         self._file.flush()
+
+
+def chunk_of(content: dict[str, Any], t_us: int) -> bytes:
+    try:
+        packed = msgspec.msgpack.encode(content)
+    except UnicodeEncodeError:  # rare, so the common path does not pay for the walk
+        packed = msgspec.msgpack.encode(_encodable(content))
+    chunk = _COMPRESSOR.compress(packed)
+    return CHUNK_HEAD.pack(len(chunk), t_us) + chunk
 
 
 def _encodable(value: Any) -> Any:

@@ -6,6 +6,7 @@ import socket
 import time
 from dataclasses import dataclass, field
 
+from mlprobe.agents.budget import Budget
 from mlprobe.agents.sensors import sockdiag
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
@@ -16,6 +17,10 @@ from mlprobe.recording.writer import Writer
 # A dump finds new flows and wakes quiet ones. Between dumps, only active flows are looked up.
 _TICKS_PER_DUMP = 10
 _ACTIVE_US = 5_000_000
+# With many sockets, dumps are spaced to take this part of the agent's budget, and only the busiest
+# flows are looked up. Counters are totals, so no bytes are lost.
+_SOCKET_CPU_S, _DUMPS_PART = 15e-6, 0.3
+_MOST_WATCHED = 48
 # While connections come and go, every tick dumps, or they would be gone before it saw them.
 _CHURN_US = 1_000_000
 _MOST_CLOSINGS_PER_TICK = 2000
@@ -33,6 +38,8 @@ class _Flow:
     active_us: int
     holders: list[int] = field(default_factory=list)
     totals: tuple[int, ...] = (0,) * 7
+    recent_bytes: float = 0  # halved at each dump
+    joined_late: bool = False  # what it carried before its first sample is left out
 
 
 @dataclass
@@ -41,19 +48,29 @@ class _Namespace:
     queries: socket.socket
     closings: socket.socket | None
     flows: dict[bytes, _Flow] = field(default_factory=dict)
+    watched: list[_Flow] = field(default_factory=list)
+    next_dump_us: float = 0
     strangers: dict[bytes, int] = field(default_factory=dict)  # inodes, by cookie
     # Whether a listening port, or an endpoint that was connected to, is the job's.
     our_ports: dict[str, bool] = field(default_factory=dict)
     our_remotes: dict[str, bool] = field(default_factory=dict)
+    met: set[int] = field(default_factory=set)  # processes whose earlier sockets have been seen
 
 
 class Flows(Sensor):
     name = "flows"
 
     def __init__(
-        self, writer: Writer, tree: Tree, holdings: Holdings, closings: socket.socket | None
+        self,
+        writer: Writer,
+        tree: Tree,
+        holdings: Holdings,
+        closings: socket.socket | None,
+        budget: Budget,
     ) -> None:
         super().__init__(writer)
+        self._budget = budget
+        self._scans = 0
         self._tree = tree
         self._holdings = holdings
         self._closings = closings
@@ -83,13 +100,12 @@ class Flows(Sensor):
         dump = self._ticks % _TICKS_PER_DUMP == 0 or t_us < self._churn_until_us
         self._ticks += 1
         for namespace in filter(None, self._namespaces.values()):
-            if dump:
+            if dump and t_us >= namespace.next_dump_us:
                 self._dump(t_us, namespace)
             else:
-                flows = namespace.flows
-                active = [f.socket for f in flows.values() if t_us - f.active_us < _ACTIVE_US]
-                for found in sockdiag.look_up(namespace.queries, active):
-                    if flow := flows.get(found.cookie):
+                active = [f for f in namespace.watched if dump or t_us - f.active_us < _ACTIVE_US]
+                for found in sockdiag.look_up(namespace.queries, [f.socket for f in active]):
+                    if flow := namespace.flows.get(found.cookie):
                         self._sample(t_us, flow, found)
             self._collect_closings(t_us, namespace)
 
@@ -99,6 +115,9 @@ class Flows(Sensor):
                 name = os.readlink(f"/proc/{process.pid}/ns/net")
                 if name not in self._namespaces:
                     self._namespaces[name] = self._enter(process)
+        if self._scans == self._holdings.scans:
+            return
+        self._scans = self._holdings.scans
         owners = self._owners()
         for namespace in filter(None, self._namespaces.values()):
             for flow in namespace.flows.values():
@@ -110,6 +129,8 @@ class Flows(Sensor):
     def finish(self, t_us: int) -> None:
         time.sleep(_LAST_CLOSINGS_S)
         self._ticks = 0
+        for namespace in filter(None, self._namespaces.values()):
+            namespace.next_dump_us = 0
         self.tick(t_us)
 
     def _enter(self, process: Process) -> _Namespace | None:
@@ -139,10 +160,21 @@ class Flows(Sensor):
             # A socket has no inode until it is accepted, or once it is closed.
             if found.inode and found.inode not in known:
                 unclaimed.append(found)
-        if unclaimed:
+        if unclaimed or (self._ticks == 1 and self._tree.scope.joins_late):
             self._claim(t_us, namespace, unclaimed)
         if not namespace.closings or len(namespace.strangers) > 2 * len(sockets) + _MOST_ENDPOINTS:
             self._forget_closed(namespace, sockets)
+        cores = _DUMPS_PART * self._budget.agent_cores(t_us)
+        namespace.next_dump_us = t_us + len(sockets) * _SOCKET_CPU_S / cores * 1e6
+        self._choose_watched(t_us, namespace)
+
+    def _choose_watched(self, t_us: int, namespace: _Namespace) -> None:
+        flows = sorted(namespace.flows.values(), key=lambda flow: -flow.recent_bytes)
+        namespace.watched = flows[:_MOST_WATCHED]
+        if sum(flow.active_us == t_us for flow in flows) > 2 * _MOST_WATCHED:
+            self.report_lowered(f"all but the {_MOST_WATCHED} busiest flows were read less often")
+        for flow in flows:
+            flow.recent_bytes /= 2
 
     def _claim(self, t_us: int, namespace: _Namespace, sockets: list[Socket]) -> None:
         """Find out whose these sockets are, by looking through the job's descriptors."""
@@ -150,6 +182,10 @@ class Flows(Sensor):
         for process in self._tree.processes.values():
             self._holdings.scan(t_us, process)
         owners = self._owners()
+        # The sockets of a process that ran unrecorded are older than the recording, the first time.
+        unmet = {p.serial for p in self._tree.processes.values() if p.before}
+        unmet -= namespace.met
+        namespace.met |= unmet
         # A socket that closed while we looked is nobody's, which does not make it a stranger's.
         unowned = [found for found in sockets if found.inode not in owners]
         foreign = {s.cookie for s in sockdiag.look_up(namespace.queries, unowned) if s.inode}
@@ -161,7 +197,8 @@ class Flows(Sensor):
                 namespace.our_ports[_port(found.local)] = ours
             elif ours:
                 namespace.our_remotes[found.remote] = True
-                flow = namespace.flows[found.cookie] = self._open(t_us, namespace, found)
+                late = not unmet.isdisjoint(owners[found.inode])
+                flow = namespace.flows[found.cookie] = self._open(t_us, namespace, found, late)
                 self._record_holders(t_us, flow, owners)
             elif found.cookie in foreign:
                 namespace.our_remotes.setdefault(found.remote, False)
@@ -208,8 +245,8 @@ class Flows(Sensor):
         accepted = namespace.our_ports.get(_port(found.local))
         return namespace.our_remotes.get(found.remote, True) if accepted is None else accepted
 
-    def _open(self, t_us: int, namespace: _Namespace, found: Socket) -> _Flow:
-        flow = _Flow(self._serials, found, t_us)
+    def _open(self, t_us: int, namespace: _Namespace, found: Socket, late: bool = False) -> _Flow:
+        flow = _Flow(self._serials, found, t_us, joined_late=late)
         self._serials += 1
         self.writer.add("flows", t_us, flow.serial, namespace.serial, found.local, found.remote)
         self._sample(t_us, flow, found)
@@ -234,6 +271,9 @@ class Flows(Sensor):
             *(info.sent_segments, info.received_segments, info.retransmits),
             *(info.busy_us, info.window_limited_us),
         )
+        if flow.joined_late:
+            self.writer.add("flow_pasts", t_us, flow.serial, *totals[:2])
+            flow.totals, flow.joined_late = totals, False
         # An unanswered SYN or FIN counts as a segment, but nobody's data is on its way.
         open_for_data = found.state not in (sockdiag.CLOSED, sockdiag.SYN_SENT)
         unsent, unacked = (info.unsent_bytes, info.unacked_segments) if open_for_data else (0, 0)
@@ -247,6 +287,7 @@ class Flows(Sensor):
             *(info.rtt_us, info.min_rtt_us, int(info.congestion_state >= _IN_RECOVERY)),
             *(info.since_sent_ms, info.since_received_ms, info.since_ack_ms),
         )
+        flow.recent_bytes += sum(totals[:2]) - sum(flow.totals[:2])
         flow.totals, flow.active_us = totals, t_us
 
 

@@ -17,6 +17,7 @@ from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.threads import Threads
 from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.agents.wall_clock import WallClock
 from mlprobe.recording.writer import Writer
 
 # Starting Flight Recorder costs a JVM about a second of CPU, so passing ones are left alone, and so
@@ -31,7 +32,7 @@ _STACK_DEPTH = 192
 # A JVM aborts if Flight Recorder cannot write, so it is stopped well before the disk is full.
 _FREE_BYTES = 512 << 20
 _READ_EVERY_US = 4_000_000
-_STOP_S = 1.0
+_STOP_S = 3.0
 _FALLBACK = "Thread names and Spark's event log stand in for its stacks."
 
 
@@ -44,14 +45,19 @@ class _Target:
     recording: bool = False
     repository: Path | None = None
     chunks: dict[str, jfr.Chunk] = field(default_factory=dict)
+    # A chunk reads the wall clock once, as it begins, and counts steadily from there.
+    origins_us: dict[str, int] = field(default_factory=dict)
 
 
 class JvmStacks(Sensor):
     name = "jvm_stacks"
     applies_to_every_job = False
 
-    def __init__(self, writer: Writer, tree: Tree, threads: Threads, table: StackTable) -> None:
+    def __init__(
+        self, writer: Writer, tree: Tree, threads: Threads, table: StackTable, wall: WallClock
+    ) -> None:
         super().__init__(writer)
+        self._wall = wall
         self._tree = tree
         self._threads = threads
         self._table = table
@@ -84,10 +90,11 @@ class JvmStacks(Sensor):
     def finish(self, t_us: int) -> None:
         """A JVM that outlives the job is left as it was found."""
         for target in self._targets.values():
-            if target.recording and target.process.alive and not target.talk:
-                target.talk = self._stop(target)
+            if target.process.alive:
+                target.talk = self._wind_up(target, target.talk)
         deadline = time.monotonic() + _STOP_S
         while any(t.talk for t in self._targets.values()) and time.monotonic() < deadline:
+            self._tree.refresh(t_us)
             self.tick(t_us)
             time.sleep(0.01)
         for target in self._targets.values():
@@ -132,6 +139,13 @@ class JvmStacks(Sensor):
         if found := re.search(r"Repository path: (/.*)", said):
             target.repository = jvm.root / found[1].lstrip("/")
 
+    def _wind_up(
+        self, target: _Target, under_way: Generator[None, None, None] | None
+    ) -> Generator[None, None, None]:
+        yield from under_way or ()  # a start that has been asked for cannot be called off
+        if target.recording:
+            yield from self._stop(target)
+
     def _stop(self, target: _Target) -> Generator[None, None, None]:
         yield from Jvm(target.process.pid).command(f"JFR.stop name={self._label}")
         target.recording = False
@@ -145,6 +159,7 @@ class JvmStacks(Sensor):
             for path in target.repository.iterdir():
                 if path.stem > newest:
                     target.chunks[path.stem] = jfr.Chunk(path)
+                    target.origins_us[path.stem] = self._wall.origin_us()
             if not target.talk and _free_bytes(target.repository) < _FREE_BYTES:
                 self.report(
                     "partial", f"Flight Recorder was stopped: the disk is nearly full. {_FALLBACK}"
@@ -156,10 +171,11 @@ class JvmStacks(Sensor):
             for sample in [] if chunk.finished else chunk.new_samples():
                 if (thread := target.thread_serials.get(sample.tid)) is not None:
                     stack = self._table.serial(target.process, sample.frames)
-                    t_us = sample.unix_us - self.writer.origin_us
+                    t_us = sample.unix_us - target.origins_us[name]
                     self.writer.add("jvm_samples", t_us, thread, int(sample.native), stack)
             if chunk.finished and name != max(target.chunks):
                 target.chunks.pop(name).close()
+                del target.origins_us[name]
 
 
 def _is_worth_attaching(t_us: int, process: Process) -> bool:

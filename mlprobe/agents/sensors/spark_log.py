@@ -10,6 +10,7 @@ from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.tree import Tree
 from mlprobe.agents.spark_setup import OUR_TRUE
+from mlprobe.agents.wall_clock import WallClock
 from mlprobe.importers.spark_events import Application
 from mlprobe.importers.spark_stream import LogFile, rolled_files
 from mlprobe.recording.writer import Writer
@@ -31,8 +32,11 @@ class SparkLog(Sensor):
     name = "spark_event_log"
     applies_to_every_job = False
 
-    def __init__(self, writer: Writer, tree: Tree, holdings: Holdings, folder: Path | None) -> None:
+    def __init__(
+        self, writer: Writer, tree: Tree, holdings: Holdings, folder: Path | None, wall: WallClock
+    ) -> None:
         super().__init__(writer)
+        self._wall = wall
         self._tree = tree
         self._holdings = holdings
         self._folder = folder and folder.resolve()
@@ -40,6 +44,7 @@ class SparkLog(Sensor):
         self._saw_driver = False
 
     def survey(self, t_us: int) -> None:
+        self._wall.origin_us()
         self._saw_driver |= self._driver_is_running()
         found = [Path(path) for held in self._holdings.held.values() for path in held.event_logs]
         if self._folder:
@@ -47,7 +52,7 @@ class SparkLog(Sensor):
         for path in found:
             key = path.name.removesuffix(".inprogress")
             if key not in self._logs:
-                application = Application(len(self._logs), self.writer.add, self.writer.origin_us)
+                application = Application(len(self._logs), self.writer.add, self._wall.recorded_us)
                 self._logs[key] = _Log(path, application)
                 self.report("ok")
         for log in self._logs.values():
@@ -55,7 +60,7 @@ class SparkLog(Sensor):
                 self._read(log)
 
     def finish(self, t_us: int) -> None:
-        deadline = time.monotonic() + _JVM_EXIT_S
+        deadline = time.monotonic() + (0 if self._tree.scope.joins_late else _JVM_EXIT_S)
         while self._logs and self._driver_is_running() and time.monotonic() < deadline:
             time.sleep(0.05)
             self._tree.refresh(t_us)

@@ -1,9 +1,11 @@
 """CPU time, run-queue wait and state of every thread, from /proc."""
 
+import contextlib
 import errno
 import os
 from dataclasses import dataclass, field
 
+from mlprobe.agents.budget import Budget
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.tree import Process, Tree, parse_stat
 from mlprobe.recording.writer import Writer
@@ -12,6 +14,9 @@ from mlprobe.recording.writer import Writer
 # so nothing is lost but the exact moment at which it woke.
 _DORMANT_US = 3_000_000
 _DORMANT_STRIDE = 8
+# In a crowd of threads that are awake, only this many of the busiest are read at every tick.
+_CROWD, _BUSIEST = 96, 32
+_FEW_TICKS_HZ = 3
 _GONE = ("X", "")
 
 
@@ -28,6 +33,8 @@ class _Thread:
     queue_us: int = 0
     wait: tuple[str, str] = ("", "")
     channel: str = ""
+    surveyed_run_us: int = 0
+    minor: bool = False
     files: dict[str, int] = field(default_factory=dict)
 
     def read(self, name: str) -> bytes:
@@ -41,8 +48,10 @@ class _Thread:
 class Threads(Sensor):
     name = "threads"
 
-    def __init__(self, writer: Writer, tree: Tree) -> None:
+    def __init__(self, writer: Writer, tree: Tree, budget: Budget) -> None:
         super().__init__(writer)
+        self._budget = budget
+        self._stride = _DORMANT_STRIDE
         self._tree = tree
         self._live: dict[Process, dict[int, _Thread]] = {}
         self._serials: dict[Process, dict[int, int]] = {}
@@ -76,8 +85,12 @@ class Threads(Sensor):
                 self._list(t_us, process)
         for process, threads in list(self._live.items()):
             for thread in list(threads.values()):
-                dormant = t_us - thread.active_us > _DORMANT_US and thread.tid != process.pid
-                if process.alive and dormant and (self._ticks + thread.serial) % _DORMANT_STRIDE:
+                if (
+                    (thread.minor or t_us - thread.active_us > _DORMANT_US)
+                    and (self._ticks + thread.serial) % self._stride
+                    and thread.tid != process.pid
+                    and process.alive
+                ):
                     continue
                 if not (process.alive and self._sample(t_us, thread)):
                     self._drop(t_us, threads.pop(thread.tid))
@@ -87,12 +100,24 @@ class Threads(Sensor):
         self._ticked_us = t_us
 
     def survey(self, t_us: int) -> None:
-        for threads in self._live.values():
-            for thread in threads.values():
-                if t_us - thread.active_us < _DORMANT_US:
-                    self._rename(t_us, thread)
+        threads = [thread for threads in self._live.values() for thread in threads.values()]
+        self._stride = max(_DORMANT_STRIDE, len(threads) // _BUSIEST)
+        awake = [t for t in threads if t.minor or t_us - t.active_us < _DORMANT_US]
+        awake.sort(key=lambda thread: thread.surveyed_run_us - thread.run_us)
+        for place, thread in enumerate(awake):
+            if not thread.minor:
+                self._rename(t_us, thread)
+            thread.minor = len(awake) > _CROWD and place >= _BUSIEST
+            thread.surveyed_run_us = thread.run_us
+        if sum(t.minor and t_us - t.active_us < _DORMANT_US for t in awake) > _CROWD:
+            self.report_lowered(f"all but the {_BUSIEST} busiest threads were read less often")
+        if self._budget.tick_hz < _FEW_TICKS_HZ:
+            self.report_lowered(
+                f"the job was at times sampled under {_FEW_TICKS_HZ} times a second"
+            )
 
     def _list(self, t_us: int, process: Process) -> None:
+        ran_unrecorded = process.before and process not in self._live
         threads = self._live.setdefault(process, {})
         try:
             tids = {int(name) for name in os.listdir(f"/proc/{process.pid}/task")}
@@ -102,6 +127,10 @@ class Threads(Sensor):
             threads[tid] = thread = _Thread(self._count, process, tid, self._ticked_us, t_us)
             self.serials(process)[tid] = thread.serial
             self._count += 1
+            if ran_unrecorded:
+                with contextlib.suppress(OSError):
+                    times_ns = self._counters(thread).split()[:2]
+                    thread.run_us, thread.queue_us = (int(ns) // 1000 for ns in times_ns)
             self._rename(t_us, thread)
 
     def _rename(self, t_us: int, thread: _Thread) -> None:
@@ -117,10 +146,7 @@ class Threads(Sensor):
         """Record what changed. Return whether the thread is still there."""
         span_us, thread.read_us = t_us - thread.read_us, t_us
         try:
-            if self._has_schedstat:
-                counters = thread.read("schedstat")
-            else:
-                counters = b"%d 0" % (parse_stat(thread.read("stat")).cpu_us * 1000)
+            counters = self._counters(thread)
             ran = counters != thread.counters
             # A thread that was just woken shows nothing in its counters until it gets a core.
             if not ran and t_us - thread.active_us > _DORMANT_US and thread.wait[0] == "S":
@@ -141,6 +167,11 @@ class Threads(Sensor):
             thread.counters, thread.run_us, thread.queue_us = counters, run_us, queue_us
             thread.wait, thread.active_us = wait, t_us
         return True
+
+    def _counters(self, thread: _Thread) -> bytes:
+        if self._has_schedstat:
+            return thread.read("schedstat")
+        return b"%d 0" % (parse_stat(thread.read("stat")).cpu_us * 1000)
 
     @staticmethod
     def _state(thread: _Thread) -> tuple[str, str]:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import psutil
 
+from mlprobe.agents import linux
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.launchers import launcher_variables
+from mlprobe.agents.scopes import Scope
 from mlprobe.agents.secrets import mask_command
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.recording.writer import Writer
@@ -71,18 +73,21 @@ class Process:
     cores_used: float = 0.0
     alive: bool = True
     surveyed_cpu_us: int = 0
+    # Its counters when it was found, if it had been running unrecorded.
+    before: Stat | None = None
 
 
 class Tree(Sensor):
     name = "processes"
 
-    def __init__(self, writer: Writer, job_pid: int, wrapper_pid: int, budget: Budget) -> None:
+    def __init__(self, writer: Writer, scope: Scope, budget: Budget) -> None:
         super().__init__(writer)
         self.processes: dict[int, Process] = {}
-        self._job_pid = job_pid
-        self._wrapper_pid = wrapper_pid
+        self.scope = scope
         self._budget = budget
-        self._strangers = {os.getpid(), wrapper_pid}
+        self._strangers = set(scope.own_pids)
+        self._looked_us = 0
+        self._began = linux.since_boot_s() * 1e6 // _US_PER_CLOCK_TICK
         self._serials = 0
         self._ticks = 0
         self._surveyed_us = 0
@@ -91,7 +96,7 @@ class Tree(Sensor):
 
     @property
     def job_alive(self) -> bool:
-        return self._job_pid in self.processes
+        return self.scope.job_pid in self.processes
 
     def tick(self, t_us: int) -> None:
         if self._ticks % _TICKS_PER_SCAN == 0:
@@ -100,6 +105,8 @@ class Tree(Sensor):
         self._ticks += 1
 
     def survey(self, t_us: int) -> None:
+        if self.scope.second_look_us and t_us - self._looked_us >= self.scope.second_look_us:
+            self._strangers, self._last_pid, self._looked_us = set(self.scope.own_pids), b"", t_us
         self.discover(t_us)
         self.refresh(t_us)
         for process in self.processes.values():
@@ -112,6 +119,8 @@ class Tree(Sensor):
 
     def finish(self, t_us: int) -> None:
         self.survey(t_us)
+        if shortfall := self.scope.shortfall():
+            self.report("partial", shortfall)
 
     def discover(self, t_us: int) -> None:
         """Adopt new descendants. This costs nothing unless the kernel has handed out a pid."""
@@ -125,9 +134,15 @@ class Tree(Sensor):
         stats = [(stat, pid) for pid in unseen if (stat := read_stat(pid))]
         for stat, pid in sorted(stats, key=lambda found: (found[0].born, found[1])):
             parent = self.processes.get(stat.parent_pid)
-            orphan = stat.parent_pid == self._wrapper_pid and not _is_ours(pid)
-            if (parent or orphan or pid == self._job_pid) and not _has_ended(stat):
+            admitted = not _has_ended(stat) and (
+                bool(parent) or self.scope.admits(pid, stat.parent_pid, stat.born)
+            )
+            if admitted is None:
+                self._last_pid = b""  # so that it is looked at again
+            elif admitted:
                 process = Process(self._serials, pid, parent.serial if parent else -1, stat)
+                if self.scope.joins_late and stat.born < self._began:
+                    process.before, process.surveyed_cpu_us = stat, stat.cpu_us
                 self._serials += 1
                 self.processes[pid] = process
                 self._describe(t_us, process)
@@ -172,9 +187,13 @@ class Tree(Sensor):
             words = file.read().split()
             read_bytes, written_bytes = int(words[9]), int(words[11])
         stat = process.stat
+        cpu_us, children_cpu_us = stat.cpu_us, stat.children_cpu_us
+        if before := process.before:
+            cpu_us -= before.cpu_us
+            children_cpu_us -= before.children_cpu_us
         self.writer.add(
             "usage",
-            *(t_us, process.serial, stat.cpu_us, stat.children_cpu_us, stat.rss_bytes),
+            *(t_us, process.serial, cpu_us, children_cpu_us, stat.rss_bytes),
             *(read_bytes, written_bytes),
         )
 
@@ -182,12 +201,3 @@ class Tree(Sensor):
 def _has_ended(stat: Stat) -> bool:
     # A process whose first thread has exited reads as a zombie while its other threads run.
     return stat.state in "ZX" and stat.threads <= 1
-
-
-def _is_ours(pid: int) -> bool:
-    """Whether this child of the wrapper is its signal witness or live view, and not the job's."""
-    try:
-        command = psutil.Process(pid).cmdline()
-        return command == ["cat"] or command[2:4] == ["-m", "mlprobe.commands.viewer"]
-    except psutil.Error:
-        return True
