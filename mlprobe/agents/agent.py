@@ -25,6 +25,7 @@ from mlprobe.agents.sensors.gpu import Gpu
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.host import Host
 from mlprobe.agents.sensors.jvm_stacks import JvmStacks
+from mlprobe.agents.sensors.packets import Packets
 from mlprobe.agents.sensors.python_gc import PythonGc
 from mlprobe.agents.sensors.python_stacks import PythonStacks
 from mlprobe.agents.sensors.rdma import Rdma
@@ -42,7 +43,9 @@ _SURVEY_US = 1_000_000
 
 
 class Agent:
-    def __init__(self, brief: dict[str, Any], closings: socket.socket | None) -> None:
+    def __init__(self, brief: dict[str, Any], channels: dict[int, socket.socket]) -> None:
+        """`channels` were opened before the job began, and go by their address family."""
+        closings = channels.get(socket.AF_NETLINK)
         self._origin = brief["origin"]
         self._writer = writer = Writer(_destination(brief), _header(brief), self._origin)
         wall = WallClock(writer.now_us)
@@ -67,6 +70,9 @@ class Agent:
             SparkLog(writer, tree, holdings, Path(spark_log) if spark_log else None, wall),
             JvmStacks(writer, tree, threads, stacks, wall),
         ]
+        if brief.get("settings", {}).get("packets"):
+            tap = channels.get(socket.AF_PACKET)
+            self._sensors.append(Packets(writer, tree, holdings, self._budget, tap))
 
     def record(self) -> None:
         self._each(_start)
@@ -179,12 +185,12 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     linux.allow_most_files()  # we hold files open for each thread
-    closings = socket.socket(fileno=int(sys.argv[1])) if sys.argv[1:] else None
+    channels = [socket.socket(fileno=int(fd)) for fd in sys.argv[1:]]
     if not (brief := _read_message()):
         return
     agent = None
     try:
-        agent = Agent(brief, closings)
+        agent = Agent(brief, {channel.family: channel for channel in channels})
         agent.record()
     except Exception as error:
         cause = (

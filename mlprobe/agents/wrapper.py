@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from mlprobe.agents import linux, relay, spark_setup, yama
 from mlprobe.agents.connection import Hosts
-from mlprobe.agents.sensors import sockdiag
+from mlprobe.agents.sensors import packet_ring, sockdiag
 from mlprobe.errors import say
 from mlprobe.recording.schema import SUFFIX
 
@@ -59,7 +59,7 @@ def run_job(
 
     node = socket.gethostname()
     recording = recording_path(folder, node)
-    agent = start_agent()
+    agent = start_agent(packets=bool(settings and settings.get("packets")))
     courier = None
     signals = relay.Relay()
 
@@ -130,12 +130,14 @@ def _original_environment() -> dict[str, str]:
     return {name: value for name, equals, value in pairs if name and equals}
 
 
-def start_agent(piped: bool = False) -> "subprocess.Popen[bytes] | None":
+def start_agent(piped: bool = False, packets: bool = False) -> "subprocess.Popen[bytes] | None":
     """A `piped` agent hands its recording to us."""
     # Subscribing now catches the connections that close before the agent has loaded.
-    closings = sockdiag.subscribe_to_closings()
-    with closings or contextlib.nullcontext():
-        passed = [closings.fileno()] if closings else []
+    channels = [sockdiag.subscribe_to_closings()]
+    with contextlib.suppress(OSError):  # the agent tries again, and says why it cannot
+        channels += [packet_ring.open_channel()] if packets else []
+    with contextlib.ExitStack() as stack:
+        passed = [stack.enter_context(channel).fileno() for channel in channels if channel]
         return _start("agent", "the job runs unrecorded", passed, piped)
 
 

@@ -26,7 +26,7 @@ from mlprobe.importers.packets.headers import DATAGRAM, RAW_IP, Dissector, endpo
 from mlprobe.importers.packets.tally import SIZE_LIMITS, Tally
 from mlprobe.recording.writer import Writer
 
-# Its CPU, as a part of the stack samplers'. The agent pays, by ticking less often.
+# Its CPU, as a part of the agent's, which pays by ticking less often.
 _BUDGET_PART = 0.5
 # What it does not spend is saved, up to this, so that a burst is seen whole.
 _MOST_CREDIT_S = 0.25
@@ -124,7 +124,7 @@ class Packets(Sensor):
         self._record(t_us)
 
     def _cores(self, t_us: int) -> float:
-        return self._budget.sampler_cores(t_us) * _BUDGET_PART
+        return self._budget.agent_cores(t_us) * _BUDGET_PART
 
     @contextlib.contextmanager
     def _charged(self) -> Iterator[None]:
@@ -172,19 +172,15 @@ class Packets(Sensor):
         self._ring.choose(choice)
         if choice.udp_one_in != before.udp_one_in:
             self._chosen_us, self._earlier_one_in = time.time_ns() // 1000, before.udp_one_in
-            self.report(
-                "partial",
-                "UDP was sampled, to keep to the CPU budget, so its figures are estimates.",
-            )
+            self.report_lowered("UDP was sampled, so its figures are estimates")
         if choice.tcp and not before.tcp:
             self._streams = Tally()  # no message may be taken to span the pause
             self._ours.clear()
             self._looked_for = (0, 0)
         if before.tcp and not choice.tcp:
-            self.report(
-                "partial",
-                "TCP was captured only part of the time, to keep to the CPU budget, so its"
-                " messages are a sample that may lack the largest.",
+            self.report_lowered(
+                "TCP was captured part of the time, so its messages are a sample that may lack"
+                " the largest"
             )
 
     def _record(self, t_us: int) -> None:
