@@ -3,7 +3,11 @@
 from pathlib import Path
 
 from mlprobe.analyzers.analysis import Analysis, analyze, analyze_spark_log
+from mlprobe.analyzers.packets.capture_alone import analyze_capture
+from mlprobe.analyzers.packets.recorded import add_packets
 from mlprobe.errors import MlprobeError
+from mlprobe.importers.packets.capture import read_captures
+from mlprobe.importers.packets.files import is_capture
 from mlprobe.importers.spark_log import read_log
 from mlprobe.importers.spark_stream import is_rolling_log
 from mlprobe.recording.chunks import ChunkFile
@@ -14,6 +18,13 @@ from mlprobe.recording.schema import MAGIC, SUFFIX
 def analyze_paths(paths: list[Path]) -> Analysis:
     """Merge the given recordings and the latest run of each given folder."""
     notes: list[str] = []
+    if captures := [path for path in paths if path.is_file() and is_capture(path)]:
+        if len(captures) < len(paths):
+            raise MlprobeError(
+                f"{captures[0]} is a capture, which cannot be merged with other input.\n"
+                "Give captures on their own, or record with `mlprobe run --packets`."
+            )
+        return analyze_capture(read_captures(captures))
     if logs := [path for path in paths if _is_spark_log(path)]:
         if len(paths) > 1:
             raise MlprobeError(f"{logs[0]} is not a recording. Give a Spark event log on its own.")
@@ -25,6 +36,7 @@ def analyze_paths(paths: list[Path]) -> Analysis:
         for file in sorted(files, key=lambda f: f.end_us)
     }
     analysis = analyze(list(distinct.values()))
+    add_packets(analysis, list(distinct.values()))
     analysis.notes += notes
     return analysis
 

@@ -66,3 +66,8 @@ def head_count(summary: dict[str, Any]) -> tuple[int, int]:
     """How many workers there were, and how many nodes."""
     processes = summary["processes"]
     return sum(p["role"] == "worker" for p in processes), len({p["node"] for p in processes})
+
+
+def is_capture(summary: dict[str, Any]) -> bool:
+    """Whether packets are all there is."""
+    return bool(summary.get("packets")) and not summary["processes"]

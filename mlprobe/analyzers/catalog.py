@@ -19,8 +19,10 @@ COLUMNS = {
     "code": "node pid role activity seconds file line function source call frames",
     "flows": (
         "node pid local remote sent_bytes received_bytes kind peer_node loopback rtt_us"
-        " retransmits first_end"
+        " retransmits first_end protocol"
     ),
+    "traffic": "flow start_s end_s sent_bytes received_bytes",
+    "messages": "protocol up_to_bytes count bytes",
     "nodes": "node cores quota_cores memory_bytes kernel addresses complete recording_cpu_s",
     "processes": "node pid command role rank cpu_s",
     "stages": (

@@ -7,6 +7,8 @@ from mlprobe.analyzers.analysis import Analysis
 from mlprobe.analyzers.catalog import tables_of
 from mlprobe.analyzers.flames import flames
 from mlprobe.analyzers.matrix import traffic_matrix
+from mlprobe.analyzers.packets.lanes import DIRECTIONS, flow_timeline
+from mlprobe.analyzers.packets.messages import with_shares
 from mlprobe.analyzers.summary import records
 from mlprobe.analyzers.timeline import timeline
 from mlprobe.analyzers.vocabulary import ACTIVITIES, RESOURCES
@@ -26,13 +28,17 @@ def render(analysis: Analysis) -> str:
     summary, tables = analysis.summary, tables_of(analysis)
     flows = tables["flows"][tables["flows"].first_end.astype(bool)]
     charts = {
-        "timeline": timeline(tables),
+        "timeline": timeline(tables) or flow_timeline(tables),
         "matrix": traffic_matrix(tables),
         "flames": flames(tables),
         "training": summary["training"],
         "phases": summary.get("phases") or [],
-        "colours": {"activities": palette.ACTIVITY_COLOURS, "resources": palette.RESOURCE_COLOURS},
-        "names": {key: palette.name_of(key) for key in (*ACTIVITIES, *RESOURCES)},
+        "colours": {
+            "activities": palette.ACTIVITY_COLOURS,
+            "resources": palette.RESOURCE_COLOURS,
+            "directions": palette.DIRECTION_COLOURS,
+        },
+        "names": {key: palette.name_of(key) for key in (*ACTIVITIES, *RESOURCES, *DIRECTIONS)},
     }
     return render_page(
         "report.html",
@@ -47,6 +53,8 @@ def render(analysis: Analysis) -> str:
         serialization_within=breakdown.serialization_within(tables["ledger"]),
         flows=records(flows.head(_MOST_ROWS)),
         flow_count=len(flows),
+        messages=records(with_shares(tables["messages"])),
+        capture=breakdown.is_capture(summary),
         stages=records(tables["stages"].sort_values("run_s", ascending=False).head(_MOST_ROWS)),
         nodes=records(tables["nodes"]),
         processes=sorted(summary["processes"], key=lambda p: -(p["cpu_s"] or 0))[: _MOST_ROWS // 4],

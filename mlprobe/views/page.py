@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
+import re
 from importlib import resources
 from typing import Any
 
@@ -30,6 +31,7 @@ def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> 
     figures = (units.percent, units.duration, units.size, phrases.saving)
     environment.filters |= {format.__name__: _or_missing(format) for format in figures}
     environment.filters |= {"name": palette.name_of, "plural": units.plural, "packed": _packed}
+    environment.filters["prose"] = _prose
     environment.tests["known"] = _known
     code = [_asset(name) for name in scripts]
     return environment.get_template(template).render(
@@ -60,6 +62,15 @@ def _shown(value: Any) -> Any:
     if type(value) is str:
         return printable(value)
     return value if _known(value) else _MISSING
+
+
+def _prose(text: str) -> Markup:
+    """What stands between backticks is code."""
+    pieces = re.split("`([^`]+)`", printable(text))
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if place % 2 else piece
+        for place, piece in enumerate(pieces)
+    )
 
 
 def _packed(data: Any) -> Markup:

@@ -27,6 +27,7 @@ RESOURCE_COLOURS = {
     "idle": "#B4B9C0",
     "unknown": "#6E747D",
 }
+DIRECTION_COLOURS = {"sent": RESOURCE_COLOURS["network"], "received": RESOURCE_COLOURS["peer"]}
 _NAMES = {
     "cpu": "CPU",
     "cpu_queue": "CPU queue",

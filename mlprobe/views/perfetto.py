@@ -10,6 +10,7 @@ import pandas as pd
 
 from mlprobe.analyzers.analysis import Analysis
 from mlprobe.analyzers.catalog import tables_of
+from mlprobe.analyzers.packets.lanes import flow_rates
 from mlprobe.analyzers.summary import records
 from mlprobe.analyzers.timeline import AXES, named_processes, stretches, usage_rates
 from mlprobe.errors import printable
@@ -38,6 +39,7 @@ def write_trace(analysis: Analysis, path: Path) -> None:
         *_stages(tables["stages"], tracks),
         *_processes(tables, groups, tracks),
         *_usage(tables["usage"], groups),
+        *_flows(tables),
     ]
     write_whole(path, msgspec.json.encode({"traceEvents": events}))
 
@@ -102,3 +104,9 @@ def _usage(usage: pd.DataFrame, groups: dict[str, int]) -> Iterator[Event]:
         for node, start_s, value in changed[["node", "start_s", column]].itertuples(index=False):
             at = {"pid": groups[node], "ts": round(start_s * 1e6)}
             yield {"ph": "C", "name": name, **at, "args": {"value": value}}
+
+
+def _flows(tables: dict[str, pd.DataFrame]) -> Iterator[Event]:
+    for name, start_s, rate in flow_rates(tables):
+        at = {"pid": _JOB, "ts": round(start_s * 1e6)}
+        yield {"ph": "C", "name": f"{name} bytes/s", **at, "args": {"value": rate}}

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from mlprobe.analyzers.breakdown import head_count, training_s
+from mlprobe.analyzers.breakdown import head_count, is_capture, training_s
 from mlprobe.units import duration, percent, plural
 
 
 def extent(summary: dict[str, Any]) -> list[str]:
     """How large the run was, how long it took and how it ended, as far as each is known."""
+    if is_capture(summary):
+        return [plural(summary["packets"]["count"], "packet"), *started(summary)]
     workers, nodes = head_count(summary)
     parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if workers else []
     trained_s, wall_s = training_s(summary), summary["wall_s"]
@@ -19,6 +21,11 @@ def extent(summary: dict[str, Any]) -> list[str]:
     if summary["exit_code"]:
         parts.append(f"exit {summary['exit_code']}")
     return parts
+
+
+def started(summary: dict[str, Any]) -> list[str]:
+    moment = summary["started_at"]
+    return [f"started {moment[:19].replace('T', ' ')} UTC"] if moment else []
 
 
 def saving(saved_share: float) -> str:
@@ -35,8 +42,9 @@ def predictions(summary: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def cautions(summary: dict[str, Any], notes: list[str]) -> list[str]:
-    cut = [] if summary["complete"] else ["A recording was cut short, or is still growing."]
-    return [*notes, *cut]
+    if summary["complete"] or is_capture(summary):  # a capture's notes name the file
+        return notes
+    return [*notes, "A recording was cut short, or is still growing."]
 
 
 def place(file: str, line: int) -> str:

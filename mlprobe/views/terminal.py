@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from mlprobe.analyzers.analysis import Analysis
-from mlprobe.analyzers.breakdown import blind_spots
+from mlprobe.analyzers.breakdown import blind_spots, is_capture
 from mlprobe.analyzers.catalog import table_of
+from mlprobe.analyzers.packets.messages import message_lines
 from mlprobe.errors import printable
 from mlprobe.units import duration, percent, size
 from mlprobe.views import phrases
@@ -22,12 +23,14 @@ CONFIDENCE = {"high": "green", "medium": "yellow", "low": "red"}
 _WIDEST = 100
 _SCREEN_LINES = 24
 _SMALLEST_SHARE = 0.01
+# These sensors only explain the time on one resource, and are missed only past this share of it.
+_EXPLAINS = {"python_gc": ("cpu", 0.5), "cgroup": ("cpu_queue", 0.1)}
 # The fewest rows of each part, and then the order in which parts get one more while there is room.
 _FEWEST = {"evidence": 1, "findings": 1, "bars": 2, "warnings": 1}
 _GROWTH = """
-    lines flows stages phases evidence bars lines findings warnings evidence phases bars lines
-    evidence stages flows warnings findings lines evidence bars flows stages phases warnings
-    lines evidence bars flows stages bars evidence findings warnings
+    lines flows messages stages phases evidence bars lines findings warnings evidence phases bars
+    lines evidence stages flows warnings findings lines evidence bars flows stages phases warnings
+    lines evidence bars flows stages bars evidence findings warnings messages flows flows flows
 """
 
 
@@ -54,14 +57,15 @@ def print_summary(analysis: Analysis, report: Path | None, console: Console) -> 
         if len(render(more := rows | {part: rows[part] + 1})) <= room:
             rows = more
     confidence = analysis.summary["verdict"]["confidence"]
+    capture = is_capture(analysis.summary)
     console.print(
         Panel(
             Segments(segment for line in render(rows)[:room] for segment in line),
-            title=Text(f"mlprobe · {confidence} confidence"),
+            title=Text(f"mlprobe · {'capture' if capture else f'{confidence} confidence'}"),
             title_align="left",
             subtitle=Text(" · ".join(phrases.extent(analysis.summary))),
             subtitle_align="right",
-            border_style=CONFIDENCE[confidence],
+            border_style="default" if capture else CONFIDENCE[confidence],
             width=width,
         )
     )
@@ -77,6 +81,7 @@ def _lists(analysis: Analysis) -> dict[str, list[Text]]:
         "lines": line_rows(analysis, most),
         "stages": _stage_rows(analysis.summary, most),
         "flows": _flow_rows(analysis, most),
+        "messages": _message_rows(analysis),
         "warnings": [plain(warning, "yellow") for warning in _warnings(analysis)],
     }
 
@@ -180,11 +185,19 @@ def _flow_rows(analysis: Analysis, most: int) -> list[Text]:
         _row(
             f"{size(flow['sent_bytes']):>7} out {size(flow['received_bytes']):>7} in  ",
             plain(f"{flow['node'] or ''} {flow['local']} ↔ {flow['remote']}".lstrip()),
+            Text("  UDP" if flow["protocol"] == "udp" else "", "dim"),
             Text(f"  {name_of(flow['kind'])}" if isinstance(flow["kind"], str) else "", "dim"),
         )
         for flow in flows.head(most).to_dict("records")
     ]
     return _titled(f"Busiest flows, of {len(flows):,}", rows)
+
+
+def _message_rows(analysis: Analysis) -> list[Text]:
+    if is_capture(analysis.summary):  # they are its evidence
+        return []
+    lines = message_lines(table_of(analysis, "messages"))
+    return _titled("Messages sent", [_row(line) for line in lines])
 
 
 def _stage_rows(summary: dict[str, Any], most: int) -> list[Text]:
@@ -209,10 +222,16 @@ def _phase_rows(summary: dict[str, Any]) -> list[Text]:
 
 
 def _warnings(analysis: Analysis) -> list[str]:
-    # Garbage collection is never seen, so saying so each time would teach people to skip these.
+    summary = analysis.summary
     missing = [
         f"{spot['name']} {spot['state']}: {spot['reason']}"
-        for spot in blind_spots(analysis.summary["sensors"])
-        if spot["name"] not in ("python_gc", "cgroup")
+        for spot in blind_spots([s for s in summary["sensors"] if _may_matter(s["name"], summary)])
+        if spot["reason"] not in summary["verdict"]["evidence"]
     ]
-    return [*phrases.cautions(analysis.summary, analysis.notes), *missing]
+    return [*phrases.cautions(summary, analysis.notes), *missing]
+
+
+def _may_matter(sensor: str, summary: dict[str, Any]) -> bool:
+    """A warning that shows on every run of some machine teaches people to skip warnings."""
+    resource, least_share = _EXPLAINS.get(sensor, ("cpu", 0))
+    return bool(summary["resources"][resource] >= least_share)

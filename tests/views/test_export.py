@@ -65,7 +65,8 @@ def test_perfetto_opens_the_trace_and_finds_the_run_in_it(browser, hostile, tmp_
         " join thread_track k on s.track_id = k.id join thread t using (utid)"
         " join process p using (upid)) where thread_name like 'rank%' group by 1, 2"
     )
-    assert lanes == [
+    # This Perfetto shows a process's name as the JSON has it, with its backslashes doubled.
+    assert [[node.replace("\\\\", "\\"), *rest] for node, *rest in lanes] == [
         [f"{SPELLED}{rank}", f"rank {rank} {axis}", pytest.approx(20, abs=0.3)]
         for rank in (0, 1)
         for axis in ("activity", "resource")

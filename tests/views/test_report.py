@@ -131,7 +131,7 @@ def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis
         assert "GB" in tip.inner_text()
 
     def column(title):
-        page.locator("#flows th", has_text=title).click()
+        page.locator("#flows").get_by_role("button", name=title, exact=True).click()
         index = page.locator("#flows th[aria-sort]").evaluate("head => head.cellIndex")
         return page.locator(f"#flows td:nth-child({index + 1})")
 
@@ -139,7 +139,7 @@ def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis
     sent = sorted(flows.sent_bytes[flows.first_end])
     values = "cells => cells.map(cell => Number(cell.dataset.value))"
     assert column("Sent").evaluate_all(values) == sent[::-1]
-    assert column("Sent").evaluate_all(values) == sent
+    assert column("Sent ↓").evaluate_all(values) == sent
     names = column("To").all_inner_texts()
     assert names == sorted(names)
 
@@ -206,4 +206,5 @@ def test_the_report_of_a_real_run_opens(open_page, tmp_path, command):
     page = open_page((tmp_path / "report.html").read_text())
     assert page.inner_text("h1") == summary["verdict"]["headline"]
     if command != ["true"]:
-        assert "serialization" in painted(page, "flames")
+        assert "pickle.dumps" in page.inner_text("#serialization")
+        assert painted(page, "flames")

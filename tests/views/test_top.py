@@ -87,7 +87,7 @@ def test_without_colour_bars_are_letters_and_names_stay_text(terminal, growing):
     screen = terminal.wait_for("Network-bound")
     assert re.search(r"c+s+x+", screen)
     assert SPELLED in screen
-    assert not re.search(r"\x1b\[(\d+;)*(3\d|9\d)[;m]", terminal.screen("-e"))
+    assert not re.search(r"\x1b\[(\d+;)*(3[0-8]|9\d)[;m]", terminal.screen("-e"))
     assert terminal.ask("#{pane_title}") == title
 
     ended, nodes[:] = nodes[:], []

@@ -1,5 +1,6 @@
 """A shell in a private tmux server: a real pseudo-terminal whose screen can be read."""
 
+import itertools
 import os
 import shlex
 import subprocess
@@ -13,6 +14,7 @@ PROMPT = "ready>"
 class Terminal:
     def __init__(self, socket, folder, columns=80, rows=24):
         self._socket = socket
+        self._asked = itertools.count()
         shell = f"env PS1='{PROMPT} ' HISTFILE= COLORTERM=truecolor bash --norc --noprofile"
         self._tmux("start-server", ";", "set", "-g", "status", "off", ";", *(
             "new-session", "-d", "-x", columns, "-y", rows, "-c", folder, shell
@@ -68,8 +70,8 @@ class Terminal:
         self.wait_for(lambda screen: screen.rstrip().endswith(PROMPT))
         modes = "#{alternate_on} #{cursor_flag} #{scroll_region_upper} #{scroll_region_lower}"
         assert self.ask(modes) == f"0 1 0 {int(self.ask('#{pane_height}')) - 1}"
-        self.enter("echo status=$? $(stty -a | grep -cE -- '-(icanon|echo) ') modes off")
-        screen = self.wait_for(lambda screen: "\nstatus=" in screen)
-        status, off, *_ = screen.rpartition("\nstatus=")[2].split()
+        mark = f"\nstatus{next(self._asked)}="
+        self.enter(f"echo {mark.strip()}$? $(stty -a | grep -cE -- '-(icanon|echo) ') modes off")
+        status, off, *_ = self.wait_for(mark).rpartition(mark)[2].split()
         assert off == "0"
         return int(status)

@@ -45,11 +45,14 @@ def read_captures(paths: list[Path]) -> Capture:
             last_us = t_us
         if t_us < first_us:
             first_us = t_us
+            bins.index(t_us)
         if header := header_of(link, data, wire_bytes):
             if link == LINUX_COOKED:
                 tally.taps_are_vague = True
             add(t_us, interface if link == ETHERNET else tap_of(interface, link, data), header)
 
+    if packets:
+        bins.index(last_us)  # so that they are few enough for the whole capture, silences included
     for flow in tally.flows:
         for side in flow.sides:
             side.end_message()

@@ -136,7 +136,7 @@ class CaptureFile:
                 if (end := at + size) > filled:
                     wanted = size
                     break
-                if kind == _PACKET or kind == _OLD_PACKET:
+                if kind in (_PACKET, _OLD_PACKET):
                     index, high, low, captured, wire_bytes = enhanced(buffer, at + 8)
                     if kind == _OLD_PACKET:
                         index = struct.unpack_from(f"{order}H", buffer, at + 8)[0]

@@ -81,7 +81,7 @@ class Dissector:
         try:
             if typed := _TYPED_LINKS.get(link):
                 kind = _SHORT(data, typed[0])[0]
-                if kind == _IPV4 or kind == _IPV6:
+                if kind in (_IPV4, _IPV6):
                     return self._ip(data, typed[1], wire_bytes)
                 return self._typed(kind, data, typed[1], wire_bytes)
             if link in _BARE_LINKS:

@@ -64,13 +64,19 @@ function duration(seconds) {
 }
 
 // An instant, exact enough to tell neighbouring bins apart at any zoom.
-function instant(seconds) {
-  const time = +seconds.toFixed(2);
+function instant(seconds, step) {
+  const time = +seconds.toFixed(step < 0.05 ? 4 : 2);
   if (time < 120) return `${time} s`;
   const pad = (part) => String(Math.floor(part)).padStart(2, "0");
   const whole = Math.round(time);
   const rest = `${pad((whole / 60) % 60)}:${pad(whole % 60)}`;
   return whole < 3600 ? rest : `${Math.floor(whole / 3600)}:${rest}`;
+}
+
+// The end of a name, which is where numbered hosts and ports differ.
+function tail(name, pixels) {
+  const most = Math.max(Math.floor(pixels / 6.8), 2);
+  return name.length > most ? `…${name.slice(1 - most)}` : name;
 }
 
 function inkOn(colour) {

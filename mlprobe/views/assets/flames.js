@@ -72,10 +72,12 @@ function flameChart(section, data) {
     const rows = layOut(4 / full);
     const depth = rows.reduce((deepest, row) => Math.max(deepest, row[1] + 1), 1);
     const [font, neutral, ink] = [getComputedStyle(document.body).fontFamily, theme("rule"), theme("text")];
+    // A resize draws the last chart again, by which time the sums may be another filter's.
+    const fills = rows.map(([, , , box]) => (box === ROOT ? neutral : colours[ranked(box)[0]]));
     const drawBox = ({ dataIndex }) => {
       const [start, level, share, box] = rows[dataIndex];
       const width = Math.max(share * full - 1, 1);
-      const fill = box === ROOT ? neutral : colours[ranked(box)[0]];
+      const fill = fills[dataIndex];
       return {
         type: "rect",
         shape: { x: start * full, y: level * ROW_HEIGHT, width, height: ROW_HEIGHT - 1, r: 2 },

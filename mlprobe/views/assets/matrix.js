@@ -9,7 +9,7 @@ function matrixChart(section, data) {
     tip(`${nodes[from]} → ${nodes[to]}`, [["sent", scaled(bytes, "B")]]);
 
   return function draw() {
-    const left = 104;
+    const left = 112;
     const room = chart.getDom().clientWidth - left - 8;
     const width = Math.min(room / nodes.length, 110);
     const height = Math.min(width, 56, 520 / nodes.length);
@@ -24,16 +24,17 @@ function matrixChart(section, data) {
       axisLine: { show: false },
       axisTick: { show: false },
       splitArea: { show: true, areaStyle: { color: [theme("track")] } },
-      axisLabel: { color: theme("text"), fontSize: 11, width: labelWidth, overflow: "truncate" },
+      axisLabel: { color: theme("text"), fontSize: 11, formatter: (name) => tail(name.replace(/\.\D.*/, ""), labelWidth) },
     });
-    const columns = axis("to", upright ? 70 : width - 4);
+    const columns = axis("to", upright ? 76 : width - 4);
+    if (!upright) columns.axisLabel.interval = 0;
     columns.axisLabel.rotate = upright ? 90 : 0;
     const bottom = top + height * nodes.length;
     show(chart, bottom + 44, {
       ...baseOption(describe),
       grid: { left, top, width: width * nodes.length, height: bottom - top, outerBoundsMode: "none" },
       xAxis: { ...columns, position: "top", nameLocation: "middle", nameGap: top - 16 },
-      yAxis: { ...axis("from", left - 30), inverse: true, nameLocation: "middle", nameGap: left - 18 },
+      yAxis: { ...axis("from", left - 28), inverse: true, nameLocation: "middle", nameGap: left - 18 },
       visualMap: {
         min: 0,
         max: most,

@@ -1,4 +1,5 @@
 // A stacked lane for each process, over CPU and network use, on one zoomable clock.
+// A capture has flows for lanes, and no CPU.
 "use strict";
 
 function timelineChart(section, data) {
@@ -7,14 +8,23 @@ function timelineChart(section, data) {
   const USAGE_HEIGHT = 64;
   const chart = echarts.init(section.querySelector(".chart"));
   const control = (name) => section.querySelector(`[name=${name}]`);
-  const bins = usage[0].cores.length;
+  const ofFlows = "directions" in keys;
+  const bins = (usage[0].cores ?? usage[0].total_bytes_per_s).length;
   const binAt = (time) => Math.max(0, Math.min(bins - 1, Math.floor(time / step_s)));
   const lanesShown = Math.min(lanes.length, MOST_LANES);
   const laneHeight = Math.max(5, Math.min(44, Math.floor(512 / lanesShown)));
-  const title = (lane) => (usage.length > 1 ? `${lane.name} · ${lane.node}` : lane.name);
+  const moment = (seconds) => instant(seconds, step_s);
   let range = [0, end_s];
   let edges = []; // of the plots, in pixels
   let pointerTime = 0;
+
+  function label({ name, node }, narrow, pixels) {
+    if (ofFlows) return name.split(" → ").map((end) => tail(end, pixels)).join("\n");
+    if (usage.length === 1) return tail(name, pixels);
+    const host = node.replace(/\.\D.*/, "");
+    if (laneHeight >= 28) return `${tail(name, pixels)}\n${tail(host, pixels)}`;
+    return tail(narrow ? name : `${name} · ${tail(host, pixels - 6.8 * (name.length + 3))}`, pixels);
+  }
 
   function drawLane(params, api) {
     const lane = lanes[api.value(1)];
@@ -57,20 +67,22 @@ function timelineChart(section, data) {
 
   function describe(item) {
     const bin = binAt(pointerTime);
-    const when = `${instant(bin * step_s)} to ${instant(Math.min((bin + 1) * step_s, end_s))}`;
-    if (item.seriesType !== "custom") {
+    const when = `${moment(bin * step_s)} to ${moment(Math.min((bin + 1) * step_s, end_s))}`;
+    if (item.seriesIndex > 0) {
       const use = usage[control("node").value];
       const rows = links(use).map(({ name, rates }) => [name, scaled(rates[bin] * 8, "bit/s")]);
-      return tip(when, [["CPU", `${use.cores[bin]} cores`], ...rows]);
+      return tip(when, ofFlows ? rows : [["CPU", `${use.cores[bin]} cores`], ...rows]);
     }
     const lane = lanes[item.value[1]];
     const axis = control("axis").value;
+    const figure = (percent) =>
+      ofFlows ? scaled((8 * lane.peak_bytes_per_s * percent) / 100, "bit/s") : `${percent}%`;
     const rows = keys[axis]
       .map((key, index) => [key, lane[axis][index][bin]])
       .filter(([, percent]) => percent)
       .sort((a, b) => b[1] - a[1])
-      .map(([key, percent]) => [colourKey(data.names[key], data.colours[axis][key]), `${percent}%`]);
-    return tip(`${lane.name} on ${lane.node}`, [[when, ""], ...rows]);
+      .map(([key, percent]) => [colourKey(data.names[key], data.colours[axis][key]), figure(percent)]);
+    return tip(ofFlows ? lane.name : `${lane.name} on ${lane.node}`, [[when, ""], ...rows]);
   }
 
   function links(use) {
@@ -79,7 +91,8 @@ function timelineChart(section, data) {
       { name: "sent", rates: use.sent_bytes_per_s, colour: network },
       { name: "received", rates: use.received_bytes_per_s, colour: peer },
       { name: "loopback", rates: use.loopback_bytes_per_s, colour: unknown },
-    ].filter(({ rates }) => rates.some(Boolean));
+      { name: "all flows", rates: use.total_bytes_per_s, colour: unknown },
+    ].filter(({ rates }) => rates?.some(Boolean));
   }
 
   function line(name, values, colour, grid, filled) {
@@ -118,11 +131,11 @@ function timelineChart(section, data) {
     const axis = control("axis").value;
     const use = usage[control("node").value];
     const narrow = section.clientWidth < 560;
-    const left = narrow ? 70 : 124;
+    const left = narrow ? 72 : ofFlows ? 154 : 134;
     const right = lanes.length > MOST_LANES ? 34 : 16;
     edges = [left, chart.getDom().clientWidth - right];
     const cpuTop = 20 + lanesShown * laneHeight + 30;
-    const networkTop = cpuTop + USAGE_HEIGHT + 34;
+    const networkTop = ofFlows ? cpuTop : cpuTop + USAGE_HEIGHT + 34;
     const sliderTop = networkTop + USAGE_HEIGHT + 30;
     const axisLabel = { color: theme("muted"), fontSize: 11, hideOverlap: true };
     const usageAxis = (gridIndex, name, formatter) => ({
@@ -146,14 +159,28 @@ function timelineChart(section, data) {
       handleStyle: { color: theme("card"), borderColor: theme("muted") },
     };
     const scroller = { ...slider, yAxisIndex: 0, right: 4, width: 16, zoomLock: true };
-    const usageTip = { trigger: "axis", formatter: (items) => describe(items[0]) };
+    // A line without symbols cannot be pointed at, so a clear sheet lies over each plot.
+    const sheet = (index) => ({
+      type: "custom",
+      name: "sheet",
+      xAxisIndex: index,
+      yAxisIndex: index,
+      z: 6,
+      data: [[0, 0]],
+      renderItem: ({ coordSys: { x, y, width, height } }) => ({
+        type: "rect",
+        shape: { x, y, width, height },
+        style: { fill: "transparent" },
+        emphasisDisabled: true,
+      }),
+    });
 
     show(chart, sliderTop + 28, {
       ...baseOption(describe),
       grid: [
         { left, right, top: 20, height: lanesShown * laneHeight },
-        { left, right, top: cpuTop, height: USAGE_HEIGHT, tooltip: usageTip },
-        { left, right, top: networkTop, height: USAGE_HEIGHT, tooltip: usageTip },
+        { left, right, top: cpuTop, height: ofFlows ? 0 : USAGE_HEIGHT },
+        { left, right, top: networkTop, height: USAGE_HEIGHT },
       ].map((grid) => ({ ...grid, outerBoundsMode: "none" })),
       legend: {
         data: links(use).map(({ name }) => name),
@@ -171,19 +198,19 @@ function timelineChart(section, data) {
         splitNumber: narrow ? 4 : 8,
         splitLine: { show: false },
         axisTick: { show: gridIndex === 2 },
-        axisLine: { show: gridIndex > 0, lineStyle: { color: theme("rule") } },
-        axisLabel: { ...axisLabel, show: gridIndex === 2, showMaxLabel: false, formatter: instant },
+        axisLine: { show: gridIndex > +ofFlows, lineStyle: { color: theme("rule") } },
+        axisLabel: { ...axisLabel, show: gridIndex === 2, showMaxLabel: false, formatter: moment },
       })),
       yAxis: [
         {
           type: "category",
           inverse: true,
-          data: lanes.map((lane) => (narrow ? lane.name : title(lane))),
+          data: lanes.map((lane) => label(lane, narrow, left - 10)),
           axisLine: { show: false },
           axisTick: { show: false },
-          axisLabel: { ...axisLabel, color: theme("text"), width: left - 10, overflow: "truncate" },
+          axisLabel: { ...axisLabel, color: theme("text"), lineHeight: 13 },
         },
-        usageAxis(1, "CPU cores", String),
+        { ...usageAxis(1, "CPU cores", String), show: !ofFlows },
         usageAxis(2, "Network", (bits) => scaled(bits, "bit/s")),
       ],
       dataZoom: [
@@ -200,7 +227,8 @@ function timelineChart(section, data) {
           data: lanes.map((_, index) => [0, index]),
           markLine: marks(),
         },
-        line("CPU", use.cores, data.colours.resources.cpu, 1, true),
+        ...(ofFlows ? [] : [line("CPU", use.cores, data.colours.resources.cpu, 1, true), sheet(1)]),
+        sheet(2),
         ...links(use).map(({ name, rates, colour }, index) => ({
           ...line(name, rates.map((rate) => rate * 8), colour, 2, index === 0),
           z: 5 - index,
@@ -214,7 +242,7 @@ function timelineChart(section, data) {
   }
 
   function showRange() {
-    section.querySelector("output").value = `${instant(range[0])} to ${instant(range[1])}`;
+    section.querySelector("output").value = `${moment(range[0])} to ${moment(range[1])}`;
   }
 
   const zoomTo = (startValue, endValue) =>
