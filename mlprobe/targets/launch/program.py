@@ -1,6 +1,7 @@
 """What a platform's plan hands to the launcher: the programs to run on this node."""
 
 import importlib.util
+import os
 import sys
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ class Program:
 
 def thread_limits(threads: int) -> dict[str, str]:
     """Without these, every process starts a spinning BLAS thread for each core of the machine."""
-    return dict.fromkeys(THREAD_VARIABLES, str(threads))
+    return dict.fromkeys(THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS") or str(threads))
 
 
 def python_program(
