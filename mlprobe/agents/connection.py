@@ -33,13 +33,13 @@ class Hosts:
         return [*(word.replace(_PLACEHOLDER, host) for word in words), "sh"]
 
 
-def opening_line(python: str = sys.executable) -> str:
+def opening_line(python: str = sys.executable, module: str = "mlprobe.agents.remote") -> str:
     """Tries our own interpreter's path, the one beside the host's `mlprobe`, and `python3`."""
     beside = '"$(dirname "$(readlink -f "$(command -v mlprobe)")")/python3"'
     return (
         f"for python in {shlex.quote(python)} {beside} python3; do"
         ' "$python" -P -c "import mlprobe.agents.connection" </dev/null 2>/dev/null'
-        ' && exec "$python" -P -m mlprobe.agents.remote; done;'
+        f' && exec "$python" -P -m {module}; done;'
         " echo 'mlprobe is not installed there. Put it on the PATH, or at the same path as here.'"
         " >&2; exit 127\n"
     )

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_job_options(parser)
 
 
-def _hosts(args: argparse.Namespace) -> Hosts | None:
+def hosts_from(args: argparse.Namespace) -> Hosts | None:
     if args.hosts is None:
         if args.match is not None or args.ssh is not None:
             raise MlprobeError("--match and --ssh apply to other hosts. Name those with --hosts.")
@@ -73,7 +73,7 @@ def _hosts(args: argparse.Namespace) -> Hosts | None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    command, hosts = job_command(args), _hosts(args)
+    command, hosts = job_command(args), hosts_from(args)
     job_id = launchers.job_id(os.environ)
     folder = args.output or new_folder(launchers.run_name(os.environ))
     with viewer.viewing(folder) if args.live else contextlib.nullcontext():
