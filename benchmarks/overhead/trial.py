@@ -119,5 +119,5 @@ def _closing(process, folder):
     return {
         "verdict_s": ended_at - job_ended_at,
         "verdict": summary["verdict"]["bottleneck"],
-        "lowered": [row["reason"] for row in summary["sensors"] if row["name"] == "budget"],
+        "lowered": [s["reason"] for s in summary["sensors"] if "budget" in (s["reason"] or "")],
     }

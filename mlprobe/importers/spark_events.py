@@ -91,14 +91,16 @@ _decode = msgspec.json.Decoder(_Event).decode
 class Application:
     """Feed it one application's lines, and it calls `add(table, *row)`."""
 
-    def __init__(self, serial: int, add: Callable[..., None], origin_us: int = 0) -> None:
+    def __init__(
+        self, serial: int, add: Callable[..., None], from_unix_us: Callable[[int], int] = int
+    ) -> None:
         self.events = 0
         self.bad_lines = 0
         self.ended = False
         self.log_enabled = ""
         self._serial = serial
         self._add = add
-        self._origin_us = origin_us
+        self._from_unix_us = from_unix_us
         self._task_cpus = 1
         self._executors: dict[str, int] = {}
         self._stages: set[tuple[int, int]] = set()
@@ -127,7 +129,7 @@ class Application:
                 self.bad_lines += 1
 
     def _us(self, unix_ms: int) -> int:
-        return unix_ms * 1000 - self._origin_us
+        return self._from_unix_us(unix_ms * 1000)
 
     def _configured(self, event: _Event) -> None:
         if settings := event.spark_properties:

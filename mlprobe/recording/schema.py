@@ -26,7 +26,8 @@ TABLES: dict[str, str] = {
     "exits": "t_us process",
     # Totals since the process began. `children_cpu_us` covers the children that it has reaped.
     "usage": "t_us process cpu_us children_cpu_us rss_bytes read_bytes written_bytes",
-    # Pipes are named by inode, and 0 stands for a stream that is not a pipe.
+    # Pipes are named by inode, and 0 stands for a stream that is not a pipe. `libraries` includes
+    # "rdma" if the process has an RDMA device open.
     "holdings": (
         "t_us process cores libraries:list gpus:list pipes_read:list stdin_pipe stdout_pipe"
         " listening:list other_sockets network_files"
@@ -48,6 +49,8 @@ TABLES: dict[str, str] = {
     "flows": "t_us flow namespace local:str remote:str",
     # The processes that hold the socket open, oldest first.
     "flow_holders": "t_us flow processes:list",
+    # What a flow had carried before the agent came, which its samples leave out.
+    "flow_pasts": "t_us flow sent_bytes received_bytes",
     # Written unless the flow is quiet and empty. The first seven figures are increments.
     "flow_samples": (
         "t_us flow sent_bytes received_bytes sent_segments received_segments retransmits"
@@ -65,6 +68,8 @@ TABLES: dict[str, str] = {
     "interfaces": "t_us name:str sent_bytes received_bytes",
     # The IPv4 addresses of the interfaces that were up.
     "links": "name:str address:str netmask:str speed_mbit",
+    # Totals of each InfiniBand or RoCE port, while the job has an RDMA device open.
+    "rdma": "t_us port:str speed_mbit sent_bytes received_bytes",
     "gpus": "t_us gpu name:str busy_percent memory_bytes",
     # From Spark's event log, in its own units. `slots` is 0 once an executor is removed. What
     # Spark did not say is -1.

@@ -36,6 +36,7 @@ class Held:
     pipes_read: set[int] = field(default_factory=set)
     stream_pipes: dict[int, int] = field(default_factory=dict)
     gpus: set[int] = field(default_factory=set)
+    rdma: bool = False
     network_files: int = 0
     event_logs: set[str] = field(default_factory=set)
 
@@ -47,6 +48,7 @@ class Holdings(Sensor):
         super().__init__(writer)
         self._tree = tree
         self.held: dict[Process, Held] = {}
+        self.scans = 0
         # The flow sensor fills this: each TCP socket's inode, and its endpoint if it listens.
         self.tcp_sockets: dict[int, str] = {}
         self._due_us: dict[Process, int] = {}
@@ -72,6 +74,7 @@ class Holdings(Sensor):
                 self._record(t_us, process)
 
     def scan(self, t_us: int, process: Process) -> Held:
+        self.scans += 1
         held = self.held[process] = Held(t_us)
         folder = f"/proc/{process.pid}/fd"
         try:
@@ -100,6 +103,8 @@ class Holdings(Sensor):
                 held.pipes_read.add(int(target[6:-1]))
         elif gpu := _GPU.fullmatch(target):
             held.gpus.add(int(gpu[1]))
+        elif target.startswith("/dev/infiniband/uverbs"):
+            held.rdma = True
         elif log := _SPARK_EVENT_LOG.fullmatch(target):
             held.event_logs.add(log[1] or log[2])
         elif target.startswith(self._network_mounts) and not standard_stream:
@@ -110,9 +115,11 @@ class Holdings(Sensor):
         try:
             cores = len(os.sched_getaffinity(process.pid))
             with open(f"/proc/{process.pid}/maps", "rb") as maps:
-                process.libraries = sorted({n.decode() for n in _LIBRARIES.findall(maps.read())})
+                mapped = maps.read()
         except OSError:
             return
+        names = {name.decode() for name in _LIBRARIES.findall(mapped)}
+        process.libraries = sorted(names | {"rdma"} if held.rdma else names)
         row = (
             *(cores, process.libraries, sorted(held.gpus)),
             *(sorted(held.pipes_read), held.stream_pipes.get(0, 0), held.stream_pipes.get(1, 0)),

@@ -80,7 +80,7 @@ class Window:
 
     @property
     def log(self) -> str:
-        return os.pread(self._log, 4096, 0).decode(errors="replace")
+        return os.pread(self._log, 1 << 16, 0).decode(errors="replace")
 
     @property
     def sampling(self) -> bool:

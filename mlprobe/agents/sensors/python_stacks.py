@@ -16,13 +16,18 @@ from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.recording.writer import Writer
 
 _PYTHON = re.compile(r"python[\d.]*[dmt]?")
+_SAMPLES = re.compile(r"Samples: (\d+) Errors: (\d+)")
 # Attaching costs 25 ms of CPU or more, which a process that lives for a blink does not repay.
 _MIN_AGE_US = 250_000
 _FIRST_WINDOW_US = 2_000_000
 _LONGEST_WINDOW_US = 30_000_000
-_MAX_RATE_HZ, _MIN_RATE_HZ = 100, 2
+# py-spy notices an interrupt only at its next sample, so it cannot go slower than this. Where even
+# half of that is too dear, it runs in short bursts, each of which stands for the rest before it.
+_MIN_RATE_HZ = 2
+_BURST_US = 1_000_000
 _ATTACH_CPU_S = 0.025
-_FIRST_GUESS_SAMPLE_CPU_S = 0.0004
+# A sample costs about the same for each thread, and as much again as for ten.
+_FIRST_GUESS_THREAD_CPU_S, _BASE_THREADS = 40e-6, 10
 # A process below this much CPU mostly waits at one line, and gets a smaller part of the budget.
 _PASSIVE_CORES, _PASSIVE_WEIGHT = 0.01, 0.15
 _MOST_SAMPLERS = 48
@@ -40,9 +45,13 @@ class _Target:
     window: pyspy.Window | None = None
     # Windows that are still writing, and whether each has been interrupted.
     closing: dict[pyspy.Window, bool] = field(default_factory=dict)
+    # For each window: the threads that it opened on, and whether a rest came before it.
+    windows: dict[pyspy.Window, tuple[int, bool]] = field(default_factory=dict)
     renew_us: int = 0
     covered_us: int = 0
-    sample_cpu_s: float = _FIRST_GUESS_SAMPLE_CPU_S
+    rest_us: int = 0  # after the open window, if that is a burst
+    threads: int = 0  # as the window opened, with the base
+    thread_cpu_s: float = _FIRST_GUESS_THREAD_CPU_S
     failures: int = 0
     tids: dict[int, int] = field(default_factory=dict)  # by pthread_t
 
@@ -84,6 +93,9 @@ class PythonStacks(Sensor):
 
     def finish(self, t_us: int) -> None:
         for target in self._targets.values():
+            if target.window and not target.window.sampling:
+                target.window.close()
+                target.window = None
             self._retire(target)
         deadline = time.monotonic() + _FINISH_S
         while any(t.closing for t in self._targets.values()) and time.monotonic() < deadline:
@@ -105,10 +117,16 @@ class PythonStacks(Sensor):
     def _tend(self, t_us: int, target: _Target) -> None:
         process = target.process
         replaced = not process.alive or process.image_us != target.image_us
-        if target.window and (replaced or t_us >= target.renew_us or target.window.has_exited()):
+        outgrown = process.stat.threads > 2 * target.threads
+        if target.window and target.window.has_exited():
             # One that stops by itself has failed, or its process is ending: do not hurry back.
-            if target.window.has_exited():
-                target.renew_us = t_us + _MIN_AGE_US * 4**target.failures
+            target.renew_us = t_us + _MIN_AGE_US * 4**target.failures
+            self._retire(target)
+        elif target.window and not (replaced or target.window.sampling):
+            # Attaching to hundreds of threads takes seconds, and an interrupt would waste them.
+            target.renew_us = max(target.renew_us, t_us + _BURST_US)
+        elif target.window and (replaced or outgrown or t_us >= target.renew_us):
+            target.renew_us = t_us + target.rest_us
             self._retire(target)
         if not (replaced or target.window or t_us < target.renew_us):
             self._open(t_us, target)
@@ -124,11 +142,24 @@ class PythonStacks(Sensor):
             length_us = min(length_us, max(EARLY_US - t_us, _FIRST_WINDOW_US))
         weights = {other: _weight(t_us, other) for other in self._targets}
         cores = self._budget.sampler_cores(t_us) * weights[target.process] / sum(weights.values())
-        rate_hz = round(min(max(cores / target.sample_cpu_s, _MIN_RATE_HZ), _MAX_RATE_HZ))
+        threads = target.process.stat.threads + _BASE_THREADS
+        if threads > 2 * target.threads:  # its cost is a guess again
+            length_us = _FIRST_WINDOW_US
+        target.threads = threads
+        sample_cpu_s = target.thread_cpu_s * threads
+        spare = max(cores - _ATTACH_CPU_S / length_us * 1e6, cores / 2)
+        rate_hz = round(min(max(spare / sample_cpu_s, _MIN_RATE_HZ), self._budget.most_hz(t_us)))
+        rested, target.rest_us = target.rest_us > 0, 0
+        if cores < sample_cpu_s:
+            length_us = _BURST_US
+            target.rest_us = int((_ATTACH_CPU_S + (rate_hz + 1) * sample_cpu_s) / cores * 1e6)
+            if weights[target.process] > _PASSIVE_WEIGHT:
+                self.report_lowered("some stacks were sampled less than once a second")
         target.renew_us = t_us + length_us
         target.window = pyspy.Window(
             self._program, target.process.pid, rate_hz, self.writer.now_us()
         )
+        target.windows[target.window] = (threads, rested)
 
     @staticmethod
     def _retire(target: _Target) -> None:
@@ -149,6 +180,7 @@ class PythonStacks(Sensor):
     def _store(self, target: _Target, window: pyspy.Window) -> None:
         log = window.log
         spans = window.close()
+        threads, rested = target.windows.pop(window)
         if not spans:
             if "Sampling process" not in log and target.process.alive:
                 self._fail(target, log)
@@ -156,16 +188,23 @@ class PythonStacks(Sensor):
         self._succeeded, target.failures = True, 0
         floor_us = target.covered_us
         target.tids = {handle: tid for handle, tid in target.tids.items() if tid}
+        first_us, last_us = min(s.start_us for s in spans), max(s.end_us for s in spans)
+        origin_us, stretch = window.started_us, 1.0
+        if rested and floor_us:
+            stretch = (window.started_us + last_us - floor_us) / (last_us - first_us)
+            origin_us = int(floor_us - first_us * stretch)
         for span in spans:
-            start_us = max(window.started_us + span.start_us, floor_us)
-            end_us = window.started_us + span.end_us
+            start_us = max(origin_us + int(span.start_us * stretch), floor_us)
+            end_us = origin_us + int(span.end_us * stretch)
             thread = target.thread_serials.get(span.tid or _tid_of(target, span))
             target.covered_us = max(target.covered_us, end_us)
             if thread is not None and end_us > start_us:
                 self._table.add(target.process, thread, start_us, end_us, span.frames)
-        samples = max(span.end_us for span in spans) / 1e6 * window.rate_hz
-        if samples >= 10:
-            target.sample_cpu_s = max(window.cpu_s - _ATTACH_CPU_S, window.cpu_s / 2) / samples
+        if (counted := _SAMPLES.search(log)) and (samples := int(counted[1]) + int(counted[2])):
+            sampling_s = window.cpu_s - _ATTACH_CPU_S
+            # What little is left of a short window's cost, after attaching, is mostly noise.
+            if samples >= 10 or sampling_s > 2 * _ATTACH_CPU_S:
+                target.thread_cpu_s = max(sampling_s, window.cpu_s / 2) / samples / threads
 
     def _fail(self, target: _Target, log: str) -> None:
         target.failures += 1

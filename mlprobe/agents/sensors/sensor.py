@@ -30,6 +30,9 @@ class Sensor:
     def finish(self, t_us: int) -> None:
         """Collect what is outstanding."""
 
+    def report_lowered(self, what: str) -> None:
+        self.report("partial", f"To keep to the CPU budget, {what}. A higher --budget gives more.")
+
     def report(self, state: str, reason: str = "") -> None:
         if reason not in self._reported:
             self._reported.add(reason)
