@@ -38,6 +38,7 @@ _CODE = {
 @dataclass
 class Job:
     nodes: int = 2
+    workers: int = 1  # on each node
     # How long each part of a step takes, on average. The exchange waits on the wire.
     step_s: dict[str, float] = field(
         default_factory=lambda: {
@@ -60,14 +61,14 @@ class Job:
 
 
 class SyntheticNode:
-    """One node's agent. Its worker sends to the next node and receives from the last."""
+    """One node's agent. Its workers send to the next node and receive from the last, all in step."""
 
     def __init__(self, folder: Path, job: Job, rank: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.path = folder / f"{rank}-{job.started_at:.0f}{SUFFIX}"
         self.seconds = 0
         self._job = job
-        self._random = random.Random(rank)
+        self._random = random.Random(0)
         self._cpu_us = 0
         self._stack_rows: list[int] = []
         header = Header(
@@ -81,16 +82,18 @@ class SyntheticNode:
             addresses=[_address(rank)],
         )
         self._writer = writer = Writer(self.path, header)
-        writer.add("processes", 0, 0, -1, _PID, job.command, "/bin/python", {"RANK": str(rank)})
-        writer.add("usage", 0, 0, 0, 0, 0, 0, 0)
-        writer.add("threads", 0, 0, 0, _PID, "python")
         writer.add("waits", _RUNNING, "R", "", _BLOCKED, "S", "futex_wait_queue")
         for sensor in ("processes", "threads", "flows", "python_stacks"):
             writer.add("sensors", 0, sensor, "ok", "")
         own, after, before = (_address(n % job.nodes) for n in (rank, rank + 1, rank - 1))
-        writer.add("flows", 0, 0, 0, f"{own}:40000", f"{after}:29500")
-        writer.add("flows", 0, 1, 0, f"{own}:29500", f"{before}:40000")
-        writer.add("flow_holders", 0, 0, [0], 0, 1, [0])
+        for n in range(job.workers):
+            variables = {"RANK": str(rank * job.workers + n)}
+            writer.add("processes", 0, n, -1, _PID + n, job.command, "/bin/python", variables)
+            writer.add("usage", 0, n, 0, 0, 0, 0, 0)
+            writer.add("threads", 0, n, n, _PID + n, "python")
+            writer.add("flows", 0, 2 * n, 0, f"{own}:{40000 + n}", f"{after}:{29500 + n}")
+            writer.add("flows", 0, 2 * n + 1, 0, f"{own}:{29500 + n}", f"{before}:{40000 + n}")
+            writer.add("flow_holders", 0, 2 * n, [n], 0, 2 * n + 1, [n])
         self._frames: dict[tuple[str, str, str, int], int] = {}
         self._stacks: dict[tuple[int, int], int] = {}
         self._leaves = {part: self._write_stacks(part, line) for line, part in enumerate(_CODE, 20)}
@@ -130,6 +133,8 @@ class SyntheticNode:
         moved = _LINK_BYTES_PER_S // job.tick_hz
         segments = moved // _SEGMENT_BYTES
         link = (10**6, _SEGMENT_BYTES, 400, 100, 0, 0, 0, 0)
+        sending = (moved, 0, segments, 0, 0, span_us, 0, 10**5, 0, 40, *link)
+        receiving = (0, moved, 0, segments, 0, 0, 0, 0, 0, 0, *link)
         for _ in range(seconds):
             # Ticks are jittered, so each finds the step at a random point.
             parts = self._random.choices(list(job.step_s), list(job.step_s.values()), k=job.tick_hz)
@@ -138,21 +143,18 @@ class SyntheticNode:
                 run_us = 0 if part == "parameter_exchange" else span_us
                 self._cpu_us += run_us
                 add("ticks", t_us)
-                add("thread_samples", t_us, 0, span_us, run_us, 0, _RUNNING if run_us else _BLOCKED)
-                self._stack_rows += (
-                    t_us - span_us,
-                    0,
-                    span_us,
-                    self._random.choice(self._leaves[part]),
-                )
-                if not run_us:
-                    acks = segments // 2
-                    add("flow_samples", t_us, 0, moved, 0, segments, acks, 0, span_us, 0)
-                    add("flow_samples", 10**5, 0, 40, *link)
-                    add("flow_samples", t_us, 1, 0, moved, acks, segments, 0, 0, 0, 0, 0, 0, *link)
+                for n in range(job.workers):
+                    wait = _RUNNING if run_us else _BLOCKED
+                    add("thread_samples", t_us, n, span_us, run_us, 0, wait)
+                    stack = self._random.choice(self._leaves[part])
+                    self._stack_rows += (t_us - span_us, n, span_us, stack)
+                    if not run_us:
+                        add("flow_samples", t_us, 2 * n, *sending)
+                        add("flow_samples", t_us, 2 * n + 1, *receiving)
             self.seconds += 1
-            add("usage", t_us, 0, self._cpu_us, 0, 2**30, 0, 0)
-            add("host", t_us, self._cpu_us, 10**11, 0, 0)
+            for n in range(job.workers):
+                add("usage", t_us, n, self._cpu_us, 0, 2**30, 0, 0)
+            add("host", t_us, self._cpu_us * job.workers, 10**11, 0, 0)
             if self.seconds % job.stack_window_s == 0:
                 self._hand_over_stacks()
             self._writer.flush(t_us)
@@ -172,10 +174,17 @@ def _address(rank: int) -> str:
 
 
 def generate(folder: Path, job: Job, seconds: int, exit_code: int = 0) -> Path:
-    for rank in range(job.nodes):
+    first = SyntheticNode(folder, job, 0)
+    preamble = first.path.stat().st_size
+    first.advance(seconds)
+    first.close(exit_code)
+    # Nodes that move in step differ only in what they say before their first tick.
+    samples = first.path.read_bytes()[preamble:]
+    for rank in range(1, job.nodes):
         node = SyntheticNode(folder, job, rank)
-        node.advance(seconds)
-        node.close(exit_code)
+        preamble = node.path.read_bytes()
+        node.close()
+        node.path.write_bytes(preamble + samples)
     return folder
 
 
@@ -184,5 +193,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--nodes", type=int, default=64)
     parser.add_argument("--seconds", type=int, default=3600)
+    parser.add_argument("--workers", type=int, default=1, help="on each node")
     args = parser.parse_args()
-    generate(args.folder, Job(args.nodes, model_stacks=1000, stack_window_s=30), args.seconds)
+    job = Job(args.nodes, args.workers, model_stacks=1000, stack_window_s=30)
+    generate(args.folder, job, args.seconds)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from mlprobe.analyzers.analysis import Analysis, analyze, analyze_spark_log
+from mlprobe.analyzers.analysis import Analysis, Progress, analyze, analyze_spark_log
+from mlprobe.analyzers.engines import Engine, local
 from mlprobe.analyzers.packets.capture_alone import analyze_capture
 from mlprobe.analyzers.packets.recorded import add_packets
 from mlprobe.errors import MlprobeError
@@ -15,7 +16,9 @@ from mlprobe.recording.folders import runs_in
 from mlprobe.recording.schema import MAGIC, SUFFIX
 
 
-def analyze_paths(paths: list[Path]) -> Analysis:
+def analyze_paths(
+    paths: list[Path], engine: Engine = local, progress: Progress = lambda *_: None
+) -> Analysis:
     """Merge the given recordings and the latest run of each given folder."""
     notes: list[str] = []
     if captures := [path for path in paths if path.is_file() and is_capture(path)]:
@@ -35,7 +38,7 @@ def analyze_paths(paths: list[Path]) -> Analysis:
         (file.header.node, file.header.started_at): file
         for file in sorted(files, key=lambda f: f.end_us)
     }
-    analysis = analyze(list(distinct.values()))
+    analysis = analyze(list(distinct.values()), engine=engine, progress=progress)
     add_packets(analysis, list(distinct.values()))
     analysis.notes += notes
     return analysis

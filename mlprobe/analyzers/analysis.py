@@ -1,28 +1,29 @@
 """From recordings to an `Analysis`."""
 
-import os
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import repeat
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mlprobe.analyzers import tables
+from mlprobe.analyzers import alignment, engines, tables
 from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.model import Node
 from mlprobe.analyzers.reduce import reduce
 from mlprobe.analyzers.run import merge
 from mlprobe.analyzers.spark.log_alone import summarize_log
+from mlprobe.analyzers.stacks import Stack
 from mlprobe.analyzers.summary import summarize
 from mlprobe.importers.spark_log import SparkLog
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.reader import as_table, read
+from mlprobe.recording.pieces import read_outline, read_pieces
+from mlprobe.recording.reader import as_table
 from mlprobe.recording.schema import TABLES
 
-# Below this, starting a pool takes longer than reducing.
-_POOL_BYTES = 4 << 20
+# Is told what is being done, how much of it is done, and how much there is.
+Progress = Callable[[str, int, int], None]
 
 
 @dataclass
@@ -34,17 +35,45 @@ class Analysis:
     notes: list[str] = field(default_factory=list)
 
 
-def analyze(files: list[ChunkFile], timed: tuple[float, float] | None = None) -> Analysis:
-    origin = min(file.header.started_at for file in files)
-    grid = Grid(origin, max(file.ended_at for file in files) - origin)
+def analyze(
+    files: list[ChunkFile],
+    timed: tuple[float, float] | None = None,
+    engine: engines.Engine = engines.local,
+    progress: Progress = lambda *_: None,
+) -> Analysis:
     files = sorted(files, key=lambda file: (len(file.header.node), file.header.node))
-    paths = [file.path for file in files]
-    if len(paths) > 1 and sum(map(os.path.getsize, paths)) > _POOL_BYTES:
-        with ProcessPoolExecutor() as pool:
-            nodes = list(pool.map(_reduce_file, paths, repeat(grid)))
-    else:
-        nodes = [_reduce_file(path, grid) for path in paths]
-    return analyze_reduced(nodes, grid, timed)
+    paths, names = [file.path for file in files], [file.header.node for file in files]
+
+    def each(doing: str, function: Callable[[Path], Any]) -> Iterable[Any]:
+        progress(doing, 0, len(paths))
+        for done, result in enumerate(engine(function, paths), 1):
+            progress(doing, done, len(paths))
+            yield result
+
+    offsets = {}
+    if len(set(names)) > 1:
+        ends = each("Aligning clocks", alignment.flow_ends)
+        offsets = alignment.offsets(list(zip(names, ends, strict=True)))
+    ahead_s = {node: offset.ahead_s for node, offset in offsets.items()}
+    origin = min(file.header.started_at - ahead_s.get(file.header.node, 0) for file in files)
+    end = max(file.ended_at - ahead_s.get(file.header.node, 0) for file in files)
+    grid = Grid(origin, end - origin, len(files))
+
+    nodes = []
+    shared: dict[Stack, Stack] = {}
+    moved_s = {node: seconds for node, seconds in ahead_s.items() if seconds}
+    for node in each("Reducing recordings", partial(_reduce_file, grid, moved_s)):
+        nodes.append(node)
+        # Nodes mostly run the same code, so one copy of each stack saves most of their memory.
+        its_own = {id(stack): stack for process in node.processes for stack in process.stacks}
+        its_own = {key: shared.setdefault(stack, stack) for key, stack in its_own.items()}
+        for process in node.processes:
+            process.stacks = [its_own[id(stack)] for stack in process.stacks]
+    progress("Following the waits", 0, 0)
+    analysis = analyze_reduced(nodes, grid, timed)
+    analysis.summary["clocks"] = alignment.clock_rows(offsets)
+    analysis.summary["sensors"] += alignment.sensor_rows(offsets)
+    return analysis
 
 
 def analyze_reduced(
@@ -66,5 +95,8 @@ def analyze_spark_log(log: SparkLog) -> Analysis:
     return Analysis(summarize_log(tables, log.complete), [], {}, log.notes)
 
 
-def _reduce_file(path: Path, grid: Grid) -> Node:
-    return reduce(read(path), grid)
+def _reduce_file(grid: Grid, ahead_s: dict[str, float], path: Path) -> Node:
+    file = ChunkFile(path)
+    file.header.started_at -= ahead_s.get(file.header.node, 0)
+    outline = read_outline(file)
+    return reduce(outline, grid, read_pieces(file, outline))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlprobe.analyzers import gpus
 from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.ledger import GPU_FULL
 from mlprobe.analyzers.run import Run
 from mlprobe.analyzers.waits import Cause
 
@@ -28,6 +30,7 @@ class Path:
     provider: float  # the busiest server's or set of loaders' own time
     cores: float  # the fullest machine's or quota's use
     ticks: float
+    gpu_spare: bool = False
 
 
 def path_of(run: Run, bins: slice) -> Path:
@@ -60,6 +63,7 @@ def path_of(run: Run, bins: slice) -> Path:
         provider=_busiest_provider(run, bins),
         cores=_fullest_machine(run, bins),
         ticks=max((node.series["ticks"][bins].sum() for node in run.nodes), default=0),
+        gpu_spare=(gpus.busy(run, bins) or 1) < GPU_FULL,
     )
 
 

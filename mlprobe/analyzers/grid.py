@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,18 +12,22 @@ Series = NDArray[np.float64]  # one figure for each bin
 # A bin should hold several ticks, and a week-long run should not need millions of bins.
 _SHORTEST_BIN_S = 0.25
 _MOST_BINS = 2400
+# A large cluster gets wider bins, so that its series fit in memory.
+_BINS_OF_ALL_NODES, _FEWEST_BINS = 64_000, 100
 
 
 @dataclass(frozen=True)
 class Grid:
     origin: float  # Unix time
     wall_s: float
+    nodes: int = 1
 
-    @property
+    @cached_property
     def step_s(self) -> float:
-        return max(_SHORTEST_BIN_S, self.wall_s / _MOST_BINS)
+        most = min(max(_BINS_OF_ALL_NODES // self.nodes, _FEWEST_BINS), _MOST_BINS)
+        return max(_SHORTEST_BIN_S, self.wall_s / most)
 
-    @property
+    @cached_property
     def bins(self) -> int:
         return max(math.ceil(self.wall_s / self.step_s), 1)
 

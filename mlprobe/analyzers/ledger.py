@@ -25,7 +25,7 @@ _TEAM_LEADER_CPU = 0.05
 _BYTE_CPU_S, _MESSAGE_CPU_S = 10e-9, 300e-6
 _SPINNING = 0.9
 # NVML's figure falls a little short of 100% even for a GPU that is never kept waiting.
-_GPU_FULL = 0.85
+GPU_FULL = 0.85
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,13 @@ def fill_ledger(process: Process, window: Window, grid: Grid, sees_flows: bool) 
     process.cells = dict(cells)
     _charge_collections(process)
     _credit_brief_children(process)
-    _discount_spinning(process, window, setting)
-    if process.holds_gpu and process.role == "worker":
-        _charge_gpu(process)
+    on_gpu = process.holds_gpu and process.role == "worker"
+    if not (on_gpu and "nccl" in process.libraries):
+        _discount_spinning(process, window, setting)
+    if "rdma" in process.series:
+        _charge_rdma(process)
+    if on_gpu:
+        _charge_gpu(process, window)
 
 
 def _setting(process: Process, window: Window, sees_flows: bool) -> _Setting:
@@ -237,21 +241,37 @@ def _discount_spinning(process: Process, window: Window, setting: _Setting) -> N
         _move(process, cell, rest, seconds * (spinning - on_wire).clip(0))
 
 
-def _charge_gpu(process: Process) -> None:
+def _charge_rdma(process: Process) -> None:
+    """A port's counters say how long it was busy. A wait for a peer was for the port that long."""
+    waits = [c for c in process.cells if c.activity in EXCHANGES and c.resource == "peer"]
+    unexplained = (process.series["rdma"] - process.time(lambda c: c.resource == "network")).clip(0)
+    part = ratio(unexplained, process.time(waits.__contains__)).clip(max=1)
+    for cell in waits:
+        _move(process, cell, "network", process.cells[cell] * part)
+
+
+def _charge_gpu(process: Process, window: Window) -> None:
     """A thread spins while it waits for its GPU, so only NVML can say that it was working."""
+    nccl = "nccl" in process.libraries
     could_be = [
         cell
         for cell in process.cells
-        if cell.activity in ("compute", "unknown")
-        and cell.resource != "disk"
-        and cell.resource != "network"
+        if cell.activity in ("compute", "unknown", *EXCHANGES * nccl)
+        and cell.resource not in ("disk", "network")
     ]
+    wire = process.series["wire"]
+    if nccl and wire[window.bins].sum() >= GPU_FULL * process.alive[window.bins].sum():
+        # NCCL's kernels spin on the GPU while they wait. A wire that is never free is the limit.
+        unexplained = (wire - process.time(lambda cell: cell.resource == "network")).clip(0)
+        part = ratio(unexplained, process.time(could_be.__contains__)).clip(max=1)
+        for cell in could_be:
+            _move(process, cell, "network", process.cells[cell] * part, "parameter_exchange")
     busy = process.series.get("gpu_busy")
     if busy is None:
         for cell in could_be:
             _move(process, cell, "unknown", process.cells[cell])
         return
-    gpu_time = np.where(busy >= _GPU_FULL, 1, busy) * process.alive
+    gpu_time = np.where(busy >= GPU_FULL, 1, busy) * process.alive
     part = ratio(gpu_time, process.time(could_be.__contains__)).clip(max=1)
     for cell in could_be:
         _move(process, cell, "gpu", process.cells[cell] * part)

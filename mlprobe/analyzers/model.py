@@ -40,6 +40,14 @@ class Cell(NamedTuple):
     resource: str
 
 
+class Lull(NamedTuple):
+    """A stretch in which a process neither ran nor had bytes on the way."""
+
+    start_s: float
+    end_s: float
+    stack: Stack | None
+
+
 @dataclass
 class ThreadGroup:
     """Seconds in each bin, summed over some of a JVM's threads."""
@@ -86,12 +94,16 @@ class Process:
     helper_serialization: float = 0.0  # the part of its other Python threads' work
     busiest_helper: str = ""  # the function that the busiest of them is most often in
     jvm: dict[str, ThreadGroup] = field(default_factory=dict)
+    lulls: list[Lull] = field(default_factory=list)  # the longest
+    lull_time: Counter[int] = field(default_factory=Counter)  # by the log2 of their length
 
     # Filled in by the later steps.
     slots: int = 1  # the workers that it stands for: a Spark executor's task slots
     part_of: "Process | None" = None  # a Python worker's executor
     ready: int = 0  # the bin at which its own start-up is over
     peers: "Counter[Process]" = field(default_factory=Counter)  # bytes both ways, by peer
+    # Bytes both ways, by whether the other end opened the connection.
+    moved_by_accepted: Counter[bool] = field(default_factory=Counter)
     role: str = "other"
     cells: dict[Cell, Series] = field(default_factory=dict)
     # How the time under each label divided into activities during training.

@@ -1,7 +1,7 @@
 """Step one: a node's recording becomes compact series for each process and flow."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,23 @@ from mlprobe.analyzers import stacks
 from mlprobe.analyzers.clock import Clock
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.model import Node, Process
-from mlprobe.analyzers.reduce_flows import reduce_flows
+from mlprobe.analyzers.reduce_flows import FlowReducer
+from mlprobe.analyzers.reduce_pieces import absorb, blank, thin
 from mlprobe.analyzers.reduce_threads import ThreadReducer
 from mlprobe.analyzers.spark.tasks import task_table
 from mlprobe.recording.reader import Recording
 
 # A process that lives for fewer bins is accounted for through its parent.
 _FEWEST_BINS = 2
+# The stack samples that are kept to name lines: in the whole run, and at least for one process.
+_SAMPLES_OF_ALL_NODES, _FEWEST_SAMPLES = 300_000, 60
+# The part of a port's line rate that a transfer at full speed reaches.
+_RDMA_EFFICIENCY = 0.9
 _SEVERITY = {"ok": 0, "partial": 1, "off": 2}
 
 
-def reduce(recording: Recording, grid: Grid) -> Node:
+def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None = None) -> Node:
+    """Without `pieces`, the recording holds its own samples."""
     clock = Clock(recording, grid)
     processes = _processes(recording, clock)
     lasting = _lasting(processes, grid)
@@ -29,11 +35,11 @@ def reduce(recording: Recording, grid: Grid) -> Node:
         process.series["alive"] = grid.spread(process.start_s, process.end_s)
     _add_usage(recording, clock, processes, lasting)
     _add_holdings(recording, clock, lasting)
-    _add_collections(recording, clock, lasting)
-    flows, flow_bins, wires = reduce_flows(recording, clock, processes, lasting)
-    threads = ThreadReducer(recording, clock, stacks.interpret(recording))
-    for serial, process in lasting.items():
-        threads.reduce(serial, process, wires.get(process))
+    flows, flow_bins = _add_samples(recording, clock, pieces or [recording], processes, lasting)
+    series = _node_series(recording, clock)
+    for process in lasting.values():
+        if "rdma" in process.libraries and "rdma" in series:
+            process.series["rdma"] = np.minimum(series["rdma"], process.alive)
 
     outcome, cost, cgroup = recording["outcome"], recording["cost"], recording["cgroup"]
     return Node(
@@ -43,13 +49,38 @@ def reduce(recording: Recording, grid: Grid) -> Node:
         processes=list(processes.values()),
         flows=flows,
         flow_bins=flow_bins,
-        series=_node_series(recording, clock),
+        series=series,
         sensors=_sensors(recording),
         links=_links(recording),
         quota_cores=cgroup.quota_millicores.min() / 1000 if len(cgroup) else None,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
         tasks=task_table(recording.tables, float(clock.seconds(0))),
     )
+
+
+def _add_samples(
+    recording: Recording,
+    whole: Clock,
+    pieces: Iterable[Recording],
+    processes: dict[int, Process],
+    lasting: dict[int, Process],
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    grid = whole.grid
+    flows, meanings = FlowReducer(recording, processes, lasting), stacks.interpret(recording)
+    most = max(_SAMPLES_OF_ALL_NODES / grid.nodes / max(len(lasting), 1), _FEWEST_SAMPLES)
+    for process in lasting.values():
+        process.series["gc"] = grid.zeros()
+    for piece in pieces:
+        clock = Clock(piece, grid)
+        _add_collections(piece, clock, lasting)
+        wires, threads = flows.add(piece, clock), ThreadReducer(piece, clock, meanings)
+        first_s, last_s = clock.seconds([piece["ticks"].t_us.min(), piece.end_us])
+        for serial, process in lasting.items():
+            if not (process.start_s > last_s or process.end_s < first_s):
+                threads.reduce(serial, part := blank(process), wires.get(process))
+                thin(part, (process.end_s - process.start_s) / most)
+                absorb(process, part)
+    return flows.tables()
 
 
 def _processes(recording: Recording, clock: Clock) -> dict[int, Process]:
@@ -127,12 +158,10 @@ def _add_holdings(recording: Recording, clock: Clock, lasting: dict[int, Process
 
 
 def _add_collections(recording: Recording, clock: Clock, lasting: dict[int, Process]) -> None:
-    for process in lasting.values():
-        process.series["gc"] = clock.grid.zeros()
     for process, rows in _rows_by_process(recording["gc_samples"], lasting):
         collecting = np.zeros(len(clock.ticks_s), dtype=bool)
         collecting[clock.tick_of(rows.t_us)] = True
-        process.series["gc"] = clock.time_where(collecting)
+        process.series["gc"] += clock.time_where(collecting)
 
 
 def _node_series(recording: Recording, clock: Clock) -> dict[str, Series]:
@@ -149,6 +178,16 @@ def _node_series(recording: Recording, clock: Clock) -> dict[str, Series]:
             # Bonds and bridges count the same bytes again, so the busiest stands for the node.
             moved = clock.increments(rows.t_us, rows[column])
             series[column] = np.maximum(series[column], moved)
+    for _, rows in recording["rdma"].groupby("port"):
+        capacity = rows.speed_mbit.max() * 1e6 / 8 * _RDMA_EFFICIENCY
+        sent, received = (
+            clock.increments(rows.t_us, rows[c]) for c in ("sent_bytes", "received_bytes")
+        )
+        # Seconds for which the busiest port must have been sending or receiving.
+        series["rdma"] = np.maximum(
+            series.get("rdma", 0), ratio(np.maximum(sent, received), capacity)
+        )
+        series["rdma_sent_bytes"] = series.get("rdma_sent_bytes", 0) + sent
     recorded_s = clock.grid.spread(clock.seconds(0), clock.seconds(recording.end_us))
     series["recorded"] = ratio(recorded_s, clock.grid.step_s)
     return series

@@ -24,12 +24,39 @@ class Wire(NamedTuple):
     inbound: NDArray[np.bool_]
 
 
-def reduce_flows(
-    recording: Recording, clock: Clock, processes: dict[int, Process], lasting: dict[int, Process]
-) -> tuple[pd.DataFrame, pd.DataFrame, dict[Process, Wire]]:
-    """Return the flows, their figures in each bin, and each process's wire at each tick."""
-    flows = _owned_flows(recording, processes, lasting)
-    samples = recording["flow_samples"]
+class FlowReducer:
+    def __init__(
+        self, recording: Recording, processes: dict[int, Process], lasting: dict[int, Process]
+    ) -> None:
+        self._flows = _owned_flows(recording, processes, lasting)
+        self._bins: list[pd.DataFrame] = []
+        self._rtts_us: list[pd.Series] = []
+
+    def add(self, piece: Recording, clock: Clock) -> dict[Process, Wire]:
+        """Return each process's wire at each tick of the piece."""
+        samples = piece["flow_samples"]
+        flow_bins, wires = _reduce_samples(samples, clock, self._flows)
+        self._bins.append(flow_bins)
+        self._rtts_us.append(samples[samples.rtt_us > 0].groupby("flow").rtt_us.median())
+        return wires
+
+    def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The flows, and their figures in each bin."""
+        bins = _by_bin(pd.concat(self._bins))
+        totals = bins.groupby("flow")[["sent_bytes", "received_bytes", "retransmits"]].sum()
+        flows = self._flows.join(totals.reindex(self._flows.index, fill_value=0))
+        flows["rtt_us"] = pd.concat(self._rtts_us).groupby(level=0).median()
+        return flows, bins
+
+
+def _by_bin(figures: pd.DataFrame) -> pd.DataFrame:
+    groups = figures.groupby(["flow", "bin"])
+    return groups.sum().assign(asked=groups.asked.last()).reset_index()
+
+
+def _reduce_samples(
+    samples: pd.DataFrame, clock: Clock, flows: pd.DataFrame
+) -> tuple[pd.DataFrame, dict[Process, Wire]]:
     tick = clock.tick_of(samples.t_us)
     span_s = clock.tick_spans_s[tick]
     crosses = ~flows.loopback.to_numpy(dtype=bool)[samples.flow]
@@ -53,13 +80,6 @@ def reduce_flows(
         latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,
         asked=samples.since_sent_ms < samples.since_received_ms,
     )
-    groups = figures.groupby(["flow", "bin"])
-    flow_bins = groups.sum().assign(asked=groups.asked.last()).reset_index()
-
-    totals = figures.groupby("flow")[["sent_bytes", "received_bytes", "retransmits"]].sum()
-    flows = flows.join(totals.reindex(flows.index, fill_value=0))
-    flows["rtt_us"] = samples[samples.rtt_us > 0].groupby("flow").rtt_us.median()
-
     wires: dict[Process, Wire] = {}
     user_codes, users = pd.factorize(flows.user)
     codes = user_codes[samples.flow]
@@ -68,7 +88,7 @@ def reduce_flows(
             flags = wires[users[code]] = Wire(*np.zeros((2, len(clock.ticks_s)), dtype=bool))
             flags.outbound[tick[rows][out[rows]]] = True
             flags.inbound[tick[rows][arriving[rows]]] = True
-    return flows, flow_bins, wires
+    return _by_bin(figures), wires
 
 
 def _owned_flows(

@@ -17,6 +17,7 @@ from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.reduce_flows import Wire
 from mlprobe.analyzers.reduce_jvm import reduce_jvm
 from mlprobe.analyzers.stacks import UNSEEN, Label, Stack
+from mlprobe.analyzers.stalls import STILL_CORES, add_lulls
 from mlprobe.recording.reader import Recording
 
 # What a thread's state and kernel wait channel mean. The first match wins.
@@ -119,6 +120,9 @@ class ThreadReducer:
         if "jvm" in process.libraries and not python:
             jvm_samples = self._jvm_samples.of(threads.index)
             reduce_jvm(process, threads, samples, jvm_samples, self._stacks, self._clock)
+        run_s = np.bincount(samples.tick, samples.run_us / 1e6, len(leader_at))
+        still = (run_s < STILL_CORES * self._clock.tick_spans_s) & ~wire.outbound & ~wire.inbound
+        add_lulls(process, still, meaning_at != "gone", self._clock)
 
     def _stack_times(self, thread: int) -> Counter[int]:
         if thread not in self._stack_samples.indices:
@@ -243,7 +247,7 @@ class ThreadReducer:
 
         def time_in(wanted: Iterable[bool]) -> Series:
             chosen = np.fromiter(wanted, bool)[codes]
-            return self._clock.grid.spread(start_s[chosen], (start_s + span_s)[chosen])
+            return self._clock.grid.spread(start_s[chosen], start_s[chosen] + span_s[chosen])
 
         labels: dict[Label, Series] = {
             label: time_in(stack.label == label for stack in process.stacks)
@@ -259,8 +263,8 @@ class ThreadReducer:
         serializing_us = helping_us = 0.0
         for thread, times in stack_times.items():
             for serial, time_us in times.items():
-                stack = self._stacks[serial]
-                process.hints.update({h: time_us / 1e6 for h in (stack.role, *stack.tags) if h})
+                if (stack := self._stacks[serial]).role or stack.tags:
+                    process.hints.update({h: time_us / 1e6 for h in (stack.role, *stack.tags) if h})
             if times and thread not in leaders[:1]:
                 part = ratio(self._share(times, {Kind.CODEC}), self._share(times, _WORKING_KINDS))
                 serializing_us += float(part) * threads.run_us[thread]

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 
 from mlprobe.analyzers import platforms, traffic
 from mlprobe.analyzers.grid import Series, ratio
@@ -26,7 +25,7 @@ _TRAFFIC_RATE = 2000
 _WORK_KINDS = (Kind.WORK, Kind.MAY_EXCHANGE, Kind.DELEGATES, Kind.CODEC)
 
 
-def assign_roles(processes: list[Process], flows: pd.DataFrame) -> None:
+def assign_roles(processes: list[Process]) -> None:
     declared = {process: _declared(process) for process in processes}
     for process in processes:
         process.role = declared[process] or "worker"
@@ -43,7 +42,7 @@ def assign_roles(processes: list[Process], flows: pd.DataFrame) -> None:
     workers = [process for process in open_to_question if process.role == "worker"]
     _find_pipe_suppliers(workers)
     _tell_servers_from_workers([p for p in workers if p.hints["worker_or_server"]])
-    servers = [p for p in workers if p.role == "worker" and _is_hub(p, flows)]
+    servers = [p for p in workers if p.role == "worker" and _is_hub(p)]
     for process in servers:
         process.role = "server"
 
@@ -192,7 +191,7 @@ def _tell_servers_from_workers(alike: list[Process]) -> None:
                 peer.role = "server"
 
 
-def _is_hub(process: Process, flows: pd.DataFrame) -> bool:
+def _is_hub(process: Process) -> bool:
     """A server answers clients that run other code than it does."""
     most = max(process.peers.values(), default=0)
     clients = [p for p, moved in process.peers.items() if moved >= _ONLOOKER * most and moved]
@@ -201,7 +200,7 @@ def _is_hub(process: Process, flows: pd.DataFrame) -> bool:
         not clients
         or _steps(process)
         or process.hints["worker_or_server"]
-        or not traffic.serves(process, flows)
+        or not traffic.serves(process)
     ):
         return False
     if any(runs_code_of(client, process) for client in clients[:4]):

@@ -35,6 +35,13 @@ class Run:
     def training_s(self) -> float:
         return self.grid.time_s(self.window.end) - self.grid.time_s(self.window.start)
 
+    @property
+    def ranks(self) -> int:
+        """As the launcher told them, recorded or not."""
+        names = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")
+        sizes = (process.variables.get(name, "") for process in self.counted for name in names)
+        return max((int(size) for size in sizes if size.isdecimal()), default=1)
+
     def cell_seconds(self) -> Counter[Cell]:
         """The workers' time during training."""
         seconds: Counter[Cell] = Counter()
@@ -69,7 +76,7 @@ def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = Non
     traffic.add_traffic(processes, flows, flow_bins, grid)
     for process in processes:
         process.ready = end_of_startup(process, grid)
-    roles.assign_roles(processes, flows)
+    roles.assign_roles(processes)
 
     exit_code = _exit_code(nodes)
     tasks = pd.concat(

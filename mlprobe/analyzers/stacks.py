@@ -1,7 +1,7 @@
 """What each stack means: its activity, how it behaves, and whose code it is."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from mlprobe.analyzers import platforms
@@ -38,25 +38,17 @@ class Label(NamedTuple):
 UNSEEN = Label("unknown", "", Kind.UNSEEN)
 
 
-@dataclass(frozen=True, slots=True)
-class Stack:
-    frame: Frame | None = None
-    parent: "Stack | None" = None
-    label: Label = Label("compute", "", Kind.WORK)  # noqa: RUF009 (a tuple)
+_PLAIN = Label("compute", "", Kind.WORK)
+
+
+class Stack(NamedTuple):
+    frames: tuple[Frame, ...] = ()  # outermost first
+    label: Label = _PLAIN
     phase: str = ""
     role: str = ""
     tags: frozenset[str] = frozenset()
     # The innermost two frames of the user's. Workers that share these run the same code.
     site: tuple[Frame, ...] = ()
-
-    def frames(self) -> list[Frame]:
-        """Outermost first."""
-        frames = []
-        stack: Stack | None = self
-        while stack and stack.frame:
-            frames.append(stack.frame)
-            stack = stack.parent
-        return frames[::-1]
 
 
 def interpret(recording: Recording) -> list[Stack]:
@@ -78,24 +70,25 @@ def interpret(recording: Recording) -> list[Stack]:
         frame, rule, call_rules = frames[serial]
         caller = inner[parent] if parent >= 0 else Stack()
         stack = _enter(caller, frame)
-        if rule and rule.tag == "model_file" and caller.frame in uses_buffer:
+        if rule and rule.tag == "model_file" and not uses_buffer.isdisjoint(caller.frames[-1:]):
             rule = _TO_OR_FROM_MEMORY
         inner.append(_apply(stack, rule) if rule else stack)
-        whole.append(_apply_calls(inner[-1], call_rules))
+        whole.append(_apply_calls(inner[-1], call_rules) if call_rules else inner[-1])
     return whole
 
 
 def _enter(parent: Stack, frame: Frame) -> Stack:
+    frames = (*parent.frames, frame)
     if not frame.users:
-        return replace(parent, frame=frame, parent=parent)
+        return Stack(frames, *parent[1:])
     # A framework that calls the user's code back has stopped waiting, exchanging or importing.
     label = parent.label
     if label.activity in EXCHANGES:
-        label = Stack().label
+        label = _PLAIN
     elif label.kind is not Kind.CODEC:
         label = label._replace(kind=Kind.WORK)
     phase = "" if parent.phase == "startup" else parent.phase
-    return Stack(frame, parent, label, phase, parent.role, parent.tags, (*parent.site[-1:], frame))
+    return Stack(frames, label, phase, parent.role, parent.tags, (*parent.site[-1:], frame))
 
 
 def _apply(stack: Stack, rule: Rule) -> Stack:
@@ -103,8 +96,7 @@ def _apply(stack: Stack, rule: Rule) -> Stack:
     # Setting up may run a step's code, and a step may import or connect.
     if stack.phase and rule.phase:
         phase = stack.phase
-    return replace(
-        stack,
+    return stack._replace(
         label=_nest(stack.label, rule),
         phase=phase,
         role=stack.role if rule.role is None else rule.role,
@@ -145,6 +137,6 @@ def _apply_calls(stack: Stack, rules: list[Rule]) -> Stack:
     if codec and by_kind.keys() & {Kind.EXCHANGE, Kind.COLLECTIVE}:
         return _apply(stack, replace(codec, kind=Kind.CODEC_AND_EXCHANGE))
     # Inside a known exchange, such as a collective, the send or wait at the bottom adds nothing.
-    if not rules or (not codec and stack.label.kind in _SPECIFIC_WAITS):
+    if not codec and stack.label.kind in _SPECIFIC_WAITS:
         return stack
     return _apply(stack, min(rules, key=lambda rule: rule.kind.value if rule.kind else 0))

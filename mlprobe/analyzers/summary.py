@@ -12,6 +12,7 @@ from mlprobe.analyzers.model import Cell, Process
 from mlprobe.analyzers.phases import find_phases
 from mlprobe.analyzers.run import Run
 from mlprobe.analyzers.spark.tasks import stage_rows
+from mlprobe.analyzers.stalls import stall_rows
 from mlprobe.analyzers.stragglers import find_straggling
 from mlprobe.analyzers.vocabulary import ACTIVITIES, EXCHANGES, RESOURCES
 from mlprobe.analyzers.what_if import WhatIfs
@@ -26,7 +27,9 @@ def summarize(run: Run, flows: pd.DataFrame, lines: pd.DataFrame) -> dict[str, A
     flow_keys = ["node", "pid", "local", "remote", "sent_bytes", "received_bytes", "kind"]
     straggling, stretches = find_straggling(run.causes, run.counted), find_phases(run)
     what_ifs, phases = WhatIfs(run, stretches, straggling), phase_rows(run, stretches)
-    verdict = verdict_of(run, what_ifs, straggling, phases)
+    workers = {p: max(start_s, grid.time_s(p.ready)) for p in run.counted if p.role == "worker"}
+    stalls = stall_rows(workers, end_s)
+    verdict = verdict_of(run, what_ifs, straggling, phases, stalls)
     return {
         "format": FORMAT,
         "exit_code": run.exit_code,
@@ -36,6 +39,7 @@ def summarize(run: Run, flows: pd.DataFrame, lines: pd.DataFrame) -> dict[str, A
         "training": {"start_s": start_s, "end_s": end_s},
         "verdict": verdict,
         "phases": phases,
+        "stalls": stalls,
         **both_axes(cells),
         "serialization_within": _serialization_within(cells),
         "overlap": round(run.overlap(), 4) if run.counted else None,
@@ -45,6 +49,7 @@ def summarize(run: Run, flows: pd.DataFrame, lines: pd.DataFrame) -> dict[str, A
         "what_if": what_ifs.rows(has_verdict=verdict["bottleneck"] != "unknown"),
         "findings": find_all(Evidence(run, what_ifs.whole, straggling, lines)),
         "sensors": _sensors(run),
+        "clocks": [],
     }
 
 

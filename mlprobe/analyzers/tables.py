@@ -1,5 +1,7 @@
 """The run as plain tables, for views and for people."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 
@@ -15,6 +17,7 @@ def code_table(run: Run) -> pd.DataFrame:
     """Seconds of training under each stack and activity, for the workers and those they wait on."""
     start_s, end_s = map(run.grid.time_s, run.window)
     rows = []
+    names: dict[int, tuple[str, ...]] = {}
     for process in run.processes:
         if (process.part_of or process).role in (
             "launcher",
@@ -26,7 +29,6 @@ def code_table(run: Run) -> pd.DataFrame:
         ends_s = (samples.start_s + samples.span_s).clip(first_s, max(end_s, first_s))
         inside_s = ends_s - samples.start_s.clip(first_s, max(end_s, first_s))
         times = np.bincount(samples["stack"], inside_s, len(process.stacks))
-        names: dict[int, tuple[str, ...]] = {}
         for stack, seconds in zip(process.stacks, times, strict=True):
             rows += _stack_rows(process, stack, seconds, names)
     columns = "node pid role activity seconds file line function source call frames"
@@ -34,29 +36,25 @@ def code_table(run: Run) -> pd.DataFrame:
 
 
 def _frame_names(stack: Stack, known: dict[int, tuple[str, ...]]) -> tuple[str, ...]:
-    """Outermost first. Stacks share their callers, so each caller is named only once."""
-    unnamed = []
-    caller: Stack | None = stack
-    while caller and caller.frame and id(caller) not in known:
-        unnamed.append((id(caller), caller.frame))
-        caller = caller.parent
-    names = known.get(id(caller), ())
-    for key, frame in reversed(unnamed):
-        name = f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})"
-        names = known[key] = (*names, name)
-    return names
+    """Outermost first. Processes share their stacks, so each is named only once."""
+    if id(stack) not in known:
+        known[id(stack)] = tuple(
+            sys.intern(f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})")
+            for frame in stack.frames
+        )
+    return known[id(stack)]
 
 
 def _stack_rows(
     process: Process, stack: Stack, seconds: float, names: dict[int, tuple[str, ...]]
 ) -> list[tuple[object, ...]]:
     activities = process.label_activities[stack.label]
-    leaf = stack.frame
-    if not leaf or seconds <= 0 or not activities.total():
+    leaf = stack.frames[-1]
+    if seconds <= 0 or not activities.total():
         return []
     worker = process.part_of or process
     place = stack.site[-1] if stack.site else leaf
-    call = "" if place is leaf else leaf.function
+    call = "" if place == leaf else leaf.function
     frames = _frame_names(stack, names)
     return [
         (

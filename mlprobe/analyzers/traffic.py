@@ -48,16 +48,21 @@ def add_traffic(
     for user, peer, sent, received in flows[["user", "peer", *_FIGURES[:2]]].to_numpy():
         if user and peer and peer is not user:
             user.peers[peer] += sent + received
+    for user, accepted, sent, received in flows[["user", "accepted", *_FIGURES[:2]]].to_numpy():
+        if user:
+            user.moved_by_accepted[bool(accepted)] += sent + received
 
     code_of = {process: code for code, process in enumerate(processes)}
-    about = flows.loc[bins.flow]
-    rows = bins.assign(
-        user=[code_of.get(user, -1) for user in about.user],
-        peer=[code_of.get(peer, -1) for peer in about.peer],
-        recorded=(about.twin >= 0).to_numpy(),
-        loopback=about.loopback.to_numpy(dtype=bool),
+    about = flows.index.get_indexer(pd.Index(bins.flow))
+    users, peers = (
+        np.array([code_of.get(process, -1) for process in flows[end]], int)[about]
+        for end in ("user", "peer")
     )
-    own_rows, sent_to = rows.groupby("user").indices, rows.groupby("peer").indices
+    rows = bins.assign(
+        recorded=(flows.twin >= 0).to_numpy()[about],
+        loopback=flows.loopback.to_numpy(dtype=bool)[about],
+    )
+    own_rows, sent_to = rows.groupby(users).indices, rows.groupby(peers).indices
     for code, process in enumerate(processes):
         own = rows.take(np.asarray(own_rows.get(code, []), int))
         inside, outside = own[own.recorded], own[~own.recorded]
@@ -83,6 +88,8 @@ def _sum(rows: pd.DataFrame, column: str, grid: Grid) -> Series:
 
 def _asking(rows: pd.DataFrame, grid: Grid) -> Series:
     """1 in the bins in which these flows moved bytes, or had a request that was not answered."""
+    if rows.empty:
+        return grid.zeros()
     rows = rows[rows.sent_bytes + rows.received_bytes > 0]
     until = rows.groupby("flow").bin.shift(-1, fill_value=grid.bins).where(rows.asked, rows.bin + 1)
     changes = np.bincount(rows.bin, None, grid.bins + 1) - np.bincount(until, None, grid.bins + 1)
@@ -112,14 +119,13 @@ def _settle_wire(process: Process, coming: Series, latency: Series) -> None:
     moved = np.clip(np.maximum(surely, latency) - on_wire, 0, states[:, State.WAITING])
     states[:, State.WIRE] += moved
     states[:, State.WAITING] -= moved
-    process.series["wire"] = np.maximum.reduce([either_way, coming, on_wire + moved])
+    over_rdma = process.series.get("rdma", np.zeros(len(coming)))
+    process.series["wire"] = np.maximum.reduce([either_way, coming, on_wire + moved, over_rdma])
 
 
-def serves(process: Process, flows: pd.DataFrame) -> bool:
+def serves(process: Process) -> bool:
     """Whether most of the process's traffic is on connections that others opened."""
-    own = flows[[user is process for user in flows.user]]
-    moved = own.sent_bytes + own.received_bytes
-    return bool(moved[own.accepted.astype(bool)].sum() > 0.9 * moved.sum())
+    return process.moved_by_accepted[True] > 0.9 * process.moved_by_accepted.total()
 
 
 def outside_endpoints(flows: pd.DataFrame, processes: list[Process]) -> list[str]:

@@ -64,6 +64,8 @@ def judge(
         * bool(shares["network"]),
     }
     gains["cpu"] *= bool(shares["cpu"])
+    # A GPU with time to spare does much of its work while the CPU is getting the next ready.
+    gains["gpu"] /= 2 if path.gpu_spare else 1
     first, second = sorted(gains, key=lambda name: (gains[name], shares[name]), reverse=True)[:2]
     margin = gains[first] - gains[second]
     judgement = _describe(first, shares[first], causes.where(bottleneck=first))

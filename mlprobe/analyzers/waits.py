@@ -98,11 +98,9 @@ def follow(processes: list[Process], counted: dict[Process, Series], hung: Serie
     providers = [process for process in processes if process.role in ("server", "driver")]
     _follow_slower(causes, waits, workers, mixes)
     _follow_to(causes, waits, providers, mixes, "provider")
+    provider_asks = max((p.series["asks_outside"] for p in providers), key=np.sum, default=0)
     for process, waiting in waits.items():
-        outside = waiting * np.maximum(
-            process.series["asks_outside"],
-            max((p.series["asks_outside"] for p in providers), key=np.sum, default=0),
-        )
+        outside = waiting * np.maximum(process.series["asks_outside"], provider_asks)
         causes.add(Cause("unknown", "unknown", "", "peer", "unrecorded", process), outside)
         waits[process] = waiting - outside
     _follow_to(causes, waits, workers, mixes, "turn")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from mlprobe.analyzers import gpus
 from mlprobe.analyzers.critical_path import Path, path_of
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.prediction import Change, new_length
@@ -120,13 +121,12 @@ class WhatIfs:
 def _network_withheld(run: Run, path: Path) -> str | None:
     if any(((n.sensors.name == "flows") & (n.sensors.state == "off")).any() for n in run.nodes):
         return "TCP state could not be read."
-    several_nodes = len({process.node for process in run.counted}) > 1
-    if (
-        several_nodes
-        and path.wire < 0.02
-        and any(p.libraries & {"nccl", "ibverbs"} for p in run.counted)
-    ):
-        return "The nodes may exchange over RDMA, which cannot be seen."
+    if gpus.rdma_is_unseen(run):
+        return "The nodes may exchange over RDMA, which cannot be seen here."
+    if gpus.uses_nccl(run) and path.wire > 0.02:
+        return (
+            "NCCL keeps a GPU busy while it waits, so the work that hides its traffic is unknown."
+        )
     if run.causes.share(via="round_trips") > _MOST_INFERRED:
         return "The exchanges were too short to catch on the wire, so what slows them is not known."
     return None

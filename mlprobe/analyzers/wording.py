@@ -3,11 +3,10 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from mlprobe.analyzers import traffic
+from mlprobe.analyzers import gpus, traffic
 from mlprobe.analyzers.critical_path import path_of
 from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.ledger import GPU_FULL
 from mlprobe.analyzers.model import Process
 from mlprobe.analyzers.prediction import new_length
 from mlprobe.analyzers.run import Run
@@ -34,6 +33,7 @@ _SUPPLY = {
     "network": "The data comes slowly over the network.",
     "idle": "Whatever prepares the data mostly sleeps.",
 }
+_STARVED_BY = {"cpu": "work on the CPU", "input": "the input", "network": "the network"}
 # Smaller shares are not worth a line of evidence.
 _WORTH_SAYING = 0.1
 # A hang that stops this close to the end of training was what ended it.
@@ -41,7 +41,11 @@ _FINAL_S = 2.0
 
 
 def verdict_of(
-    run: Run, what_ifs: WhatIfs, straggling: Straggling | None, phases: list[dict[str, Any]]
+    run: Run,
+    what_ifs: WhatIfs,
+    straggling: Straggling | None,
+    phases: list[dict[str, Any]],
+    stalls: list[dict[str, Any]],
 ) -> dict[str, Any]:
     last_bins = run.hung[run.window.bins][-int(_FINAL_S / run.grid.step_s) - 1 :]
     final_hang_s = float(run.hung.sum() * run.grid.step_s * last_bins.any())
@@ -52,6 +56,8 @@ def verdict_of(
         judgement.cap_confidence("medium")
         steps = (f"{phase['bottleneck']} until {duration(phase['end_s'])}" for phase in phases)
         changes = [f"The bottleneck changes during the run: {', '.join(steps)}."]
+    if stalls and judgement.via != "hang":
+        changes.append(_stall_line(stalls))
     reason = _reason(run, judgement) if judgement.bottleneck == "unknown" else None
     culprit = judgement.culprit
     return {
@@ -82,6 +88,16 @@ def phase_rows(run: Run, stretches: list[slice]) -> list[dict[str, Any]]:
             }
         )
     return rows if len({row["bottleneck"] for row in rows}) > 1 else []
+
+
+def _stall_line(stalls: list[dict[str, Any]]) -> str:
+    longest, *others = stalls
+    place = f", at {longest['at']}" if longest["at"] else ""
+    again = f", and {plural(len(others), 'more time')}" if others else ""
+    return (
+        f"Training stalled for {duration(longest['duration_s'])} after"
+        f" {duration(longest['start_s'])}{place} on {longest['node']}{again}."
+    )
 
 
 def _who(process: Process) -> str:
@@ -170,7 +186,7 @@ def _evidence(run: Run, judgement: Judgement) -> list[str]:
         lines.append(f"It runs the same code as the others, and spends its extra time {extra}.")
     if judgement.bottleneck == "input" and judgement.resource in _SUPPLY:
         lines.append(_SUPPLY[judgement.resource])
-    lines += [_cpu_line(run), _network_line(run)]
+    lines += [_cpu_line(run), _rdma_line(run) or _network_line(run)]
     if judgement.bottleneck == "network":
         lines.reverse()
 
@@ -185,10 +201,10 @@ def _evidence(run: Run, judgement: Judgement) -> list[str]:
         lines.append(
             f"Serialization, and waiting for it, takes {percent(serializing)} of training{part}."
         )
-    if busy := [
-        p.series["gpu_busy"][run.window.bins] for p in run.counted if "gpu_busy" in p.series
-    ]:
-        lines.append(f"The GPU is busy {percent(float(np.mean(busy)))} of the time.")
+    if (busy := gpus.busy(run)) is not None:
+        starved = busy < GPU_FULL and _STARVED_BY.get(judgement.bottleneck)
+        why = f": {starved} starves it" if starved else ""
+        lines.append(f"The GPU is busy {percent(busy)} of the time{why}.")
     name, share = judgement.runner_up
     if share >= _WORTH_SAYING and name != "unknown":
         lines.append(f"Next in line is {name.replace('cpu', 'CPU')}, with {percent(share)}.")
@@ -216,9 +232,20 @@ def _cpu_line(run: Run) -> str:
     return f"{line}."
 
 
+def _rdma_line(run: Run) -> str | None:
+    during = run.window.bins
+    nodes = [node for node in run.nodes if node.series.get("rdma", run.grid.zeros())[during].any()]
+    if not nodes:
+        return None
+    busiest = max(nodes, key=lambda node: node.series["rdma"][during].sum())
+    busy = min(busiest.series["rdma"][during].sum() / run.training_s, 1)
+    sent = bit_rate(busiest.series["rdma_sent_bytes"][during].sum() / run.training_s)
+    return f"{busiest.header.node} sends {sent} over RDMA, which keeps a port {percent(busy)} busy."
+
+
 def _network_line(run: Run) -> str:
     rows = run.flow_bins[run.flow_bins.bin.between(run.window.start, run.window.end - 1)]
-    about = run.flows.loc[rows.flow]
+    about = run.flows[["loopback", "node"]].loc[rows.flow]
     crossing = ~about.loopback.to_numpy(dtype=bool)
     by_node = (
         rows[crossing]
@@ -264,9 +291,9 @@ def _doubts(run: Run, judgement: Judgement) -> list[str]:
             if spins
             else "Without stacks, CPU time is counted but not split by activity."
         )
-    if judgement.bottleneck == "gpu" and _uses(run, "nccl") and len(run.counted) + _ranks(run) > 2:
-        judgement.cap_confidence("low")
-        doubts.append("NCCL keeps a GPU busy while it waits for other ranks, and that is not seen.")
+    for level, doubt in gpus.doubts(run, judgement.bottleneck):
+        judgement.cap_confidence(level)
+        doubts.append(doubt)
     if (
         judgement.bottleneck != "unknown"
         and run.causes.share(bottleneck="unknown") > 2 * _WORTH_SAYING
@@ -275,12 +302,7 @@ def _doubts(run: Run, judgement: Judgement) -> list[str]:
         doubts.append(
             f"{percent(run.causes.share(bottleneck='unknown'))} of the time has no known cause."
         )
-    if _ranks(run) > sum(p.role in ("worker", "server", "driver") for p in run.processes):
+    if run.ranks > sum(p.role in ("worker", "server", "driver") for p in run.processes):
         judgement.cap_confidence("medium")
-        doubts.append(f"The job has {_ranks(run)} ranks, and not all were recorded.")
+        doubts.append(f"The job has {run.ranks} ranks, and not all were recorded.")
     return doubts
-
-
-def _ranks(run: Run) -> int:
-    sizes = (process.variables.get("WORLD_SIZE", "") for process in run.counted)
-    return max((int(size) for size in sizes if size.isdecimal()), default=1)

@@ -1,14 +1,17 @@
 """`mlprobe report`."""
 
 import argparse
+import contextlib
 import sys
 from pathlib import Path
 
 from rich.console import Console
 
+from mlprobe.analyzers import engines
 from mlprobe.errors import MlprobeError, say
 from mlprobe.inputs import analyze_paths, home_of
 from mlprobe.views import files, terminal
+from mlprobe.views.status_line import StatusLine
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +33,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="where to write summary.json and report.html (default: the first run folder given,"
         " or one under reports/ for a log)",
     )
+    parser.add_argument(
+        "--engine",
+        choices=("local", "spark"),
+        default="local",
+        help="where recordings are reduced (default: local, on this machine's cores)",
+    )
+    parser.add_argument(
+        "--master", metavar="URL", help="the master for --engine spark (default: local[*])"
+    )
 
 
 def execute(args: argparse.Namespace) -> int:
-    analysis = analyze_paths(args.paths)
+    if args.master and args.engine != "spark":
+        raise MlprobeError("--master is for Spark. Add --engine spark.")
+    on_spark = engines.spark(args.master or "local[*]") if args.engine == "spark" else None
+    with on_spark or contextlib.nullcontext(engines.local) as engine, StatusLine() as status:
+        analysis = analyze_paths(args.paths, engine, status.show)
     first = args.paths[0]
     report = None
     try:

@@ -1,7 +1,7 @@
 """Walks the chunks of a recording, as far as they are whole."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +13,8 @@ from mlprobe.recording.header import Header
 from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC, MAX_CHUNK_BYTES
 
 DAMAGE = (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
+_TABLES = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
+_CELLS = msgspec.msgpack.Decoder(list)
 
 
 class ChunkFile:
@@ -24,7 +26,7 @@ class ChunkFile:
             with path.open("rb") as file:
                 _check_format(path, file.readline(64))
                 self._places, self.end_us, self.closed = _index(file)
-                offset, size = self._places.pop(0)
+                offset, size, _ = self._places.pop(0)
                 self.header = msgspec.msgpack.decode(_expand(file, offset, size), type=Header)
         except OSError as error:
             raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
@@ -37,13 +39,22 @@ class ChunkFile:
 
     def chunks(self) -> Iterator[dict[str, list[Any]]]:
         """Yield each chunk's cells by table. Damage ends the walk and clears `closed`."""
+        return (chunk for _, chunk in self.timed_chunks())
+
+    def timed_chunks(
+        self, tables: Container[str] | None = None
+    ) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+        """The same, with each chunk's time, and decoding only the given tables."""
         with self.path.open("rb") as file:
-            for offset, size in self._places:
+            for offset, size, t_us in self._places:
                 try:
-                    yield msgspec.msgpack.decode(_expand(file, offset, size), type=dict[str, list])
+                    packed = _TABLES.decode(_expand(file, offset, size))
+                    wanted = (table for table in packed if tables is None or table in tables)
+                    chunk = {table: _CELLS.decode(packed[table]) for table in wanted}
                 except DAMAGE:
                     self.closed = False
                     return
+                yield t_us, chunk
 
 
 def _check_format(path: Path, first_line: bytes) -> None:
@@ -59,10 +70,10 @@ def _check_format(path: Path, first_line: bytes) -> None:
         )
 
 
-def _index(file: BinaryIO) -> tuple[list[tuple[int, int]], int, bool]:
+def _index(file: BinaryIO) -> tuple[list[tuple[int, int, int]], int, bool]:
     """Return where the whole chunks lie, the time of the last, and whether the end mark follows."""
     length = os.fstat(file.fileno()).st_size
-    places: list[tuple[int, int]] = []
+    places: list[tuple[int, int, int]] = []
     end_us = 0
     while len(head := file.read(CHUNK_HEAD.size)) == CHUNK_HEAD.size:
         size, t_us = CHUNK_HEAD.unpack(head)
@@ -71,7 +82,7 @@ def _index(file: BinaryIO) -> tuple[list[tuple[int, int]], int, bool]:
         # A size of 0 is the run of zeros that a power cut can leave at the end of a file.
         if size == 0 or file.tell() + size > length:
             break
-        places.append((file.tell(), size))
+        places.append((file.tell(), size, t_us))
         end_us = t_us
         file.seek(size, os.SEEK_CUR)
     return places, end_us, False

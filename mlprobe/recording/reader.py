@@ -1,5 +1,8 @@
 """Reads a recording into pandas tables."""
 
+import contextlib
+import math
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,26 +36,44 @@ class Recording:
 
 def read(path: Path) -> Recording:
     file = ChunkFile(path)
-    layouts = TABLES | file.header.tables
+    return read_tables(file, layouts_of(file))
+
+
+def layouts_of(file: ChunkFile) -> dict[str, str]:
+    return TABLES | file.header.tables
+
+
+def read_tables(file: ChunkFile, wanted: Container[str], most_cells: float = math.inf) -> Recording:
+    """The other tables are left empty. Reading stops with the chunk that passes `most_cells`."""
+    layouts = layouts_of(file)
     cells: dict[str, list[Any]] = {table: [] for table in layouts}
     batches: dict[str, list[pd.DataFrame]] = {table: [] for table in layouts}
-    try:
-        for chunk in file.chunks():
+    with mismatch_as_error(file):
+        for _, chunk in file.timed_chunks(wanted):
             for table, new in chunk.items():
                 cells[table] += new
+                most_cells -= len(new)
                 if len(cells[table]) > _BATCH_CELLS:
                     batches[table].append(as_table(layouts[table], cells[table]))
                     cells[table] = []
-        tables = {
-            table: pd.concat([*batches[table], as_table(layout, cells[table])], ignore_index=True)
-            for table, layout in layouts.items()
-        }
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise MlprobeError(f"{path} is damaged: its rows do not match its header") from None
+            if most_cells < 0:
+                break
+        tables = {table: as_table(layout, cells[table]) for table, layout in layouts.items()}
+        for table, earlier in batches.items():
+            if earlier:
+                tables[table] = pd.concat([*earlier, tables[table]], ignore_index=True)
     return Recording(file.header, tables, file.closed)
 
 
-def as_table(layout: str, cells: list[Any]) -> pd.DataFrame:
+@contextlib.contextmanager
+def mismatch_as_error(file: ChunkFile) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise MlprobeError(f"{file.path} is damaged: its rows do not match its header") from None
+
+
+def as_table(layout: str, cells: Sequence[Any]) -> pd.DataFrame:
     """`cells` holds the rows end to end."""
     columns = layout.split()
     if ":" not in layout:

@@ -31,9 +31,9 @@ def hang(evidence: Evidence) -> Finding | None:
 def _last_stack(process: Process, time_s: float) -> dict[str, Any]:
     before = process.samples[process.samples.start_s <= time_s]
     frames = (
-        process.stacks[before["stack"].iloc[int(before.start_s.argmax())]].frames()
+        process.stacks[before["stack"].iloc[int(before.start_s.argmax())]].frames
         if len(before)
-        else []
+        else ()
     )
     places = [
         f"{f.file.rpartition('/')[2]}:{f.line}" for f in [f for f in frames if f.users] or frames
