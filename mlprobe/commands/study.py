@@ -8,13 +8,20 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
-from mlprobe.errors import MlprobeError, say
+from rich.console import Console
+
+from mlprobe.commands.run import hosts_from
+from mlprobe.errors import MlprobeError, printable, say
 from mlprobe.lab.plan import MOST_NODES, parse_bandwidth
 from mlprobe.study import journal as journals
 from mlprobe.study import presets, runner
 from mlprobe.study.cells import PLATFORMS, TASKS, Cell
+from mlprobe.study.journal import Journal, Run
+from mlprobe.study.overview import overview
 from mlprobe.study.places import Hosts, Lab
 from mlprobe.study.progress import Progress
+from mlprobe.units import plural
+from mlprobe.views import study as view
 
 _Value = TypeVar("_Value")
 _AXES = ("platforms", "tasks", "bandwidth", "workers")
@@ -40,8 +47,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tasks", metavar="A,B", help=f"from {', '.join(TASKS)}")
     add("--bandwidth", metavar="A,B", help="the lab's link speeds, like 1gbit,100mbit")
     add("--workers", metavar="A,B", help=f"numbers of workers (default: {presets.WORKERS})")
-    add("--repeats", metavar="N", help=f"runs of each cell (default: {presets.REPEATS})")
+    add("--repeats", metavar="N", help=f"runs of each cell (default: up to {presets.REPEATS})")
     add("--hosts", metavar="A,B", help="run on these hosts, through ssh, instead of in the lab")
+    add("--ssh", metavar="COMMAND", help="reach a host with this, like 'ssh -p 2222'")
+    parser.set_defaults(match=None)
     add(
         "--redraw",
         action="store_true",
@@ -51,18 +60,59 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     folder: Path = args.output
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    place = Lab()
-    wanted = _wanted(args)
+    for ending in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(ending) == signal.SIG_DFL:  # nohup must keep working
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    if args.redraw:
+        return _redraw(args, folder)
+    if args.ssh is not None and args.hosts is None:
+        raise MlprobeError("--ssh applies to other hosts. Name those with --hosts.")
+    hosts, wanted = hosts_from(args), _wanted(args)
+    place = Hosts(hosts) if hosts else Lab()
     with runner.opened(folder) as journal:
         due = runner.schedule(journal, wanted, place, _command(args))
         journals.save(journal, folder)
-        with Progress(len(due)) as progress:
-            for run in due:
-                progress.begin(run)
-                runner.make(run, journal, place, folder)
-                progress.end(run)
+        if kept := sum(wanted.values()) - len(due):
+            say(f"{folder} already has {kept} of the {plural(kept + len(due), 'run')}.")
+        try:
+            _work_through(due, lambda run: runner.make(run, journal, place, folder))
+        except (KeyboardInterrupt, SystemExit):
+            page = view.write_study(overview(journal), folder)
+            say(f"stopped. The same command goes on from here. The runs so far: {page}")
+            raise
+        _conclude(journal, folder)
+    if failed := sum(run.error is not None for run in due):
+        say(f"{plural(failed, 'run')} failed. The same command tries again.")
+    if disturbed := sum(run.figures is not None and not run.sound for run in due):
+        say(f"other work disturbed {plural(disturbed, 'run')}. The same command tries again.")
+    return int(failed > 0)
+
+
+def _redraw(args: argparse.Namespace, folder: Path) -> int:
+    if _command(args) != "mlprobe study":
+        raise MlprobeError("--redraw makes no runs, so it takes no option but -o.")
+    if not (folder / journals.FILE_NAME).exists():
+        raise MlprobeError(f"there is no study in {folder}. Give its folder with -o.")
+    with runner.opened(folder) as journal:
+        kept = runner.with_recordings(journal, folder)
+        _work_through(kept, lambda run: runner.measure_again(run, journal, folder))
+        _conclude(journal, folder)
     return 0
+
+
+def _work_through(runs: list[Run], treat: Callable[[Run], None]) -> None:
+    with Progress(len(runs)) as progress:
+        for run in runs:
+            progress.begin(run)
+            treat(run)
+            progress.end(run)
+
+
+def _conclude(journal: Journal, folder: Path) -> None:
+    study = overview(journal)
+    page = view.write_study(study, folder)
+    view.print_claims(study, Console())
+    print(f"Page: {printable(str(page))}")
 
 
 def _wanted(args: argparse.Namespace) -> dict[Cell, int]:

@@ -1,7 +1,7 @@
 """Runs a study's job, here in a lab or as one host's part of it, for as long as the study lives.
 
-Its order comes as one line of JSON on standard input, so that no shell reads it. When that input
-closes, the study has stopped or died, and the job is ended.
+Its argument is its order, as JSON. When its standard input closes, the study has stopped or died,
+and the job is ended. Without an order it describes the machine.
 """
 
 import json
@@ -21,6 +21,7 @@ from mlprobe.errors import MlprobeError, say
 from mlprobe.lab.launch import run_lab
 from mlprobe.lab.plan import Plan
 from mlprobe.recording.schema import SUFFIX
+from mlprobe.study.machine import Machine
 
 # A login script may print to standard output too. The recordings follow this line.
 ARCHIVE_FOLLOWS = b"--- mlprobe's recordings ---\n"
@@ -60,7 +61,10 @@ def _on_host(train: list[str], order: dict[str, Any]) -> int:
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.buffer.readline())
+    if not sys.argv[1:]:
+        print("\n" + json.dumps(Machine.here()))
+        return
+    order = json.loads(sys.argv[1])
     attend = _on_host if "environment" in order else _in_lab
     try:
         exit_code = attend([*_MLPROBE, "train", *order["arguments"]], order)

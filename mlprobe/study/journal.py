@@ -1,7 +1,7 @@
-"""study.json: all that a study has measured. A study resumes from it, and is drawn from it alone."""
+"""study.json: all that a study has measured. A study resumes from it, and is drawn from it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,13 +12,13 @@ from mlprobe.views.files import write_whole
 FORMAT = 1
 FILE_NAME = "study.json"
 # The recorders and the kernel's own work on packets stay well below this share of a machine.
-_DISTURBING_SHARE = 0.2
+_DISTURBING_SHARE = 0.3
 
 
 class Figures(msgspec.Struct, kw_only=True):
     """One run, for as long as its trainer's clock ran."""
 
-    samples_per_s: float
+    samples_per_s: Annotated[float, msgspec.Meta(gt=0)]
     accuracy: float
     to_accuracy_s: float | None
     startup_s: float
@@ -28,6 +28,14 @@ class Figures(msgspec.Struct, kw_only=True):
     wire_bytes_per_s: float
     cpu_activities: dict[str, float]  # shares of the workers' time on a CPU
     summary: dict[str, Any]
+
+    @property
+    def bytes_per_sample(self) -> float:
+        return self.wire_bytes_per_s / self.samples_per_s
+
+    @property
+    def cpu_s_per_sample(self) -> float:
+        return self.cores / self.samples_per_s
 
     @property
     def disturbed(self) -> bool:

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import platform
 import random
 import re
 import shlex
@@ -11,58 +10,38 @@ import sys
 import tarfile
 import time
 from contextlib import ExitStack, suppress
-from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import psutil
-
+from mlprobe.agents import connection
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.launch import why_unavailable
 from mlprobe.recording.schema import SUFFIX
 from mlprobe.study import attendant
 from mlprobe.study.cells import Cell
-from mlprobe.units import duration, plural
+from mlprobe.study.machine import Machine
+from mlprobe.units import duration
 
-_ATTEND = ["-P", "-m", attendant.__name__]
-# A host uses the Python that runs the study if it has one at that path, and else its own.
-_HOSTS_PYTHON = ["sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable]
 _MASTER_PORTS = range(20000, 30000)  # below those that Linux hands out itself
 # A job gets this long to start, and this many times what its steps should take.
 _STARTUP_LIMIT_S, _SLOWEST = 300, 20
 _ENDING_S = 20  # for a job that has been told to end, and for a host to answer
 _POLL_S = 0.05
-_PACKAGES = {"pyspark": "Spark", "tensorflow": "TensorFlow", "torch": "PyTorch", "numpy": "NumPy"}
 
 
 class _Part(NamedTuple):
     command: list[str]
-    order: dict[str, Any]
+    script: str = ""  # for its standard input
 
 
 class Lab:
     """Each worker gets an emulated node."""
 
-    @property
-    def machine(self) -> str:
-        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        cores = plural(len(psutil.Process().cpu_affinity()), "core")
-        return (
-            f"The lab, on {cores} of {model[1] if model else platform.machine()}"
-            f" with {psutil.virtual_memory().total / 2**30:.0f} GiB of memory"
-        )
-
-    @property
-    def software(self) -> list[str]:
-        found = [f"Python {platform.python_version()}"]
-        for package, title in _PACKAGES.items():
-            with suppress(metadata.PackageNotFoundError):
-                found.append(f"{title} {metadata.version(package)}")
-        return found
-
-    def check(self) -> None:
+    def survey(self) -> Machine:
         if problem := why_unavailable():
             raise MlprobeError(f"{problem}\nOr run the study on real machines, with --hosts.")
+        machine = Machine.here()
+        return machine._replace(hardware=f"The lab, on {machine.hardware}")
 
     def run(self, cell: Cell, folder: Path) -> None:
         """The job's output and recordings are left in `folder`."""
@@ -75,66 +54,68 @@ class Lab:
             "bits_per_s": cell.bits_per_s,
             "folder": str(folder),
         }
-        _attend([_Part([sys.executable, *_ATTEND], order)], cell, folder)
+        command = [sys.executable, "-P", "-m", attendant.__name__, json.dumps(order)]
+        _attend([_Part(command)], cell, folder)
 
 
 class Hosts:
     """A job takes the first hosts, one for each worker as far as they go."""
 
-    def __init__(self, names: list[str], ssh: list[str]) -> None:
-        for name in names:
-            if name.startswith("-"):
-                raise MlprobeError(f"{name!r} is not a host's name: ssh would read it as an option.")
-        self._names, self._ssh = names, ssh
-        self.machine = f"{plural(len(names), 'host')}: {', '.join(map(_address, names))}"
-        self.software: list[str] = []
+    def __init__(self, hosts: connection.Hosts) -> None:
+        self._hosts = hosts
 
-    def check(self) -> None:
-        for name in self._names:
-            try:
-                done = subprocess.run(
-                    self._python_on(name, ["-P", "-c", f"import {attendant.__name__}"]),
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    timeout=_ENDING_S,
-                )
-            except subprocess.TimeoutExpired:
-                raise MlprobeError(f"{name} did not answer within {_ENDING_S} s.") from None
-            except OSError as error:
-                raise MlprobeError(f"cannot run {self._ssh[0]}: {error.strerror}.") from None
-            if done.returncode:
-                said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-                raise MlprobeError(
-                    f"cannot run mlprobe on {name}: {said or f'status {done.returncode}'}\n"
-                    "Each host must let you in without a prompt, and have mlprobe installed for"
-                    f" {sys.executable} or for its own python3."
-                )
+    def survey(self) -> Machine:
+        machines = {name: self._describe(name) for name in self._hosts.names}
+        alike: dict[str, list[str]] = {}
+        for name, machine in machines.items():
+            alike.setdefault(machine.hardware, []).append(_address(name))
+        hardware = "; ".join(f"{', '.join(names)}: {each}" for each, names in alike.items())
+        return Machine(hardware, machines[self._hosts.names[0]].software)
 
     def run(self, cell: Cell, folder: Path) -> None:
         """The job's output and recordings are left in `folder`."""
-        names = self._names[: cell.workers]
+        names = self._hosts.names[: cell.workers]
         world = {
             "WORLD_SIZE": str(len(names)),
             "MASTER_ADDR": _address(names[0]),
             "MASTER_PORT": str(random.choice(_MASTER_PORTS)),
         }
-        parts = [
-            _Part(
-                self._python_on(name, _ATTEND),
-                {"arguments": cell.arguments(), "environment": world | {"RANK": str(rank)}},
-            )
-            for rank, name in enumerate(names)
-        ]
-        outputs = _attend(parts, cell, folder)
-        for name, output in zip(names, outputs, strict=True):
+        orders = (
+            {"arguments": cell.arguments(), "environment": world | {"RANK": str(rank)}}
+            for rank in range(len(names))
+        )
+        parts = list(map(self._attendant_on, names, map(json.dumps, orders)))
+        for name, output in zip(names, _attend(parts, cell, folder), strict=True):
             _unpack(name, output)
 
-    def _python_on(self, name: str, arguments: list[str]) -> list[str]:
-        return [*self._ssh, name, shlex.join([*_HOSTS_PYTHON, *arguments])]
+    def _describe(self, name: str) -> Machine:
+        command, script = self._attendant_on(name)
+        try:
+            done = subprocess.run(
+                command, input=script, capture_output=True, errors="replace", timeout=_ENDING_S
+            )
+        except subprocess.TimeoutExpired:
+            raise MlprobeError(f"{name} did not answer within {_ENDING_S} s.") from None
+        except OSError as error:
+            raise MlprobeError(f"cannot run {command[0]}: {error.strerror}.") from None
+        with suppress(ValueError, TypeError):
+            return Machine(*json.loads(_last_line(done.stdout)))
+        raise MlprobeError(
+            f"cannot run mlprobe on {name}: {_last_line(done.stderr) or 'it gave no answer.'}\n"
+            "Each host must let you in without a prompt, and have this version of mlprobe."
+        )
+
+    def _attendant_on(self, name: str, *order: str) -> _Part:
+        script = connection.opening_line(module=shlex.join([attendant.__name__, *order]))
+        return _Part(self._hosts.command(name), script)
 
 
 def _address(name: str) -> str:
     return name.rpartition("@")[2]
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
 
 
 def _attend(parts: list[_Part], cell: Cell, folder: Path) -> list[Path]:
@@ -159,7 +140,7 @@ def _attend(parts: list[_Part], cell: Cell, folder: Path) -> list[Path]:
             started.append(process)
             assert process.stdin
             with suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(part.order).encode() + b"\n")
+                process.stdin.write(part.script.encode())
         while None in (codes := [process.poll() for process in started]) and not any(codes):
             if time.monotonic() > deadline:
                 raise MlprobeError(f"it had not finished after {duration(limit_s)}.")
@@ -183,7 +164,7 @@ def _complaints(log: Path) -> str:
     """mlprobe's own messages, each once, or else the last that anything said."""
     text = log.read_text(errors="replace")
     messages = dict.fromkeys(re.findall(r"^mlprobe: (.*(?:\n {9}.*)*)", text, re.MULTILINE))
-    return re.sub(r"\n {9}", "\n", "\n".join(messages)) or text.strip().rpartition("\n")[2]
+    return re.sub(r"\n {9}", "\n", "\n".join(messages)) or _last_line(text)
 
 
 def _unpack(host: str, output: Path) -> None:

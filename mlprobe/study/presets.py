@@ -11,7 +11,6 @@ WORKERS = 2
 LINKS = (10_000_000_000, 300_000_000, 50_000_000)
 COMPARED = ("spark", "pmls", "tensorflow", "mxnet", "torch")
 _FAST, _MIDDLE, _SLOW = LINKS
-_STRAGGLERS = ("fixed-straggler", "random-straggler")
 
 
 def grid(
@@ -22,31 +21,40 @@ def grid(
     return [cell for cell in dict.fromkeys(cells) if cell.is_possible]
 
 
-_CLAIMED = [
-    *grid(["spark", "pmls", "mxnet"], ["logreg"], [_FAST], [WORKERS]),
-    *grid(["spark", "tensorflow", "mxnet"], ["mlp1", "mlp2"], [_FAST], [WORKERS]),
-    *grid(["spark-rdd", "pmls"], ["mlp2"], [_FAST], [WORKERS]),
-    *grid(["spark", "pmls", "tensorflow", "mxnet"], ["mlp2"], [_MIDDLE], [WORKERS]),
-    Cell("spark", "mlp2", _SLOW, WORKERS),
-    *grid(["pmls", "pmls-stale"], [*_STRAGGLERS], [_FAST], [WORKERS]),
-]
-_CONTEXT = [
+def _at(link: int, platforms: str, tasks: str, repeats: int) -> dict[Cell, int]:
+    return dict.fromkeys(grid(platforms.split(), tasks.split(), [link], [WORKERS]), repeats)
+
+
+# The cells that the claims rest on. A run is mostly start-up, so those that are dear, or that only
+# meet a cell with more repeats, have fewer.
+_CLAIMED = {
+    **_at(_FAST, "spark pmls mxnet", "logreg", REPEATS),
+    **_at(_FAST, "spark mxnet", "mlp1", REPEATS),
+    **_at(_FAST, "tensorflow", "mlp1", 2),
+    **_at(_FAST, "spark pmls tensorflow mxnet", "mlp2", REPEATS),
+    **_at(_FAST, "spark-rdd", "mlp2", 2),
+    **_at(_MIDDLE, "spark", "mlp2", 1),
+    **_at(_MIDDLE, "pmls tensorflow mxnet", "mlp2", 2),
+    **_at(_SLOW, "spark", "mlp2", 2),
+    **_at(_FAST, "pmls pmls-stale", "fixed-straggler random-straggler", REPEATS),
+}
+# These only fill in the picture, and are run once.
+_QUICK_CONTEXT = [
     *grid([*COMPARED], ["logreg", "mlp1", "mlp2"], [_FAST], [WORKERS]),
-    *grid([*COMPARED], ["mlp2"], [*LINKS], [WORKERS]),
+    Cell("torch", "mlp2", _MIDDLE, WORKERS),
     Cell("pmls-stale", "mlp2", _FAST, WORKERS),
-    *grid([*COMPARED], ["mlp2"], [_FAST], [WORKERS + 1]),
+]
+_FULL_CONTEXT = [
+    *grid([*COMPARED], ["mlp2"], [_SLOW], [WORKERS]),
+    *grid([*COMPARED], ["mlp2"], [_FAST], [1]),
 ]
 
 
 def preset(quick: bool, repeats: int | None, shaped: bool) -> dict[Cell, int]:
-    """The cells that the claims rest on are repeated. Those that fill in the picture are not.
-
-    The quick study is a part of the full one, so a folder can go on from one to the other.
-    """
-    counts = dict.fromkeys(_CLAIMED, repeats or (1 if quick else REPEATS))
-    for cell in _CONTEXT:
-        if not quick or (cell.workers == WORKERS and cell.bits_per_s != _SLOW):
-            counts.setdefault(cell, 1)
+    """The quick study is a part of the full one, so a folder can go on from one to the other."""
+    counts = {cell: repeats or (1 if quick else count) for cell, count in _CLAIMED.items()}
+    for cell in _QUICK_CONTEXT if quick else _QUICK_CONTEXT + _FULL_CONTEXT:
+        counts.setdefault(cell, repeats or 1)
     if shaped:
         return counts
     return {replace(c, bits_per_s=None): n for c, n in counts.items() if c.bits_per_s == _FAST}

@@ -12,6 +12,7 @@ from mlprobe.errors import MlprobeError, say
 from mlprobe.study import journal as journals
 from mlprobe.study.cells import Cell
 from mlprobe.study.journal import Journal, Run
+from mlprobe.study.machine import Machine
 from mlprobe.study.measure import measure, without_paths
 from mlprobe.study.places import Hosts, Lab
 
@@ -55,14 +56,13 @@ def schedule(
     ]
     due = sorted((run for run in wanted if not run.sound), key=lambda run: run.name in made)
     if due:
-        was, now = (", ".join([each.machine, *each.software]) for each in (journal, place))
-        if was != now and any(run.figures for run in journal.runs):
+        was, now = Machine(journal.machine, journal.software), place.survey()
+        if now.differs_from(was) and any(run.figures for run in journal.runs):
             raise MlprobeError(
                 "this folder's runs were made elsewhere, so new ones could not be compared with"
                 f" them. Give another folder with -o.\nThen: {was}\nNow: {now}"
             )
-        place.check()
-        journal.machine, journal.software = place.machine, place.software
+        journal.machine, journal.software = now
         journal.commands = list(dict.fromkeys([*journal.commands, command]))
     journal.runs = list((made | {run.name: run for run in wanted}).values())
     return due
@@ -73,17 +73,23 @@ def make(run: Run, journal: Journal, place: Lab | Hosts, folder: Path) -> None:
     run.command = shlex.join(["mlprobe", "train", *run.cell.arguments()])
     run.figures = run.error = None  # those of an earlier try, whose recordings go now
     journals.save(journal, folder)
-    with _noted(run, recordings):
+    try:
         shutil.rmtree(recordings, ignore_errors=True)
         recordings.mkdir(parents=True)
         place.run(run.cell, recordings)
         run.figures = measure(recordings)
+    except MlprobeError as error:
+        run.error = without_paths(str(error))
+    except OSError as error:
+        raise MlprobeError(f"cannot keep a run in {recordings}: {error.strerror}.") from None
     journals.save(journal, folder)
 
 
 def with_recordings(journal: Journal, folder: Path) -> list[Run]:
     """The runs that can be measured again. A study that was passed on may have no recordings."""
-    return [run for run in journal.runs if run.figures and (folder / RECORDINGS / run.name).exists()]
+    return [
+        run for run in journal.runs if run.figures and (folder / RECORDINGS / run.name).exists()
+    ]
 
 
 def measure_again(run: Run, journal: Journal, folder: Path) -> None:
@@ -93,13 +99,3 @@ def measure_again(run: Run, journal: Journal, folder: Path) -> None:
     except (MlprobeError, OSError) as error:
         say(f"{run.name} keeps its figures, as it cannot be analysed again: {error}")
     journals.save(journal, folder)
-
-
-@contextmanager
-def _noted(run: Run, recordings: Path) -> Iterator[None]:
-    try:
-        yield
-    except MlprobeError as error:
-        run.error = without_paths(str(error))
-    except OSError as error:
-        raise MlprobeError(f"cannot keep a run in {recordings}: {error.strerror}.") from None
