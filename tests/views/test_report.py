@@ -4,15 +4,18 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import capture
+from mlprobe.inputs import analyze_paths
 from mlprobe.views import html
-from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS
+from mlprobe.views.palette import ACTIVITY_COLOURS, DIRECTION_COLOURS, RESOURCE_COLOURS
 from tests.harness import job, profile, wait_until
 from tests.views.samples import HOSTILE, SPELLED, summary_alone, with_advice
 
 _COUNT_PIXELS = """(canvas, colours) => {
     const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
     copy.drawImage(canvas, 0, 0);
-    const pixels = new Uint32Array(copy.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+    const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
+    const pixels = new Uint32Array(data.buffer);
     return colours.map((colour) => {
         const wanted = parseInt("ff" + colour.match(/\\w\\w/g).reverse().join(""), 16);
         return pixels.filter((pixel) => pixel === wanted).length;
@@ -200,11 +203,21 @@ def test_a_summary_without_tables_gets_a_page_without_charts(open_page, analysis
     assert not {"None", "nan"} & set(page.inner_text("main").split())
 
 
-@pytest.mark.parametrize("command", [["true"], job("alone.py", "serialize")])
+def test_a_capture_gets_a_lane_for_each_flow_and_no_activities(open_page, tmp_path):
+    capture.write(tmp_path / "a.pcap", 9000)
+    page = open_page(html.render(analyze_paths([tmp_path / "a.pcap"])))
+    assert painted(page, "timeline", DIRECTION_COLOURS) == {"sent": 1}
+    point_at(page, "timeline", 0.5, 30)
+    assert "10.0.0.1:40000 → 10.0.1.1:29500" in page.inner_text("#timeline .tip")
+    assert page.locator("#flows tbody tr").count() == 64
+    assert not {"None", "nan", "workers", "confidence"} & set(page.inner_text("main").split())
+
+
+@pytest.mark.parametrize("command", [["true"], job("alone.py", "aliased")])
 def test_the_report_of_a_real_run_opens(open_page, tmp_path, command):
     summary = profile(tmp_path, *command)
     page = open_page((tmp_path / "report.html").read_text())
     assert page.inner_text("h1") == summary["verdict"]["headline"]
     if command != ["true"]:
-        assert "pickle.dumps" in page.inner_text("#serialization")
-        assert painted(page, "flames")
+        assert "shrink(rows)" in page.inner_text("#serialization")
+        assert "serialization" in painted(page, "flames")

@@ -18,6 +18,8 @@ _Key = tuple[bytes, bytes, bytes, bytes]
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 # A closed socket's packets may still be in the ring, or waiting for the next survey.
 _MEMORY_US = 3_000_000
+# A socket can be handed to the job after it was first seen.
+_RESCAN_US = 10_000_000
 
 
 class Owners:
@@ -30,11 +32,12 @@ class Owners:
         self._pids: dict[int, int] = {}  # by inode
         self._sockets: dict[_Key, tuple[int, int]] = {}  # the pid, and when it was last seen
         self._addresses: set[bytes] = set()
+        self._due_us = 0
 
-    def look(self, t_us: int, afresh: bool = False) -> None:
-        """Only new sockets are looked for among the job's descriptors, unless `afresh`."""
+    def look(self, t_us: int) -> None:
         present = list(self._present())
-        if afresh or any(inode not in self._pids for _, inode in present):
+        if t_us >= self._due_us or any(inode not in self._pids for _, inode in present):
+            self._due_us = t_us + _RESCAN_US
             self._tree.discover(t_us)
             held = {
                 inode: process.pid

@@ -217,7 +217,7 @@ class Packets(Sensor):
         flows, ours, now_us = self._streams.flows, self._ours, time.time_ns() // 1000
         new = [flow for flow in flows if not any(side.route in ours for side in flow.sides)]
         if new:
-            self._tcp_owners.look(t_us, afresh=True)
+            self._tcp_owners.look(t_us)
         ours |= {s.route for flow in new for s in flow.sides if self._tcp_owners.sender(s.route)}
         done = set()
         for flow in flows:
@@ -246,7 +246,7 @@ class Packets(Sensor):
         fullest_last = sorted(self._datagrams.items(), key=lambda item: item[1].total())
         by_route = {route: sizes for (route, _), sizes in fullest_last}
         self._datagrams.clear()
-        self._udp_owners.look(t_us, afresh=bool(by_route))
+        self._udp_owners.look(t_us)
         ownerless_bytes = 0
         for route, sizes in by_route.items():
             moved = sum(size * count for size, count in sizes.items())
