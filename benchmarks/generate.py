@@ -159,6 +159,14 @@ class SyntheticNode:
                 self._hand_over_stacks()
             self._writer.flush(t_us)
 
+    def sleep(self, seconds: int) -> None:
+        """The first worker waits for its input, and nothing moves."""
+        start_us, span_us = self.seconds * 1_000_000, 1_000_000 // self._job.tick_hz
+        self.seconds += seconds
+        self._writer.add("ticks", *range(start_us + span_us, self.seconds * 1_000_000 + 1, span_us))
+        self._writer.add("thread_samples", start_us + span_us, 0, span_us, 0, 0, _BLOCKED)
+        self._stack_rows += (start_us, 0, seconds * 1_000_000, self._leaves["input"][0])
+
     def _hand_over_stacks(self) -> None:
         self._writer.add("stack_samples", *self._stack_rows)
         self._stack_rows = []

@@ -16,6 +16,7 @@ class Clock:
         self.ticks_s = self.seconds(self._ticks_us)
         # A tick stands for the time since the one before it.
         self.tick_spans_s = np.diff(self.ticks_s, prepend=self.ticks_s[:1])
+        self._edges_s = np.r_[-np.inf, np.arange(1, grid.bins) * grid.step_s, np.inf]
 
     def seconds(self, t_us: ArrayLike) -> NDArray[np.float64]:
         return np.asarray(t_us) / 1e6 + self._offset_s
@@ -25,13 +26,20 @@ class Clock:
 
     def time_where(self, at_tick: NDArray[np.bool_]) -> Series:
         """Seconds in each bin for which the ticks found something to be true."""
-        ends_s = self.ticks_s[at_tick]
-        return self.grid.spread(ends_s - self.tick_spans_s[at_tick], ends_s)
+        if not at_tick.any():
+            return self.grid.zeros()
+        return np.diff(
+            np.interp(self._edges_s, self.ticks_s, np.cumsum(self.tick_spans_s * at_tick))
+        )
 
     def spent(self, samples: pd.DataFrame, column: str) -> Series:
         """Seconds in each bin, from a column of thread_samples."""
-        ends_s = self.seconds(samples.t_us)
-        return self.grid.spread(ends_s - samples.span_us / 1e6, ends_s, samples[column] / 1e6)
+        spent_us = samples[column].to_numpy()
+        if not len(rows := np.flatnonzero(spent_us)):
+            return self.grid.zeros()
+        ends_s = self.seconds(samples.t_us.to_numpy()[rows])
+        starts_s = ends_s - samples.span_us.to_numpy()[rows] / 1e6
+        return self.grid.spread(starts_s, ends_s, spent_us[rows] / 1e6)
 
     def increments(self, t_us: ArrayLike, totals: ArrayLike) -> Series:
         """How much a running total grew in each bin."""

@@ -38,7 +38,7 @@ class Grid:
         return min(edge * self.step_s, self.wall_s)
 
     def bin_of(self, time_s: ArrayLike) -> NDArray[np.int64]:
-        return np.clip(np.asarray(time_s) // self.step_s, 0, self.bins - 1).astype(np.int64)
+        return np.clip(np.asarray(time_s) / self.step_s, 0, self.bins - 1).astype(np.int64)
 
     def count(self, time_s: ArrayLike, amounts: ArrayLike) -> Series:
         """Add each amount to the bin of its instant."""
@@ -53,11 +53,12 @@ class Grid:
         amount = end - start if amounts is None else np.atleast_1d(amounts).astype(float)
         first, last = self.bin_of(start), self.bin_of(end)
         within = first >= last
-        series = self.count(end[within], amount[within])
-        start, end, first, last = start[~within], end[~within], first[~within], last[~within]
-        rate = amount[~within] / (end - start)
-        np.add.at(series, first, rate * ((first + 1) * self.step_s - start))
-        np.add.at(series, last, rate * (end - last * self.step_s))
+        series = np.bincount(last, amount * within, self.bins).astype(float)
+        across = np.flatnonzero(~within)
+        start, end, first, last = start[across], end[across], first[across], last[across]
+        rate = amount[across] / (end - start)
+        series += np.bincount(first, rate * ((first + 1) * self.step_s - start), self.bins)
+        series += np.bincount(last, rate * (end - last * self.step_s), self.bins)
         # The bins between the first and the last each get a whole step's worth.
         changes = np.bincount(first + 1, rate, self.bins) - np.bincount(last, rate, self.bins)
         return series + np.maximum(np.cumsum(changes), 0) * self.step_s
@@ -65,5 +66,7 @@ class Grid:
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> Series:
     """`part / whole`, and 0 where the whole is nothing."""
-    part, whole = np.broadcast_arrays(np.asarray(part, float), np.asarray(whole, float))
-    return np.divide(part, whole, out=np.zeros(part.shape), where=whole > 1e-12)
+    part, whole = np.asarray(part, float), np.asarray(whole, float)
+    return np.divide(
+        part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole > 1e-12
+    )

@@ -54,10 +54,14 @@ def join(
     totals = labels.sum(axis=0)
     present = labels + _UNSAMPLED_WEIGHT * totals / len(labels)
     scale = np.ones(len(kinds))
+    fitted = np.zeros(len(kinds))
     for _ in range(_ROUNDS):
         per_state = ratio(states, (present * scale) @ plausible)
-        fitted = scale * (present * (per_state @ plausible.T)).sum(axis=0)
-        if np.allclose(fitted, totals, rtol=1e-3, atol=1e-6):
+        before, fitted = fitted, scale * (present * (per_state @ plausible.T)).sum(axis=0)
+        # Margins that cannot both be met leave it standing still.
+        if (np.abs(fitted - totals) <= 1e-3 * totals + 1e-6).all() or (
+            np.abs(fitted - before) <= 1e-5 * totals
+        ).all():
             break
         scale *= ratio(totals, fitted)
         scale = ratio(scale, scale.max()).clip(1e-9)

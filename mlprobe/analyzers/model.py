@@ -14,6 +14,11 @@ from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.stacks import Label, Stack
 from mlprobe.recording.header import Header
 
+_RANKS = (
+    *("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"),
+    *("TF_TASK_INDEX", "DMLC_WORKER_ID"),
+)
+
 
 class State(IntEnum):
     """What the kernel showed of a process's leading thread, and of all around it."""
@@ -32,6 +37,20 @@ class State(IntEnum):
     POOL = 11  # blocked, while native threads ran, which may have been spinning
     WIRE_AND_POOL = 12
     INBOUND_AND_POOL = 13
+
+
+class Wait(IntEnum):
+    """What one thread's state and kernel wait channel mean."""
+
+    GONE = 0
+    RUNNING = 1
+    STOPPED = 2
+    REMOTE_FILE = 3
+    DISK = 4
+    TIMER = 5
+    PIPE = 6
+    LOCK = 7
+    OTHER = 8
 
 
 class Cell(NamedTuple):
@@ -125,11 +144,30 @@ class Process:
 
     @property
     def rank(self) -> int | None:
-        for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"):
-            if self.variables.get(name, "").isdecimal():
-                return int(self.variables[name])
-        index = self.variables.get("TF_TASK_INDEX") or self.variables.get("DMLC_WORKER_ID", "")
-        return int(index) if index.isdecimal() else None
+        """As the nearest launcher gave it. Workers that all inherit one rank have none."""
+        process: Process | None = self
+        while process:
+            parent = process.parent
+            given = [name for name in _RANKS if process.variables.get(name, "").isdecimal()]
+            for name in given:
+                if not parent or parent.variables.get(name) != process.variables[name]:
+                    return int(process.variables[name])
+            if not given or not parent:
+                break
+            for sibling in parent.children:
+                if sibling is not process and sibling.role == process.role == "worker":
+                    name = given[0]
+                    if sibling.variables.get(name) != process.variables[name]:
+                        return int(process.variables[name])  # it only happens to be the parent's
+                    if sibling.start_s < process.end_s and process.start_s < sibling.end_s:
+                        return None
+            process = parent
+        return None
+
+    @property
+    def is_mpi_rank(self) -> bool:
+        """Its peers may be reached through shared memory, and leave no other trace."""
+        return "mpi" in self.libraries and any(name in self.variables for name in _RANKS[1:5])
 
     def descendants(self) -> "list[Process]":
         found = self.children[:]

@@ -37,7 +37,9 @@ class FlowReducer:
         samples = piece["flow_samples"]
         flow_bins, wires = _reduce_samples(samples, clock, self._flows)
         self._bins.append(flow_bins)
-        self._rtts_us.append(samples[samples.rtt_us > 0].groupby("flow").rtt_us.median())
+        self._rtts_us.append(
+            samples.rtt_us.where(samples.rtt_us > 0).groupby(samples.flow).median()
+        )
         return wires
 
     def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -8,7 +8,7 @@ import pandas as pd
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.clock import Clock
 from mlprobe.analyzers.grid import Series, ratio
-from mlprobe.analyzers.model import Process, State, ThreadGroup
+from mlprobe.analyzers.model import Process, State, ThreadGroup, Wait
 from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.stacks import UNSEEN, Label, Stack
 
@@ -41,7 +41,7 @@ def reduce_jvm(
 
     for name in platforms.JVM_THREAD_GROUPS:
         rows = kernel[group_of[kernel.thread].to_numpy() == name]
-        on_disk = rows[rows.meaning == "disk"]
+        on_disk = rows[rows.meaning == Wait.DISK]
         group = process.jvm[name] = ThreadGroup(
             run=clock.spent(rows, "run_us"),
             queue=clock.spent(rows, "queue_us"),

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.clock import Clock
 from mlprobe.analyzers.grid import Series, ratio
-from mlprobe.analyzers.model import Process, State
+from mlprobe.analyzers.model import Process, State, Wait
 from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.reduce_flows import Wire
 from mlprobe.analyzers.reduce_jvm import reduce_jvm
@@ -20,17 +20,17 @@ from mlprobe.analyzers.stacks import UNSEEN, Label, Stack
 from mlprobe.analyzers.stalls import STILL_CORES, add_lulls
 from mlprobe.recording.reader import Recording
 
-# What a thread's state and kernel wait channel mean. The first match wins.
+# Matched against a thread's state and kernel wait channel. The first match wins.
 _WAITS = {
-    "gone": r"[XZ] ",
-    "running": r"R ",
-    "stopped": r"[Tt] ",
-    "remote_file": r". .*(rpc_wait|nfs|ptlrpc|cl_sync_io|osc_|ceph|cifs|p9_|request_wait_answer)",
-    "disk": r"D .*(folio|page|io_sched|blk|bio|jbd2|ext4|xfs|xlog|btrfs|dirty|buffer|dio|rq_qos)",
-    "timer": r". .*(nanosleep|pause|sigsuspend)",
-    "pipe": r". .*(pipe_|unix_stream|n_tty)",
-    "lock": r". .*futex|D ",
-    "other": r"",
+    Wait.GONE: r"[XZ] ",
+    Wait.RUNNING: r"R ",
+    Wait.STOPPED: r"[Tt] ",
+    Wait.REMOTE_FILE: r". .*(rpc_wait|nfs|ptlrpc|cl_sync_io|osc_|ceph|cifs|p9_|request_wait_answer)",
+    Wait.DISK: r"D .*(folio|page|io_sched|blk|bio|jbd2|ext4|xfs|xlog|btrfs|dirty|buffer|dio|rq_qos)",
+    Wait.TIMER: r". .*(nanosleep|pause|sigsuspend)",
+    Wait.PIPE: r". .*(pipe_|unix_stream|n_tty)",
+    Wait.LOCK: r". .*futex|D ",
+    Wait.OTHER: r"",
 }
 # A first thread that spends this part of its time waiting for others is not the one that trains.
 _BYSTANDER_SHARE = 0.9
@@ -51,7 +51,7 @@ class ThreadReducer:
         self._stacks = stacks
         waits = recording["waits"]
         meanings = np.array(
-            [_meaning(f"{s} {c}") for s, c in zip(waits.state, waits.channel, strict=True)], str
+            [_meaning(f"{s} {c}") for s, c in zip(waits.state, waits.channel, strict=True)], int
         )
         threads = recording["threads"].drop_duplicates("thread", keep="last").set_index("thread")
         samples = recording["thread_samples"]
@@ -60,7 +60,7 @@ class ThreadReducer:
         )
         by_thread = samples.groupby("thread")
         samples["until_tick"] = by_thread.tick.shift(-1, fill_value=len(clock.ticks_s))
-        ended_us = samples[samples.meaning == "gone"].groupby("thread").t_us.min()
+        ended_us = samples[samples.meaning == Wait.GONE].groupby("thread").t_us.min()
         self._threads = threads.assign(
             run_us=by_thread.run_us.sum(),
             life_us=ended_us.reindex(threads.index).fillna(recording.end_us) - by_thread.t_us.min(),
@@ -81,10 +81,10 @@ class ThreadReducer:
 
         # At each tick, the first of the leaders that is alive leads.
         leader_at = np.full(len(self._clock.ticks_s), -1)
-        meaning_at = np.full(len(leader_at), "gone", dtype=object)
+        meaning_at = np.full(len(leader_at), Wait.GONE)
         for thread in reversed(leaders):
             meanings = self._meanings_at_ticks(thread)
-            alive = meanings != "gone"
+            alive = meanings != Wait.GONE
             leader_at[alive], meaning_at[alive] = thread, meanings[alive]
 
         samples = self._samples.of(threads.index)
@@ -103,7 +103,7 @@ class ThreadReducer:
             helped=self._any_running(others[helping]),
             # OpenMP's team spins once its leader has left. The leader waits for it on a futex.
             pool=self._any_running(others[~transport & ~helping])
-            & ((meaning_at == "lock") | (not process.libraries & _OPENMP) | bool(python)),
+            & ((meaning_at == Wait.LOCK) | (not process.libraries & _OPENMP) | bool(python)),
             remote_files=serial in self._remote_files,
         )
         process.states = self._binned(process, samples[leading], state_at, meaning_at)
@@ -122,13 +122,15 @@ class ThreadReducer:
             reduce_jvm(process, threads, samples, jvm_samples, self._stacks, self._clock)
         run_s = np.bincount(samples.tick, samples.run_us / 1e6, len(leader_at))
         still = (run_s < STILL_CORES * self._clock.tick_spans_s) & ~wire.outbound & ~wire.inbound
-        add_lulls(process, still, meaning_at != "gone", self._clock)
+        add_lulls(process, still, meaning_at != Wait.GONE, self._clock)
 
     def _stack_times(self, thread: int) -> Counter[int]:
         if thread not in self._stack_samples.indices:
             return Counter()
-        times = self._stack_samples.of([thread]).groupby("stack").span_us.sum()
-        return Counter(dict(zip(times.index, times, strict=True)))
+        rows = self._stack_samples.of([thread])
+        codes, serials = pd.factorize(rows["stack"].to_numpy())
+        times_us = np.bincount(codes, rows.span_us).astype(int)
+        return Counter(dict(zip(serials.tolist(), times_us.tolist(), strict=True)))
 
     def _share(self, times: Counter[int], kinds: set[Kind]) -> float:
         """The part of a thread's time, imports aside, that its stacks were of these kinds."""
@@ -144,6 +146,8 @@ class ThreadReducer:
     ) -> list[int]:
         """The threads that may lead, best first. Usually the process's first thread is alone."""
         first = threads.index[threads.tid == process.pid].tolist()
+        if len(first) == len(threads):
+            return first
         candidates = threads[~_named(threads, platforms.is_transport_thread)]
         candidates = candidates[candidates.tid != process.pid].sort_values(
             "run_us", ascending=False
@@ -163,22 +167,21 @@ class ThreadReducer:
             others = candidates.index[busy].tolist()
         return [*others, *first] if bystander else [*first, *others[:1]]
 
-    def _meanings_at_ticks(self, thread: int) -> NDArray[np.object_]:
+    def _meanings_at_ticks(self, thread: int) -> NDArray[np.int64]:
         rows = self._samples.of([thread])
         latest = np.searchsorted(rows.tick, np.arange(len(self._clock.ticks_s)), side="right")
-        return np.concatenate([["gone"], rows.meaning.to_numpy(dtype=object)])[latest]
+        return np.concatenate([[Wait.GONE], rows.meaning.to_numpy()])[latest]
 
     def _any_running(self, samples: pd.DataFrame) -> NDArray[np.bool_]:
-        running = samples[samples.meaning == "running"]
-        size = len(self._clock.ticks_s) + 1
-        changes = np.bincount(running.tick, None, size) - np.bincount(
-            running.until_tick, None, size
+        running, size = samples.meaning.to_numpy() == Wait.RUNNING, len(self._clock.ticks_s) + 1
+        changes = np.bincount(samples.tick, running, size) - np.bincount(
+            samples.until_tick, running, size
         )
         return np.cumsum(changes)[:-1] > 0
 
     @staticmethod
     def _states(
-        meaning: NDArray[np.object_],
+        meaning: NDArray[np.int64],
         wire: Wire,
         transport: NDArray[np.bool_],
         helped: NDArray[np.bool_],
@@ -188,12 +191,12 @@ class ThreadReducer:
         """The state at each tick at which the leader was blocked, and -1 at the others."""
         outbound, inbound = wire
         # A thread on a timer or a pipe is not waiting for the network, whatever is on the wire.
-        awaits = (meaning == "lock") | (meaning == "other")
+        awaits = (meaning == Wait.LOCK) | (meaning == Wait.OTHER)
         choices = [
-            ((meaning == "running") | (meaning == "gone"), -1),
-            (meaning == "stopped", State.ASLEEP),
-            (meaning == "remote_file", State.REMOTE_FILE),
-            (meaning == "disk", State.REMOTE_FILE if remote_files else State.DISK),
+            ((meaning == Wait.RUNNING) | (meaning == Wait.GONE), -1),
+            (meaning == Wait.STOPPED, State.ASLEEP),
+            (meaning == Wait.REMOTE_FILE, State.REMOTE_FILE),
+            (meaning == Wait.DISK, State.REMOTE_FILE if remote_files else State.DISK),
             (awaits & outbound & pool, State.WIRE_AND_POOL),
             (awaits & outbound, State.WIRE),
             (awaits & inbound & pool, State.INBOUND_AND_POOL),
@@ -201,8 +204,8 @@ class ThreadReducer:
             (helped, State.HELPED),
             (awaits & transport, State.TRANSPORT),
             (pool, State.POOL),
-            (meaning == "timer", State.ASLEEP),
-            (meaning == "pipe", State.PIPE),
+            (meaning == Wait.TIMER, State.ASLEEP),
+            (meaning == Wait.PIPE, State.PIPE),
         ]
         return np.select([c for c, _ in choices], [int(s) for _, s in choices], int(State.WAITING))
 
@@ -211,13 +214,13 @@ class ThreadReducer:
         process: Process,
         samples: pd.DataFrame,
         state_at: NDArray[np.int64],
-        meaning_at: NDArray[np.object_],
+        meaning_at: NDArray[np.int64],
     ) -> NDArray[np.float64]:
         """The kernel's totals give the time spent blocked. The ticks only say what for.
 
         Ticks alone would be biased: an agent on a full machine runs when the job lets go of a core.
         """
-        alive = process.series["alive"] = self._clock.time_where(meaning_at != "gone")
+        alive = process.series["alive"] = self._clock.time_where(meaning_at != Wait.GONE)
         run = self._clock.spent(samples, "run_us")
         busy = _fit_backwards(run + self._clock.spent(samples, "queue_us"), alive)
         seen = np.column_stack([self._clock.time_where(state_at == state) for state in State])
@@ -245,20 +248,19 @@ class ThreadReducer:
         start_s, span_s = self._clock.seconds(rows.t_us), rows.span_us.to_numpy() / 1e6
         process.samples = pd.DataFrame({"start_s": start_s, "span_s": span_s, "stack": codes})
 
-        def time_in(wanted: Iterable[bool]) -> Series:
-            chosen = np.fromiter(wanted, bool)[codes]
+        def time_in(wanted: ArrayLike) -> Series:
+            chosen = np.flatnonzero(np.asarray(wanted, bool)[codes])
             return self._clock.grid.spread(start_s[chosen], start_s[chosen] + span_s[chosen])
 
-        labels: dict[Label, Series] = {
-            label: time_in(stack.label == label for stack in process.stacks)
-            for label in dict.fromkeys(stack.label for stack in process.stacks)
-        }
+        numbers: dict[Label, int] = {}
+        label_of = np.array([numbers.setdefault(s.label, len(numbers)) for s in process.stacks])
+        labels = {label: time_in(label_of == number) for label, number in numbers.items()}
         covered = sum(labels.values(), self._clock.grid.zeros())
         scale = ratio(process.alive, covered).clip(max=1)
         process.labels = {label: seconds * scale for label, seconds in labels.items()}
         process.labels[UNSEEN] = (process.alive - covered).clip(0)
         for phase in ("startup", "step"):
-            process.phases[phase] = time_in(stack.phase == phase for stack in process.stacks)
+            process.phases[phase] = time_in([stack.phase == phase for stack in process.stacks])
 
         serializing_us = helping_us = 0.0
         for thread, times in stack_times.items():
@@ -287,7 +289,7 @@ class _Rows:
         return self._table.take(np.concatenate([np.zeros(0, dtype=int), *found]))
 
 
-def _meaning(wait: str) -> str:
+def _meaning(wait: str) -> Wait:
     return next(name for name, pattern in _WAITS.items() if re.match(pattern, wait))
 
 

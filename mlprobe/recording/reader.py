@@ -78,7 +78,7 @@ def as_table(layout: str, cells: Sequence[Any]) -> pd.DataFrame:
     columns = layout.split()
     if ":" not in layout:
         rows = np.asarray(cells, dtype=np.int64).reshape(-1, len(columns))
-        return pd.DataFrame(rows, columns=columns, copy=False)
+        return pd.DataFrame(np.asfortranarray(rows), columns=columns, copy=False)
     return pd.DataFrame(
         {
             column.partition(":")[0]: pd.Series(

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlprobe.agents.budget import EARLY_US, Budget
 from mlprobe.agents.sensors import cgroup, pyspy, tree
 from mlprobe.agents.sensors.sensor import Unavailable
 from tests.harness import MLPROBE, job, profile, require, require_program, summary_in, verdict
@@ -170,13 +169,3 @@ def test_the_tightest_quota_is_found_in_either_cgroup_version(tmp_path):
     assert (quota, cgroup.throttled_us(folder)) == (1500, 9)
     with pytest.raises(Unavailable):
         cgroup.tightest_limit(tmp_path, "0::/\n")
-
-
-@pytest.mark.parametrize("percent", [0.5, 1, 4])
-def test_the_tick_rate_settles_where_the_budget_is_kept(percent):
-    budget, cpu_s, tick_cpu_s = Budget(percent), 0.0, 0.002
-    for second in range(200):
-        cpu_s += budget.tick_hz * tick_cpu_s
-        budget.adapt(EARLY_US + second * 1_000_000, cpu_s)
-    used = budget.tick_hz * tick_cpu_s + budget.sampler_cores(EARLY_US)
-    assert 0.7 * percent < used / 2 * 100 < percent

@@ -1,0 +1,59 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mlprobe.agents.budget import EARLY_US, Budget
+from mlprobe.recording.reader import read
+from tests.harness import MLPROBE, mlprobe, profile, require, summary_in
+
+CROWDED = Path(__file__).parents[2] / "benchmarks" / "overhead" / "jobs" / "threads.py"
+
+
+@pytest.mark.parametrize("percent", [0.5, 1, 4])
+def test_the_tick_rate_settles_where_the_budget_is_kept(percent):
+    budget, cpu_s, tick_cpu_s = Budget(percent), 0.0, 0.002
+    for second in range(200):
+        cpu_s += budget.tick_hz * tick_cpu_s
+        budget.adapt(EARLY_US + second * 1_000_000, cpu_s)
+    used = budget.tick_hz * tick_cpu_s + budget.sampler_cores(EARLY_US)
+    assert 0.7 * percent < used / 2 * 100 < percent
+
+
+@pytest.mark.parametrize("text", ["0", "80", "nan", "much"])
+def test_a_budget_that_makes_no_sense_is_refused(text):
+    done = mlprobe("run", "--budget", text, "--", "true")
+    assert done.returncode == 2 and "not a percentage" in done.stderr
+
+
+def test_a_crowded_job_gets_lower_rates_that_are_reported_and_lose_no_bytes(tmp_path):
+    summary = profile(tmp_path, sys.executable, CROWDED, 4, env=os.environ | {"MARKS": os.devnull})
+    lowered = {row["name"] for row in summary["sensors"] if "--budget" in (row["reason"] or "")}
+    assert lowered >= {"threads", "flows"}
+    ours = [flow for flow in summary["flows"] if flow["pid"]]
+    assert len(ours) >= 1900
+    assert len({flow["sent_bytes"] for flow in ours}) == 1  # each carried the same pings
+
+
+def test_rdma_counters_are_read_in_the_kernels_units(tmp_path):
+    require(subprocess.run(["unshare", "-Urm", "true"]).returncode == 0, "user namespaces")
+    script = """
+        mount -t tmpfs none /sys/class && mkdir -p "$FAKE" && cd "$FAKE" && mkdir counters
+        echo '4: ACTIVE' >state; echo '100 Gb/sec (4X EDR)' >rate
+        echo 250 >counters/port_xmit_data; echo 5 >counters/port_rcv_data; exec "$@"
+    """
+    holder = (
+        "mount -t tmpfs none /dev; mkdir /dev/infiniband; exec sleep 2 5>/dev/infiniband/uverbs0"
+    )
+    run = [*MLPROBE, "run", "-o", tmp_path, "--", "unshare", "-m", "sh", "-c", holder]
+    subprocess.run(
+        ["unshare", "-Urm", "sh", "-c", script, "sh", *run],
+        env=os.environ | {"FAKE": "/sys/class/infiniband/mlx5_0/ports/1"},
+        check=True,
+    )
+    rows = read(next(tmp_path.glob("*.mlprobe")))["rdma"]
+    assert rows.iloc[-1].tolist()[1:] == ["mlx5_0:1", 100_000, 1000, 20]
+    assert "rdma" in json.dumps(summary_in(tmp_path)["sensors"])

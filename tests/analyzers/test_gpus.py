@@ -1,0 +1,49 @@
+"""Ranks that spin, as they do on GPUs, with what NVML and an RDMA port would say beside them."""
+
+import pytest
+
+from benchmarks.generate import Job, generate
+from mlprobe.inputs import analyze_paths
+from tests.harness import verdict
+from tests.rewrite import rewrite
+
+
+def judged(folder, busy, port=None, nodes=2, workers=1, step_s=None, rdma=True):
+    """`port` is the part of a 100 Gbit/s port that is used, or `None` without counters."""
+
+    def add_devices(t_us, chunk):
+        libraries = ["cuda", "nccl", "python", *["rdma"] * rdma]
+        for n in range(workers * (t_us == 0)):
+            chunk.setdefault("holdings", []).extend([0, n, 8, libraries, [0], [], 0, 0, [], 0, 0])
+        chunk["gpus"] = [t_us, 0, "GPU", busy, 0]
+        if port is not None:
+            chunk["rdma"] = [t_us, "mlx5_0:1", 100_000, *[int(t_us * 12_500 * port)] * 2]
+
+    job = Job(nodes, workers, step_s=step_s or {"compute": 1})
+    for path in generate(folder / "plain", job, 30).iterdir():
+        rewrite(path, folder / "run", add_devices)
+    return analyze_paths([folder / "run"]).summary
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({"busy": 98, "nodes": 1, "rdma": False}, ("gpu", "high")),
+        ({"busy": 98, "nodes": 1, "workers": 2, "rdma": False}, ("gpu", "low")),  # NVLink
+        ({"busy": 98}, ("gpu", "low")),
+        ({"busy": 98, "port": 0.05}, ("gpu", "medium")),
+        ({"busy": 98, "port": 0.5}, ("gpu", "low")),
+        ({"busy": 98, "port": 0.88}, ("network", "medium")),
+        ({"busy": 60, "nodes": 1, "rdma": False}, ("cpu", "low")),
+        ({"busy": 15, "port": 0.05}, ("cpu", "high")),
+        ({"busy": 15, "port": 0.05, "step_s": {"compute": 1, "input": 4}}, ("input", "high")),
+    ],
+)
+def test_a_busy_gpu_is_not_taken_at_its_word(tmp_path, facts, expected):
+    assert verdict(judged(tmp_path, **facts), "confidence") == expected
+
+
+def test_a_full_port_is_named_and_no_bandwidth_figure_is_made_up(tmp_path):
+    summary = judged(tmp_path, busy=98, port=0.88)
+    assert "88 Gbit/s over RDMA" in summary["verdict"]["evidence"][0]
+    assert {row["wall_s"] for row in summary["what_if"] if row["change"] == "bandwidth"} == {None}
