@@ -31,6 +31,8 @@ COLUMNS = {
     ),
     "what_if": "change factor wall_s low_s high_s reason label saved_share",
     "findings": "kind node cost_s message fix",
+    "stalls": "start_s duration_s node pid at",
+    "clocks": "node ahead_s error_s",
     "sensors": "node name state reason",
 }
 _WHOLE_NUMBERS = ("pid", "rank", "tasks")

@@ -33,6 +33,7 @@ def render(analysis: Analysis) -> str:
         "flames": flames(tables),
         "training": summary["training"],
         "phases": summary.get("phases") or [],
+        "stalls": summary.get("stalls") or [],
         "colours": {
             "activities": palette.ACTIVITY_COLOURS,
             "resources": palette.RESOURCE_COLOURS,

@@ -47,6 +47,9 @@ def with_advice(analysis, text="Compress the gradients."):
         {"start_s": 0.0, "end_s": 8.0, "bottleneck": "input", "headline": "Input-bound at first."},
         {"start_s": 8.0, "end_s": 20.0, "bottleneck": "network", "headline": text},
     ]
+    summary["stalls"] = [
+        {"start_s": 3.0, "duration_s": 2.5, "node": text, "pid": 1, "at": "a.py:7"}
+    ]
     summary["sensors"] += [
         {"node": text, "name": "python_stacks", "state": "off", "reason": "ptrace was refused"}
     ]

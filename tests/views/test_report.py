@@ -153,7 +153,9 @@ def test_the_lower_sections_show_source_stages_machines_and_blind_spots(open_pag
         "serialization": "packed = pack(metrics)",
         "ledger": "network",
         "stages": "treeAggregate at train.py:9",
+        "stalls": "a.py:7",
         "run": "256 GB",
+        "clocks": "line up to within",
         "unseen": "ptrace was refused",
     }.items():
         assert text in page.inner_text(f"#{section}")

@@ -60,3 +60,14 @@ def test_the_jobs_words_stay_text(hostile):
     assert "\x1b" not in text
     assert f"Fix: {SPELLED}" in text
     assert f"Report: {SPELLED}" in text
+
+
+@pytest.mark.parametrize(("sensor", "resource"), [("cgroup", "cpu_queue"), ("python_gc", "cpu")])
+def test_a_sensor_that_explains_one_resource_is_missed_only_if_that_matters(
+    analysis, sensor, resource
+):
+    missing = {"node": "node0", "name": sensor, "state": "off", "reason": "It is not here."}
+    for leading, warned in ((resource, True), ("network", False)):
+        resources = dict.fromkeys(analysis.summary["resources"], 0) | {leading: 1}
+        summary = analysis.summary | {"sensors": [missing], "resources": resources}
+        assert ("It is not here." in printed(replace(analysis, summary=summary))) == warned

@@ -53,6 +53,7 @@ def analyze_capture(capture: Capture) -> Analysis:
             "evidence": [*_evidence(flows, traffic, capture), *message_lines(messages), _BLIND],
         },
         "phases": [],
+        "stalls": [],
         **both_axes(Counter()),
         "serialization_within": None,
         "overlap": None,
@@ -66,6 +67,7 @@ def analyze_capture(capture: Capture) -> Analysis:
         "stages": [],
         "what_if": [],
         "findings": [],
+        "clocks": [],
         "sensors": [
             {"node": None, "name": "packets", "state": "partial" if gaps else "ok", "reason": gaps},
             *({"node": None, "name": name, "state": "off", "reason": _BLIND} for name in _SENSORS),

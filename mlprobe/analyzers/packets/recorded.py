@@ -11,9 +11,8 @@ from mlprobe.analyzers.catalog import table_of
 from mlprobe.analyzers.packets.messages import message_table
 from mlprobe.analyzers.summary import records
 from mlprobe.analyzers.wire import address_of, is_loopback
-from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.reader import as_table
+from mlprobe.recording.reader import read_tables
 from mlprobe.units import percent, size
 
 _TABLES = ("datagrams", "messages", "packets")
@@ -33,7 +32,8 @@ def add_packets(analysis: Analysis, files: list[ChunkFile]) -> None:
     nodes = {
         s["node"] for s in summary["sensors"] if s["name"] == "packets" and s["state"] != "off"
     }
-    if not (read := [_read(file) for file in files if file.header.node in nodes]):
+    ahead_s = {clock["node"]: clock["ahead_s"] for clock in summary["clocks"]}
+    if not (read := [_read(file, ahead_s) for file in files if file.header.node in nodes]):
         return
     datagrams, sizes, totals = (pd.concat([one[name] for one in read]) for name in _TABLES)
     messages = message_table(
@@ -60,19 +60,14 @@ def add_packets(analysis: Analysis, files: list[ChunkFile]) -> None:
     _qualify_verdict(summary["verdict"], flows[flows.first_end.astype(bool)])
 
 
-def _read(file: ChunkFile) -> dict[str, pd.DataFrame]:
-    cells: dict[str, list[Any]] = {name: [] for name in _TABLES}
-    try:
-        for chunk in file.chunks():
-            for name in _TABLES:
-                cells[name] += chunk.get(name, [])
-        tables = {name: as_table(file.header.tables[name], cells[name]) for name in _TABLES}
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise MlprobeError(f"{file.path} is damaged: its rows do not match its header") from None
-    about = {"file": str(file.path), "node": file.header.node}
+def _read(file: ChunkFile, ahead_s: dict[str, float]) -> dict[str, pd.DataFrame]:
+    """`at` is Unix time, by the clock that the nodes were lined up on."""
+    recording, node = read_tables(file, _TABLES), file.header.node
+    began = file.header.started_at - ahead_s.get(node, 0)
+    about = {"file": str(file.path), "node": node}
     return {
-        name: table.assign(**about, at=file.header.started_at + table.t_us / 1e6)
-        for name, table in tables.items()
+        name: recording[name].assign(**about, at=began + recording[name].t_us / 1e6)
+        for name in _TABLES
     }
 
 

@@ -65,6 +65,7 @@ def summarize_log(tables: dict[str, pd.DataFrame], complete: bool) -> dict[str, 
         "overlap": None,
         "processes": [],
         "flows": [],
+        "packets": None,
         "stages": stage_rows(tasks),
         "what_if": _what_ifs(tasks, cells, grid, slots, verdict),
         "findings": finding_rows(

@@ -115,6 +115,7 @@ function timelineChart(section, data) {
   function marks() {
     const { start_s, end_s: last_s } = data.training ?? {};
     const changes = data.phases.slice(1).map((phase) => [phase.start_s, phase.bottleneck]);
+    changes.push(...data.stalls.slice(0, 5).map((stall) => [stall.start_s, "stall"]));
     const edges = last_s > start_s ? [[start_s, "training →"], [last_s, ""]] : [];
     return {
       silent: true,
