@@ -25,7 +25,7 @@ from mlprobe.agents.sensors.gpu import Gpu
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.host import Host
 from mlprobe.agents.sensors.jvm_stacks import JvmStacks
-from mlprobe.agents.sensors.packets import Packets
+from mlprobe.agents.sensors.mpi_samples import MpiSamples
 from mlprobe.agents.sensors.python_gc import PythonGc
 from mlprobe.agents.sensors.python_stacks import PythonStacks
 from mlprobe.agents.sensors.rdma import Rdma
@@ -67,10 +67,13 @@ class Agent:
             Gpu(writer, holdings),
             Rdma(writer, tree),
             PythonStacks(writer, tree, threads, stacks, self._budget),
+            MpiSamples(writer, tree, threads, stacks),
             SparkLog(writer, tree, holdings, Path(spark_log) if spark_log else None, wall),
             JvmStacks(writer, tree, threads, stacks, wall),
         ]
         if brief.get("settings", {}).get("packets"):
+            from mlprobe.agents.sensors.packets import Packets
+
             tap = channels.get(socket.AF_PACKET)
             self._sensors.append(Packets(writer, tree, holdings, self._budget, tap))
 

@@ -91,7 +91,8 @@ def _setting(process: Process, window: Window, sees_flows: bool) -> _Setting:
     lead_cpu = process.states[during, State.RUNNING].sum()
     return _Setting(
         role=process.role,
-        has_peers=bool(process.peers or relatives & {"worker", "server", "driver"}),
+        has_peers=bool(process.peers or relatives & {"worker", "server", "driver"})
+        or process.is_mpi_rank,
         has_loaders="loader" in relatives and process.role == "worker",
         # Go and Java wait for sockets on a futex, so without stacks any socket may be the reason.
         has_outside=bool(process.series["asks_outside"][during].any())

@@ -164,7 +164,7 @@ def _demote_onlookers(workers: list[Process], everyone: list[Process]) -> None:
         idles = own < _ONLOOKER * busiest and busiest > _TRACE * process.alive[living].sum()
         silent = process.series["job_bytes"][living].sum() <= _ONLOOKER * moved[living].sum()
         # A rank that only waits for a slow one is still a rank.
-        in_team = process.hints["pool_worker"] or _steps(process)
+        in_team = process.hints["pool_worker"] or _steps(process) or process.is_mpi_rank
         if (
             silent
             and not in_team

@@ -11,6 +11,7 @@ from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.hangs import hung_bins
 from mlprobe.analyzers.ledger import fill_ledger
 from mlprobe.analyzers.model import Cell, Node, Process
+from mlprobe.analyzers.sharing import count_processes_once
 from mlprobe.analyzers.spark.cluster import find_cluster, task_window
 from mlprobe.analyzers.spark.ledger import fill_spark_ledger, follow_slots
 from mlprobe.analyzers.waits import Causes, follow
@@ -38,7 +39,7 @@ class Run:
     @property
     def ranks(self) -> int:
         """As the launcher told them, recorded or not."""
-        names = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")
+        names = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
         sizes = (process.variables.get(name, "") for process in self.counted for name in names)
         return max((int(size) for size in sizes if size.isdecimal()), default=1)
 
@@ -71,6 +72,7 @@ class Run:
 
 def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = None) -> Run:
     """`timed` is when training began and ended, in Unix time, if the job itself has said so."""
+    count_processes_once(nodes)
     processes = [process for node in nodes for process in node.processes if not process.brief]
     flows, flow_bins = traffic.merge_flows(nodes)
     traffic.add_traffic(processes, flows, flow_bins, grid)

@@ -60,7 +60,7 @@ def interpret(recording: Recording) -> list[Stack]:
         text, calls = sources.get(serial, ("", []))
         frame = Frame(function, file, line, text, not _LIBRARY_FILE.search(file))
         rule = platforms.frame_rule(f"{module}.{function.rpartition('.')[2]}")
-        frames[serial] = (frame, rule, list(filter(None, map(platforms.call_rule, calls))))
+        frames[serial] = (frame, rule, platforms.line_rules(text, calls))
         if "io.BytesIO" in calls:
             uses_buffer.add(frame)
 

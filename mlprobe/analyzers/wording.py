@@ -164,7 +164,7 @@ def _reason(run: Run, judgement: Judgement) -> str:
         where = f" at {', '.join(endpoints[:2])}" if endpoints else ""
         return (
             f"The job waits for a process{where} that was not recorded. Put `mlprobe run` around"
-            " that process too (inside the container, or on that host) and report on both."
+            " that process too (inside the container, or after srun), or name its host in --hosts."
         )
     if any(process.holds_gpu and "gpu_busy" not in process.series for process in run.counted):
         return "The job holds a GPU, and without NVML its work cannot be told from waiting for it."
@@ -283,6 +283,9 @@ def _doubts(run: Run, judgement: Judgement) -> list[str]:
     if ("flows", "off") in states:
         judgement.cap_confidence("medium")
         doubts.append("TCP state could not be read, so waits on the network were not seen.")
+    if {("remote_agent", "off"), ("remote_agent", "partial")} & states:
+        judgement.cap_confidence("medium")
+        doubts.append("A host was lost or never reached. The verdict is of what was recorded.")
     if unseen > 0.5 and judgement.bottleneck == "cpu":
         spins = _uses(run, "mpi") and len(run.counted) > 1
         judgement.cap_confidence("low" if spins else "medium")

@@ -86,7 +86,7 @@ def execute(args: argparse.Namespace) -> int:
     # Under nohup, a hang-up is to be ignored.
     ending = {number for number in relay.ENDING if signal.getsignal(number) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, ending | {signal.SIGCHLD})
-    if not (agent := wrapper.start_agent()):
+    if not (agent := wrapper.start_agent(packets=args.packets)):
         return 2
     wrapper.tell(agent, brief | {"started_at": time.time(), "origin": time.monotonic()})
     deadline = time.monotonic() + (args.duration or math.inf)

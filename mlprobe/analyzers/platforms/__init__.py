@@ -4,7 +4,7 @@ import fnmatch
 import functools
 import re
 
-from mlprobe.analyzers.platforms import libraries, mxnet, python, spark, tensorflow, torch
+from mlprobe.analyzers.platforms import libraries, mpi, mxnet, python, spark, tensorflow, torch
 from mlprobe.analyzers.platforms.rules import Rule
 
 _PLATFORMS = [
@@ -13,6 +13,7 @@ _PLATFORMS = [
     mxnet.PLATFORM,
     spark.PLATFORM,
     libraries.PLATFORM,
+    mpi.PLATFORM,
     python.PLATFORM,
 ]
 JVM_THREAD_GROUPS = (*spark.THREAD_GROUPS, "application")
@@ -33,6 +34,13 @@ def frame_rule(name: str) -> Rule | None:
 def call_rule(name: str) -> Rule | None:
     rules = (rule for platform in _PLATFORMS for rule in platform.calls)
     return next((rule for rule in rules if _pattern(rule.names).match(name)), None)
+
+
+def line_rules(text: str, calls: list[str]) -> list[Rule]:
+    """The rules for what a source line calls. A method of an unknown object is `.method`."""
+    receivers = (pair for platform in _PLATFORMS for pair in platform.receivers.items())
+    owner = next((owner for pattern, owner in receivers if re.search(pattern, text)), "")
+    return list(filter(None, (call_rule(owner * name.startswith(".") + name) for name in calls)))
 
 
 def is_transport_thread(name: str) -> bool:

@@ -73,19 +73,14 @@ PLATFORM = Platform(
             "serialization",
             Kind.CODEC,
         ),
-        Rule("mpi4py.*.[Aa]lltoall* *.[Aa]lltoall *.Alltoallv", "shuffle", Kind.COLLECTIVE, "step"),
-        Rule(
-            "*.[Aa]llreduce *.[Aa]llgather* *.[Bb]cast *.Barrier *.Reduce *.Gather* *.Scatter*"
-            " mpi4py.*.barrier mpi4py.*.reduce mpi4py.*.gather mpi4py.*.scatter",
-            "parameter_exchange",
-            Kind.COLLECTIVE,
-        ),
-        Rule("*.Send *.Recv *.[Ss]endrecv *.Wait *.Waitall", "parameter_exchange", Kind.EXCHANGE),
         Rule("numpy.fromfile cv2.imread cv2.imdecode", "input", Kind.FILE),
     ],
     transport_threads="ZMQbg/*",
     command_roles={
-        r"^(\S*/)?(mpirun|mpiexec|orterun|prterun|orted|prted|hydra_pmi_proxy)\b": "launcher",
+        r"^(\S*/)?(srun|salloc)( |$)": "launcher",
+        # An mlprobe inside the job, and what it starts for itself.
+        r"^(\S+ )?(\S*/|-m )?mlprobe (run|attach) ": "launcher",
+        r" -m mlprobe\.(agents|commands)\.|^\S*/py-spy record ": "other",
         r"resource_tracker import main": "other",
         r"^\S*/wandb-core\b": "other",
     },

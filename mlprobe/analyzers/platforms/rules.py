@@ -42,6 +42,8 @@ class Platform:
     frames: list[Rule] = field(default_factory=list)
     # Functions written in C, which show only as a call on the innermost line.
     calls: list[Rule] = field(default_factory=list)
+    # Whose a method is, where its object is of unknown origin, by a pattern for the source line.
+    receivers: dict[str, str] = field(default_factory=dict)
     # Patterns for thread names, which the kernel cuts to 15 characters.
     transport_threads: str = ""
     # Threads that only ever run to do the training thread's work, and so never spin.

@@ -1,0 +1,129 @@
+"""Whether a compiled MPI program is in MPI or in its own code.
+
+MPI spins while it waits, so the kernel shows both as work. Each sample becomes a stack of one
+frame: `MPI`, or the program or library that was running.
+"""
+
+import contextlib
+import os
+import re
+import time
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlprobe.agents.sensors import perf
+from mlprobe.agents.sensors.python_stacks import runs_python
+from mlprobe.agents.sensors.sensor import Sensor, Unavailable
+from mlprobe.agents.sensors.stack_table import Frame, StackTable
+from mlprobe.agents.sensors.threads import Threads
+from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.recording.writer import Writer
+
+_MPI = re.compile(r"lib(mpi|open-pal|open-rte|pmix|uc[cpst]\.|fabric|psm|event_|mca_)|mca_")
+# These run on behalf of whoever called them.
+_SERVANTS = re.compile(r"lib(c|pthread|rt)[.-]|ld-|\[vdso")
+_IN_MPI = Frame("MPI", "libmpi", 0)
+# Time in the kernel is not sampled. MPI polls with system calls, which take up to this many times
+# as long as its own code. Any more is left without a stack.
+_MOST_KERNEL_PER_MPI = 10
+
+
+@dataclass
+class _Target:
+    sampler: perf.Sampler
+    image_us: int
+    times_ns: list[int]  # running and queued, so far
+    # Where each stretch of addresses begins. One with no frame is data, or a servant's code.
+    starts: list[int] = field(default_factory=list)
+    frames: list[Frame | None] = field(default_factory=list)
+    mapped_us: int = 0
+
+
+class MpiSamples(Sensor):
+    name = "mpi_samples"
+    applies_to_every_job = False
+
+    def __init__(self, writer: Writer, tree: Tree, threads: Threads, table: StackTable) -> None:
+        super().__init__(writer)
+        self._tree = tree
+        self._threads = threads
+        self._table = table
+        self._targets: dict[Process, _Target] = {}
+
+    def survey(self, t_us: int) -> None:
+        for process, target in list(self._targets.items()):
+            if process.alive and process.image_us == target.image_us:
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    self._collect(t_us, process, target)
+            else:
+                self._targets.pop(process).sampler.close()
+        for process in self._tree.processes.values():
+            if process not in self._targets and _is_compiled_mpi(process):
+                self._open(process)
+
+    finish = survey
+
+    def _open(self, process: Process) -> None:
+        try:
+            times_ns = _times_ns(process.pid)
+            self._targets[process] = _Target(perf.Sampler(process.pid), process.image_us, times_ns)
+            self.report("ok")
+        except OSError as error:
+            if os.path.exists(f"/proc/{process.pid}/exe"):  # and not just ended
+                raise Unavailable(
+                    f"The kernel refused perf_event_open ({error.strerror}), so MPI's spinning"
+                    " cannot be told from work. Set kernel.perf_event_paranoid=2; in Docker, add"
+                    " --cap-add PERFMON."
+                ) from None
+
+    def _collect(self, t_us: int, process: Process, target: _Target) -> None:
+        # Libraries are mostly loaded early, so the map is read less often as the process ages.
+        if t_us - target.mapped_us > (t_us - target.image_us) // 4:
+            (target.starts, target.frames), target.mapped_us = _code_map(process.pid), t_us
+        samples = [(at_ns, _frame_of(words, target)) for at_ns, words in target.sampler.drain()]
+        before_ns, target.times_ns = target.times_ns, _times_ns(process.pid)
+        run_us, queue_us = ((b - a) / 1000 for a, b in zip(before_ns, target.times_ns, strict=True))
+        thread = self._threads.serials(process).get(process.pid)
+        if thread is None or not samples or not run_us:
+            return
+        # A sample also stands for its part of the wait for a core.
+        span_us = min(perf.PERIOD_US, run_us / len(samples)) * (1 + queue_us / run_us)
+        kernel_us = max(run_us - len(samples) * perf.PERIOD_US, 0)
+        mpi_us = sum(frame is _IN_MPI for _, frame in samples) * perf.PERIOD_US
+        mpi_span_us = span_us * (1 + min(kernel_us / max(mpi_us, 1), _MOST_KERNEL_PER_MPI))
+        origin_us = time.monotonic_ns() // 1000 - self.writer.now_us()
+        for at_ns, frame in samples:
+            end_us = at_ns // 1000 - origin_us
+            length_us = min(int(mpi_span_us if frame is _IN_MPI else span_us), end_us)
+            stack = self._table.serial(process, (frame or Frame("libc", "libc", 0),))
+            self.writer.add("stack_samples", end_us - length_us, thread, length_us, stack)
+
+
+def _is_compiled_mpi(process: Process) -> bool:
+    return (
+        "mpi" in process.libraries and not runs_python(process) and "jvm" not in process.libraries
+    )
+
+
+def _times_ns(pid: int) -> list[int]:
+    return [int(ns) for ns in Path(f"/proc/{pid}/schedstat").read_bytes().split()[:2]]
+
+
+def _frame_of(words: list[int], target: _Target) -> Frame | None:
+    """A servant's caller is the first return address on the stack that is not a servant's."""
+    return next(
+        filter(None, (target.frames[bisect_right(target.starts, w) - 1] for w in words)), None
+    )
+
+
+def _code_map(pid: int) -> tuple[list[int], list[Frame | None]]:
+    starts = [0]
+    frames: list[Frame | None] = [None]
+    for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
+        addresses, permissions, _, _, _, *path = line.split(maxsplit=5)
+        name = os.path.basename(os.fsdecode(path[0])) if path else "generated code"
+        if b"x" in permissions and not _SERVANTS.match(name):
+            starts += (int(address, 16) for address in addresses.split(b"-"))
+            frames += [_IN_MPI if _MPI.match(name) else Frame(name, name, 0), None]
+    return starts, frames

@@ -1,0 +1,62 @@
+"""Samples where one thread runs, through `perf_event_open`. It never pauses the thread."""
+
+import ctypes
+import errno
+import mmap
+import os
+import struct
+import time
+from collections.abc import Iterator
+
+PERIOD_US = 10_300  # not a multiple of the kernel's tick
+_SYSCALLS = {"x86_64": 298, "aarch64": 241, "ppc64le": 319}
+_SOFTWARE, _TASK_CLOCK, _CLOSE_ON_EXEC, _SAMPLE_RECORD = 1, 1, 8, 9
+_IP_TIME_AND_STACK = 1 << 0 | 1 << 2 | 1 << 13
+# The kernel's own time is left out, because only that is allowed at `perf_event_paranoid=2`.
+_NO_KERNEL_NO_HYPERVISOR_OWN_CLOCK = 1 << 5 | 1 << 6 | 1 << 25
+_STACK_WORDS = 16
+_ATTRIBUTES = struct.Struct("IIQQQQQ40xIi")
+_RECORD_HEAD = struct.Struct("IHH")
+_SAMPLE = struct.Struct(f"QQQ{_STACK_WORDS}Q")
+_POSITIONS, _POSITIONS_AT = struct.Struct("QQ"), 1024
+_RING_BYTES = 64 << 10
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Sampler:
+    def __init__(self, tid: int) -> None:
+        """Raises `OSError` where the kernel does not allow it."""
+        if not (number := _SYSCALLS.get(os.uname().machine)):
+            raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+        attributes = _ATTRIBUTES.pack(
+            *(_SOFTWARE, _ATTRIBUTES.size, _TASK_CLOCK, PERIOD_US * 1000, _IP_TIME_AND_STACK, 0),
+            *(_NO_KERNEL_NO_HYPERVISOR_OWN_CLOCK, _STACK_WORDS * 8, time.CLOCK_MONOTONIC),
+        )
+        arguments = map(ctypes.c_long, (tid, -1, -1, _CLOSE_ON_EXEC))
+        fd = _libc.syscall(
+            ctypes.c_long(number), ctypes.create_string_buffer(attributes), *arguments
+        )
+        if fd < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        try:
+            self._ring = mmap.mmap(fd, mmap.PAGESIZE + _RING_BYTES)
+        finally:
+            os.close(fd)
+
+    def drain(self) -> Iterator[tuple[int, list[int]]]:
+        """Each new sample's `time.monotonic_ns`, and its address with the top of its stack."""
+        head, tail = _POSITIONS.unpack_from(self._ring, _POSITIONS_AT)
+        ring = self._ring[mmap.PAGESIZE :]
+        fresh = (ring + ring)[tail % _RING_BYTES :][: head - tail]
+        struct.pack_into("Q", self._ring, _POSITIONS_AT + 8, head)
+        offset = 0
+        while offset < len(fresh):
+            kind, _, size = _RECORD_HEAD.unpack_from(fresh, offset)
+            if kind == _SAMPLE_RECORD and size >= _RECORD_HEAD.size + _SAMPLE.size:
+                address, at_ns, _, *stack = _SAMPLE.unpack_from(fresh, offset + _RECORD_HEAD.size)
+                yield at_ns, [address, *stack]
+            offset += size
+
+    def close(self) -> None:
+        self._ring.close()
