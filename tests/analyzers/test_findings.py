@@ -7,6 +7,7 @@ from tests.fault_cases import TWINS, findings_of
 from tests.harness import require, require_module
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("kind", TWINS)
 def test_a_finding_leads_on_the_broken_job_and_is_silent_on_its_fixed_twin(tmp_path, kind):
     require(not why_unavailable(), "user namespaces")

@@ -11,6 +11,8 @@ import pytest
 
 from tests.harness import JOBS, in_lab, job, profile, require_module, roles, verdict
 
+pytestmark = pytest.mark.alone
+
 
 def pair(folder, scenario, *arguments, **options):
     return in_lab(folder, *job("pair.py", scenario, *arguments), **options)[0]

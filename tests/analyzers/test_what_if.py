@@ -62,6 +62,7 @@ def test_replay_deals_tasks_to_slots_and_keeps_the_drivers_gaps():
     assert replay.without_skew() == pytest.approx(0.9)
 
 
+@pytest.mark.alone
 def test_a_run_that_changes_character_is_shown_as_phases(tmp_path):
     summary, _ = in_lab(tmp_path, *job("pair.py", "degrading", 8), bandwidth="50mbit")
     assert [phase["bottleneck"] for phase in summary["phases"]] == ["cpu", "network"]

@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from mlprobe.lab.launch import why_unavailable
 from tests.harness import mlprobe, require, summary_in, verdict
 
@@ -11,6 +13,7 @@ def without_namespaces(folder):
     return os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
+@pytest.mark.alone
 def test_the_demo_shows_two_verdicts_side_by_side(tmp_path):
     require(not why_unavailable(), "user namespaces")
     done = mlprobe("demo", "-o", tmp_path)

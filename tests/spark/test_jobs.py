@@ -74,6 +74,7 @@ def test_a_wide_repartition_is_shuffle_and_locally_never_network(tmp_path, spark
     assert summary["resources"]["network"] == 0
 
 
+@pytest.mark.alone
 def test_a_standalone_cluster_on_a_slow_link_is_network_bound(tmp_path, spark):
     import pyspark
 

@@ -54,6 +54,8 @@ def analyze_capture(capture: Capture) -> Analysis:
         },
         "phases": [],
         "stalls": [],
+        "clocks": [],
+        "stalls": [],
         **both_axes(Counter()),
         "serialization_within": None,
         "overlap": None,
