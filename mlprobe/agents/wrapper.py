@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from mlprobe.agents import linux, relay, spark_setup, yama
 from mlprobe.agents.connection import Hosts
-from mlprobe.agents.sensors import packet_ring, sockdiag
+from mlprobe.agents.sensors import sockdiag
 from mlprobe.errors import say
 from mlprobe.recording.schema import SUFFIX
 
@@ -134,8 +134,11 @@ def start_agent(piped: bool = False, packets: bool = False) -> "subprocess.Popen
     """A `piped` agent hands its recording to us."""
     # Subscribing now catches the connections that close before the agent has loaded.
     channels = [sockdiag.subscribe_to_closings()]
-    with contextlib.suppress(OSError):  # the agent tries again, and says why it cannot
-        channels += [packet_ring.open_channel()] if packets else []
+    if packets:
+        from mlprobe.agents.sensors import packet_ring
+
+        with contextlib.suppress(OSError):  # the agent tries again, and says why it cannot
+            channels.append(packet_ring.open_channel())
     with contextlib.ExitStack() as stack:
         passed = [stack.enter_context(channel).fileno() for channel in channels if channel]
         return _start("agent", "the job runs unrecorded", passed, piped)
