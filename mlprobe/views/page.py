@@ -1,6 +1,7 @@
 """Renders a template into one HTML file that needs no network."""
 
 import base64
+import functools
 import gzip
 import hashlib
 import json
@@ -19,7 +20,8 @@ from mlprobe.views import palette, phrases
 _MISSING = "–"
 
 
-def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> str:
+@functools.cache  # a study draws a page for each run, and compiling the templates is most of that
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mlprobe.views"),
         autoescape=True,
@@ -33,8 +35,13 @@ def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> 
     environment.filters |= {"name": palette.name_of, "plural": units.plural, "packed": _packed}
     environment.filters["prose"] = _prose
     environment.tests["known"] = _known
+    return environment
+
+
+def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> str:
     code = [_asset(name) for name in scripts]
-    return environment.get_template(template).render(
+    page = _environment().get_template(template)
+    return page.render(
         style=_asset("page.css"),
         scripts=code,
         # Only these scripts may run, whatever a job's names might smuggle into the page.
