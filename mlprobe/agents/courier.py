@@ -26,14 +26,16 @@ SENSOR = "remote_agent"
 _CONNECTING_S = 60.0
 # Once the job is over nobody waits long: for a host that has yet to answer, for one that has gone
 # quiet, or in all.
-_LAST_CONNECTING_S, _LAST_SILENCE_S, _WINDING_UP_S = 3.0, 6.0, 8.0
+_LAST_CONNECTING_S, _LAST_SILENCE_S, _WINDING_UP_S = 1.0, 6.0, 8.0
 _HANGING_UP_S = 0.5
 _LOOK_S = 0.1
 
 
 class _Link:
-    def __init__(self, host: str, brief: dict[str, Any], reached: set[bytes]) -> None:
-        self._host, self._brief, self._reached = host, brief, reached
+    def __init__(
+        self, host: str, brief: dict[str, Any], reached: set[bytes], ended: asyncio.Event
+    ) -> None:
+        self._host, self._brief, self._reached, self._ended = host, brief, reached, ended
         self._path = recording_path(Path(brief["folder"]), host)
         self._complaints = os.memfd_create("ssh")  # a pipe could be held open by ssh's children
         self._ssh: asyncio.subprocess.Process | None = None
@@ -74,7 +76,8 @@ class _Link:
             if await self._greet(self._ssh.stdout):
                 await self._copy(self._ssh.stdout)
         except asyncio.CancelledError:
-            self._give_up("it stopped answering" if self._greeted else "it did not answer in time")
+            late = "before the job ended" if self._ended.is_set() else "in time"
+            self._give_up("it stopped answering" if self._greeted else f"it did not answer {late}")
         except EOFError:
             await asyncio.sleep(_LOOK_S)  # ssh says why as it exits
             said = os.pread(self._complaints, 1 << 16, 0).decode(errors="replace").strip()
@@ -94,6 +97,8 @@ class _Link:
             pass  # a login script's chatter
         if line in self._reached:
             return False
+        if self._ended.is_set():  # its recording would be a run of its own
+            raise asyncio.CancelledError
         self._reached.add(line)
         brief = self._brief
         order = {key: brief[key] for key in ("job_id", "wrapper", "settings")} | {
@@ -166,7 +171,7 @@ class _Link:
 async def _serve(brief: dict[str, Any]) -> None:
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     reached: set[bytes] = set()
-    links = [_Link(host, brief, reached) for host in brief["hosts"]["names"]]
+    links = [_Link(host, brief, reached, ended) for host in brief["hosts"]["names"]]
     loop.add_reader(0, ended.set)  # the wrapper says nothing more, so this is the end of input
     ended_at = None
     while links := [link for link in links if not link.task.done()]:

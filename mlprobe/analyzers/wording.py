@@ -287,7 +287,8 @@ def _doubts(run: Run, judgement: Judgement) -> list[str]:
         judgement.cap_confidence("medium")
         doubts.append("A host was lost or never reached. The verdict is of what was recorded.")
     if unseen > 0.5 and judgement.bottleneck == "cpu":
-        spins = _uses(run, "mpi") and len(run.counted) > 1
+        by_mpirun = any("OMPI_COMM_WORLD_RANK" in p.variables for p in run.counted)  # if static
+        spins = (_uses(run, "mpi") or by_mpirun) and len(run.counted) > 1
         judgement.cap_confidence("low" if spins else "medium")
         doubts.append(
             "MPI spins while it waits, and without stacks that reads as work."
@@ -305,7 +306,7 @@ def _doubts(run: Run, judgement: Judgement) -> list[str]:
         doubts.append(
             f"{percent(run.causes.share(bottleneck='unknown'))} of the time has no known cause."
         )
-    if run.ranks > sum(p.role in ("worker", "server", "driver") for p in run.processes):
+    if run.ranks > max(sum(p.role in ("worker", "server", "driver") for p in run.processes), 1):
         judgement.cap_confidence("medium")
         doubts.append(f"The job has {run.ranks} ranks, and not all were recorded.")
     return doubts

@@ -21,7 +21,10 @@ def in_private_network(folder, *command):
     """Run in `folder`, as an ordinary user. Whatever the command leaves running ends with it."""
     require(not why_unavailable(), "user namespaces")
     # Name lookups fail on a machine that has no address but loopback's.
-    setup = '"$0" link set lo up && "$0" addr add 10.77.9.1/32 dev lo && hostname localhost && "$@"'
+    setup = (
+        '"$0" link set lo up && "$0" link add spare up type bridge'
+        ' && "$0" addr add 10.77.9.1/24 dev spare && hostname localhost && "$@"'
+    )
     done = subprocess.run(
         [
             *("unshare", "-rnupf", "--mount-proc", "--kill-child", "sh", "-c", setup),

@@ -65,6 +65,7 @@ def test_the_interpreters_path_stays_text(tmp_path):
     [
         ("sh -c 'echo No route to host >&2' -", "No route to host"),
         ("sh -c 'sleep 100' -", "did not answer"),
+        ("sh -c 'sleep 1.5; exec sh' -", "before the job ended"),
         ("no-such-program", "cannot run no-such-program"),
     ],
 )

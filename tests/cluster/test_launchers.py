@@ -95,7 +95,7 @@ def test_mpi4py_spinning_in_a_collective_is_waiting(tmp_path):
 def test_a_compiled_program_spinning_in_mpi_is_waiting(tmp_path):
     require_program("mpicc")
     subprocess.run(["mpicc", "-O2", "-o", tmp_path / "ranks", JOBS / "ranks.c"], check=True)
-    in_private_network(tmp_path, *RUN, "mpirun", "-n", 2, "./ranks", 6, 100, 10**6, 5 * 10**6)
+    in_private_network(tmp_path, *RUN, "mpirun", "-n", 2, "./ranks", 5, 100, 10**6, 5 * 10**6)
     summary = summary_in(the_run(tmp_path))
     (sensor,) = (row for row in summary["sensors"] if row["name"] == "mpi_samples")
     if sensor["state"] == "off":

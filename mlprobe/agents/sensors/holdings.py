@@ -13,8 +13,9 @@ from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.recording.writer import Writer
 
 # Libraries that change what a running or blocked thread means.
+# MPICH's may be libmpich.
 _LIBRARIES = re.compile(
-    rb"/lib(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs)[-._\d]"
+    rb"/lib(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs)(?:ch)?[-._\d]"
 )
 _SPARK_EVENT_LOG = re.compile(
     r"(/.*/eventlog_v2_[^/]+)/events_[^/]+|(/.*/(?:app|local|spark|driver)[^/]+\.inprogress)"

@@ -23,7 +23,7 @@ settings = {
 
 
 def work(_):
-    return sum(number * number % 7 for number in range(6_000_000))
+    return sum(number * number % 7 for number in range(4_000_000))
 
 
 context = SparkContext(conf=SparkConf().setAll(settings.items()))

@@ -8,7 +8,7 @@ if [ "$(id -u)" = 0 ]; then
   exec bash "$(dirname "$0")/as_user.sh" bash "$0" "$@"
 fi
 /usr/sbin/sshd -D -e -f "$SCRATCH/sshd_config" 2>"$SCRATCH/sshd-$RANK.log" &
-bash -c "$SERVICE" &
+env -u RANK bash -c "$SERVICE" &
 if [ "$RANK" = 0 ]; then
   for ((node = 0; node < WORLD_SIZE; node++)); do
     until (: >"/dev/tcp/node$node/2222") 2>/dev/null; do sleep 0.2; done
