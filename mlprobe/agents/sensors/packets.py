@@ -23,7 +23,7 @@ from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.tree import Tree
 from mlprobe.errors import say
 from mlprobe.importers.packets.headers import DATAGRAM, RAW_IP, Dissector, endpoints, way_back
-from mlprobe.importers.packets.tally import SIZE_LIMITS, Tally
+from mlprobe.importers.packets.tally import SIZE_LIMITS, Flow, Side, Tally
 from mlprobe.recording.writer import Writer
 
 # Its CPU, as a part of the agent's, which pays by ticking less often.
@@ -34,7 +34,7 @@ _MOST_CREDIT_S = 0.25
 _UDP_PART = 0.5
 _PACKET_COST_S = 4e-6
 _LOOK_EVERY_US = 50_000
-# A stranger that sends this many packets between two surveys is refused for a while.
+# A stranger that has sent this many packets is refused for a while.
 _BUSY_PACKETS, _REFUSAL_US, _MOST_REFUSED = 50, 30_000_000, 64
 # A connection's last message is over after this silence. A FIN closes only one direction.
 _IDLE_US, _LINGER_US = 60_000_000, 1_000_000
@@ -64,7 +64,7 @@ class Packets(Sensor):
         self._streams = Tally()
         # Since the last survey: by route and tap, the datagrams of each size.
         self._datagrams: defaultdict[tuple[bytes, bytes], Counter[int]] = defaultdict(Counter)
-        self._ours: set[bytes] = set()  # the TCP routes on which the job sends
+        self._senders: dict[Flow, list[Side]] = {}  # the job's sides of each TCP flow
         self._looked_for = (0, 0)
         self._refused_until_us: dict[bytes, int] = {}
         self._choice = Choice()
@@ -101,6 +101,7 @@ class Packets(Sensor):
     def survey(self, t_us: int) -> None:
         with self._charged():
             self._record(t_us)
+            self._check_namespaces()
         span_s, self._surveyed_us = (t_us - self._surveyed_us) / 1e6, t_us
         datagrams, self._new_datagrams = self._new_datagrams, 0
         sampling = self._choice.udp_one_in > 1
@@ -113,7 +114,6 @@ class Packets(Sensor):
                 refused_ports=frozenset(self._refused_until_us),
             )
         )
-        self._check_namespaces()
 
     def finish(self, t_us: int) -> None:
         time.sleep(2 * HANDOVER_MS / 1000)
@@ -175,7 +175,7 @@ class Packets(Sensor):
             self.report_lowered("UDP was sampled, so its figures are estimates")
         if choice.tcp and not before.tcp:
             self._streams = Tally()  # no message may be taken to span the pause
-            self._ours.clear()
+            self._senders = {}
             self._looked_for = (0, 0)
         if before.tcp and not choice.tcp:
             self.report_lowered(
@@ -214,29 +214,29 @@ class Packets(Sensor):
         self, t_us: int, used_ports: set[bytes], strangers: Counter[bytes]
     ) -> Iterator[tuple[str, int, int, int]]:
         """The messages that the job has finished sending."""
-        flows, ours, now_us = self._streams.flows, self._ours, time.time_ns() // 1000
-        new = [flow for flow in flows if not any(side.route in ours for side in flow.sides)]
-        if new:
+        senders, now_us = self._senders, time.time_ns() // 1000
+        if new := [flow for flow in self._streams.flows if flow not in senders]:
             self._tcp_owners.look(t_us)
-        ours |= {s.route for flow in new for s in flow.sides if self._tcp_owners.sender(s.route)}
+        for flow in new:
+            senders[flow] = [side for side in flow.sides if self._tcp_owners.sender(side.route)]
         done = set()
-        for flow in flows:
-            own = [side for side in flow.sides if side.route in ours]
+        for flow, own in senders.items():
             ports = flow.opener.route[-4:]
             over = now_us - flow.last_us > (_LINGER_US if flow.closed else _IDLE_US)
-            if not own:
-                strangers[ports] += sum(side.packets for side in flow.sides)
-            else:
+            if own:
                 used_ports.add(ports)
-            if not own or (over and flow.closed):
+            elif ports not in self._refused_until_us:
+                strangers[ports] += sum(side.packets for side in flow.sides)
+            # A stranger's flow is judged again now and then, since a socket can change hands.
+            if (over and flow.closed) or (not own and now_us - flow.first_us > _REFUSAL_US):
                 done.add(flow)
             for side in own:
                 if over and self._choice.tcp:
                     side.end_message()
-                yield from (("tcp", place, *totals) for place, totals in side.sizes.items())
+                yield from (("tcp", place, n, moved) for place, (n, moved) in side.sizes.items())
                 side.sizes = {}
         self._streams.forget(done)
-        ours &= {side.route for flow in self._streams.flows for side in flow.sides}
+        self._senders = {flow: own for flow, own in senders.items() if flow not in done}
 
     def _settle_datagrams(
         self, t_us: int, used_ports: set[bytes], strangers: Counter[bytes]

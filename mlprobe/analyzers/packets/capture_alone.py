@@ -1,6 +1,7 @@
 """A capture that has no recording beside it: flows and their timeline, and no verdict."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -122,7 +123,7 @@ def _headline(flows: pd.DataFrame, wall_s: float, capture: Capture) -> str:
 
 
 def _evidence(flows: pd.DataFrame, traffic: pd.DataFrame, capture: Capture) -> list[str]:
-    sent: Counter[str] = Counter()
+    sent: Counter[Any] = Counter()
     for end, column in (("local", "sent_bytes"), ("remote", "received_bytes")):
         sent.update(flows.groupby(flows[end].map(address_of))[column].sum().to_dict())
     if not sent.total():
