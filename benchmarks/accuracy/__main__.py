@@ -78,14 +78,14 @@ def change_between(workload, base, other):
     return (workload.fix, None) if differing == ["fixed"] and other.fixed else None
 
 
-def cases_of(workload, base, times, summary):
+def cases_of(workload, base, times, summary, recorded_s):
     """The seconds that a what-if adds or saves are set against the job's own training clock."""
     saturated = summary["resources"]["network"] + (summary["overlap"] or 0) >= SATURATED
     for other in times:
         for row in summary["what_if"]:
             if (row["change"], row["factor"]) == change_between(workload, base, other):
                 ratios = (
-                    row[key] and 1 + (row[key] - summary["wall_s"]) / times[base]
+                    row[key] and 1 + (row[key] - summary["wall_s"]) / recorded_s
                     for key in ("wall_s", "low_s", "high_s")
                 )
                 actual = times[other] / times[base]
@@ -134,6 +134,9 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path, default=Path("reports/accuracy"))
     parser.add_argument("--only", nargs="+", metavar="NAME", choices=[w.name for w in WORKLOADS])
     parser.add_argument("--no-held-out", action="store_true", help="use this while tuning")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="runs whose median is the truth, for quick jobs"
+    )
     args = parser.parse_args()
     cases, verdicts = [], []
     print(
@@ -146,10 +149,17 @@ def main():
         ):
             continue
         folders = {s: args.folder / workload.name / s.name for s in workload.settings}
-        times = {setting: record(workload, setting, folder) for setting, folder in folders.items()}
+        rounds = [
+            {
+                s: record(workload, s, Path(f"{folder}{f'-{n}' * bool(n)}"))
+                for s, folder in folders.items()
+            }
+            for n in range(args.repeats if workload.quick else 1)
+        ]
+        times = {s: statistics.median(one[s] for one in rounds) for s in folders}
         for base, folder in folders.items():
             summary = analyze_paths([folder]).summary
-            own = list(cases_of(workload, base, times, summary))
+            own = list(cases_of(workload, base, times, summary, rounds[0][base]))
             cases += own
             for case in own:
                 change = f"{case.change} ×{case.factor:g}" if case.factor else f"{case.change} ∞"

@@ -35,6 +35,11 @@ class Workload:
     held_out: bool = False
     fix: str = ""  # the what-if that running it as `fixed` makes real
 
+    @property
+    def quick(self):
+        """The others take longer to start than to train, and are run only once."""
+        return not self.name.startswith(("torch", "tensorflow", "spark"))
+
 
 def train(platform, options):
     return [sys.executable, "-m", "mlprobe", "train", platform, *options.split()]

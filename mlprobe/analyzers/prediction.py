@@ -9,6 +9,8 @@ _UNHIDEABLE = 0.4
 # Two things that each nearly fill a step cannot overlap perfectly. A higher power is a sharper
 # corner.
 _CORNER = 8
+# A job that waits spends CPU on waking up, and on caches gone cold. That goes with the waiting.
+_CPU_THAT_STAYS = 0.85
 
 
 class Change(NamedTuple):
@@ -27,7 +29,7 @@ def new_length(path: Path, change: Change) -> float:
     exposed = path.transfer + path.latency
     hidden = max(path.wire - exposed, 0)
     transfer_part = path.transfer / exposed if exposed > 0.02 else 1.0
-    beside = [path.provider, path.cores]
+    beside = [path.provider, path.cores * _CPU_THAT_STAYS]
     if change.name in ("bandwidth", "latency"):
         waited, part = (
             (path.transfer, transfer_part)

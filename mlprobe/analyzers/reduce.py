@@ -19,6 +19,8 @@ from mlprobe.recording.reader import Recording
 
 # A process that lives for fewer bins is accounted for through its parent.
 _FEWEST_BINS = 2
+# What a child spends between its last reading and its exit is not the work of brief ones.
+_LAST_MOMENTS_CPU_S = 0.5
 # The stack samples that are kept to name lines: in the whole run, and at least for one process.
 _SAMPLES_OF_ALL_NODES, _FEWEST_SAMPLES = 300_000, 60
 # The part of a port's line rate that a transfer at full speed reaches.
@@ -125,6 +127,10 @@ def _add_usage(
         process = processes[serial]
         process.cpu_s, process.peak_rss_bytes = cpu_us / 1e6, rss_bytes
         total_s[process] = (cpu_us + children_us) / 1e6
+    # A child may have reaped its own children after its last reading.
+    for process in reversed(processes.values()):
+        below_s = sum(total_s.get(c, 0) for c in process.children if c.end_s <= process.end_s)
+        total_s[process] = max(total_s.get(process, 0), process.cpu_s + below_s)
 
     for process in lasting.values():
         process.series["brief_children_cpu"] = clock.grid.zeros()
@@ -136,7 +142,11 @@ def _add_usage(
             if "alive" in child.series:
                 reaped_s = reaped_s - (times_s >= child.end_s) * total_s.get(child, 0)
         reaped_s = np.minimum.accumulate(reaped_s[::-1])[::-1].clip(0)
-        process.series["brief_children_cpu"] = clock.increments(rows.t_us, reaped_s)
+        steps_s = np.diff(reaped_s, prepend=0)
+        ends = np.searchsorted(times_s, [c.end_s for c in process.children if "alive" in c.series])
+        ends = ends[ends < len(steps_s)]
+        steps_s[ends] = (steps_s[ends] - _LAST_MOMENTS_CPU_S).clip(0)
+        process.series["brief_children_cpu"] = clock.increments(rows.t_us, steps_s.cumsum())
 
 
 def _add_holdings(recording: Recording, clock: Clock, lasting: dict[int, Process]) -> None:

@@ -114,6 +114,7 @@ class ThreadReducer:
             "pool_cpu": self._clock.spent(others[~transport], "run_us"),
             "others_queue": self._clock.spent(others, "queue_us"),
             "wire": self._clock.time_where(wire.outbound),
+            "arriving": self._clock.time_where(wire.inbound),
             "inbound": self._clock.time_where(wire.inbound & ~wire.outbound),
         }
         self._add_stacks(process, leaders, leader_at, stack_times, threads)

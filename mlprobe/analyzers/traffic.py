@@ -75,7 +75,7 @@ def add_traffic(
             "asks_outside": _asking(outside, grid),
             "asks_far_outside": _asking(outside[~outside.loopback], grid),
         }
-        coming = _sum(rows.take(np.asarray(sent_to.get(code, []), int)), "outbound_s", grid)
+        coming = _coming(process, rows.take(np.asarray(sent_to.get(code, []), int)), grid)
         coming = np.minimum(coming + _sum(outside, "inbound_s", grid), process.alive)
         latency = grid.zeros()
         np.maximum.at(latency, own.bin.to_numpy(), own.latency_s.to_numpy())
@@ -84,6 +84,16 @@ def add_traffic(
 
 def _sum(rows: pd.DataFrame, column: str, grid: Grid) -> Series:
     return np.bincount(rows.bin, rows[column], grid.bins).astype(float)
+
+
+def _coming(process: Process, senders: pd.DataFrame, grid: Grid) -> Series:
+    """Streams that arrive together count once. The receiver's view says for how long any did."""
+    propagating = _sum(senders, "propagating_s", grid)
+    streaming = _sum(senders, "outbound_s", grid) - propagating
+    together = min(float(ratio(process.series["arriving"].sum(), streaming.sum())), 1)
+    longest = grid.zeros()
+    np.maximum.at(longest, senders.bin.to_numpy(), senders.outbound_s.to_numpy())
+    return np.maximum(propagating + streaming * together, longest)
 
 
 def _asking(rows: pd.DataFrame, grid: Grid) -> Series:
@@ -112,7 +122,10 @@ def _settle_wire(process: Process, coming: Series, latency: Series) -> None:
         states[:, if_not] += states[:, candidate] * (1 - confirmed)
         states[:, candidate] = 0
 
-    either_way = process.series["wire"] + process.series["inbound"] * confirmed
+    # A stream seems to go on for a jiffy after its end, when the receiver is back at work.
+    lingering = max(process.series["arriving"].sum() - coming.sum(), 0)
+    real = max(1 - float(ratio(lingering, process.series["inbound"].sum())), 0)
+    either_way = process.series["wire"] + process.series["inbound"] * real
     # However the two overlap, the sender's time that does not fit elsewhere was spent waiting.
     on_wire = states[:, State.WIRE] + states[:, State.WIRE_AND_POOL]
     surely = coming - (process.alive - states[:, State.WAITING] - on_wire)

@@ -18,7 +18,9 @@ _BEFORE_STACKS_S = 1.0
 # Work that a driver does before it starts its workers is part of the job from this length on.
 _DRIVER_WORK_S = 3.0
 # Code that runs once, before the loop, is set-up only if it is this short. Otherwise it is a phase.
-_SETUP_S, _SETUP_SHARE = 2.0, 0.3
+# These are seconds and a share of its life. There is less doubt where the loop brings the traffic.
+_SETUP, _SETUP_BEFORE_EXCHANGES = (2.0, 0.3), (10.0, 0.5)
+_SETUP_TRAFFIC = 0.02
 
 
 class Window(NamedTuple):
@@ -56,8 +58,12 @@ def _start_of_loop(process: Process, grid: Grid, ready_s: float) -> int:
     seen = samples.start_s.groupby(sites[samples["stack"]]).agg(["min", "max"])
     life_s = process.end_s - ready_s
     first_s = seen["min"][seen["max"] - seen["min"] > life_s / 2].min()
-    soon = first_s - ready_s <= min(_SETUP_S, _SETUP_SHARE * life_s)
-    return int(grid.bin_of(first_s + grid.step_s / 2)) if soon else 0
+    if np.isnan(first_s):
+        return 0
+    first, moved = int(grid.bin_of(first_s + grid.step_s / 2)), process.series["job_bytes"]
+    starts_exchanging = moved[: max(first - 1, 0)].sum() < _SETUP_TRAFFIC * moved.sum()
+    most_s, most_share = _SETUP_BEFORE_EXCHANGES if starts_exchanging else _SETUP
+    return first if first_s - ready_s <= min(most_s, most_share * life_s) else 0
 
 
 def training_window(processes: list[Process], grid: Grid, ended_well: bool) -> Window:

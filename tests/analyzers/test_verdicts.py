@@ -175,3 +175,9 @@ def test_a_job_that_keeps_its_own_account_agrees_with_ours(tmp_path):
     assert len(printed.splitlines()) == 2
     for shares in (summary["activities"], summary["resources"]):
         assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_a_sleeping_parent_is_not_credited_with_what_its_children_did(tmp_path):
+    script = 'timeout 30 sh -c \'"$@"; true\' sh "$@"'
+    summary = profile(tmp_path, "sh", "-c", f"exec {script}", "sh", *job("alone.py", "pool"))
+    assert roles(summary) == ["driver", "launcher", "launcher", "worker", "worker"]
