@@ -31,7 +31,7 @@ def job_id(environment: Mapping[str, str]) -> str | None:
     # mpirun starts a Slurm step for its other nodes only, so its ranks disagree on the step.
     by_mpirun = namespace and "OMPI_COMM_WORLD_RANK" in environment
     step = namespace if by_mpirun else environment.get("SLURM_STEP_ID")
-    return ".".join(filter(None, [scheduled, restarts != "0" and f"r{restarts}", step]))
+    return ".".join(filter(None, [scheduled, "" if restarts == "0" else f"r{restarts}", step]))
 
 
 def run_name(environment: Mapping[str, str]) -> str | None:

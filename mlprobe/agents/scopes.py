@@ -1,5 +1,6 @@
 """Which processes an agent records. Each one that a scope admits brings its descendants."""
 
+import contextlib
 import os
 import re
 from typing import Any
@@ -44,12 +45,18 @@ class Wrapped(Scope):
         super().__init__(wrapper_pid)
         self.job_pid = job_pid
         self._wrapper_pid = wrapper_pid
+        self._job_began = 0.0
+        with contextlib.suppress(psutil.Error):
+            self._job_began = psutil.Process(job_pid).create_time()
 
     def admits(self, pid: int, parent_pid: int, born: int) -> bool | None:
         if pid == self.job_pid or parent_pid != self._wrapper_pid:
             return pid == self.job_pid
         try:
-            command = psutil.Process(pid).cmdline()
+            child = psutil.Process(pid)
+            if child.create_time() < self._job_began:  # as after `monitor & exec mlprobe run`
+                return False
+            command = child.cmdline()
             wrappers = psutil.Process(parent_pid).cmdline()
         except psutil.Error:
             return False

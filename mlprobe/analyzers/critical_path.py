@@ -97,7 +97,9 @@ def _fullest_machine(run: Run, bins: slice) -> float:
     used: dict[str, float] = {}
     uses = [0.0]
     for node in run.nodes:
-        cpu_s = sum(p.series["cpu"][bins].sum() for p in node.processes if not p.brief)
+        # Spinning fills cores, but shrinks with the wait that it stands for.
+        working = (p.series["cpu"] - p.series.get("spun", 0) for p in node.processes if not p.brief)
+        cpu_s = sum(seconds[bins].sum() for seconds in working)
         machine = node.header.machine or node.header.node
         used[machine] = used.get(machine, 0) + cpu_s
         uses += ratio([cpu_s, used[machine]], [node.quota_cores or 0, node.header.cores]).tolist()

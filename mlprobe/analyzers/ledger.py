@@ -237,6 +237,8 @@ def _discount_spinning(process: Process, window: Window, setting: _Setting) -> N
     spinning = np.maximum(ratio(running - earned, running), on_wire * ("mpi" in process.libraries))
     for cell in on_cpu:
         seconds = process.cells[cell]
+        if cell.resource == "cpu":
+            process.series["spun"] = process.series.get("spun", 0) + seconds * spinning
         _move(process, cell, "network", seconds * np.minimum(on_wire, spinning))
         rest = "peer" if setting.sees_flows else "unknown"
         _move(process, cell, rest, seconds * (spinning - on_wire).clip(0))

@@ -86,12 +86,18 @@ def test_bad_arguments_are_named(tmp_path, arguments, said):
     assert (done.returncode, said in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
 
 
+def test_what_a_script_started_before_it_became_mlprobe_is_not_the_jobs(tmp_path):
+    script = 'sleep 3 >&- 2>&- & sleep 0.1; exec "$@"'
+    subprocess.run(["sh", "-c", script, "sh", *MLPROBE, "run", "-o", tmp_path, "--", "sleep", "2"])
+    assert [p["command"] for p in summary_in(tmp_path)["processes"]] == [["sleep", "2"]]
+
+
 def test_a_child_of_the_wrapper_that_has_yet_to_exec_is_not_the_jobs():
     script = "import os, subprocess\nif os.fork(): subprocess.Popen(['sed', '']); print(flush=True)"
     command = [sys.executable, "-c", f"{script}\nos.read(0, 1)"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as wrapper:
         wrapper.stdout.readline()
-        scope = Wrapped(0, wrapper.pid)
+        scope = Wrapped(wrapper.pid, wrapper.pid)
         children = psutil.Process(wrapper.pid).children()
         wait_until(lambda: all(child.cmdline() for child in children))
         admitted = [child.name() for child in children if scope.admits(child.pid, wrapper.pid, 0)]

@@ -5,19 +5,18 @@ import errno
 import mmap
 import os
 import struct
-import time
 from collections.abc import Iterator
 
 PERIOD_US = 10_300  # not a multiple of the kernel's tick
 _SYSCALLS = {"x86_64": 298, "aarch64": 241, "ppc64le": 319}
 _SOFTWARE, _TASK_CLOCK, _CLOSE_ON_EXEC, _SAMPLE_RECORD = 1, 1, 8, 9
-_IP_TIME_AND_STACK = 1 << 0 | 1 << 2 | 1 << 13
+_IP_AND_STACK = 1 << 0 | 1 << 13
 # The kernel's own time is left out, because only that is allowed at `perf_event_paranoid=2`.
-_NO_KERNEL_NO_HYPERVISOR_OWN_CLOCK = 1 << 5 | 1 << 6 | 1 << 25
+_USER_SPACE_ONLY = 1 << 5 | 1 << 6
 _STACK_WORDS = 16
-_ATTRIBUTES = struct.Struct("IIQQQQQ40xIi")
+_ATTRIBUTES = struct.Struct("IIQQQQQ40xI4x")
 _RECORD_HEAD = struct.Struct("IHH")
-_SAMPLE = struct.Struct(f"QQQ{_STACK_WORDS}Q")
+_SAMPLE = struct.Struct(f"QQ{_STACK_WORDS}Q")
 _POSITIONS, _POSITIONS_AT = struct.Struct("QQ"), 1024
 _RING_BYTES = 64 << 10
 
@@ -30,8 +29,8 @@ class Sampler:
         if not (number := _SYSCALLS.get(os.uname().machine)):
             raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
         attributes = _ATTRIBUTES.pack(
-            *(_SOFTWARE, _ATTRIBUTES.size, _TASK_CLOCK, PERIOD_US * 1000, _IP_TIME_AND_STACK, 0),
-            *(_NO_KERNEL_NO_HYPERVISOR_OWN_CLOCK, _STACK_WORDS * 8, time.CLOCK_MONOTONIC),
+            *(_SOFTWARE, _ATTRIBUTES.size, _TASK_CLOCK, PERIOD_US * 1000, _IP_AND_STACK, 0),
+            *(_USER_SPACE_ONLY, _STACK_WORDS * 8),
         )
         arguments = map(ctypes.c_long, (tid, -1, -1, _CLOSE_ON_EXEC))
         fd = _libc.syscall(
@@ -44,8 +43,8 @@ class Sampler:
         finally:
             os.close(fd)
 
-    def drain(self) -> Iterator[tuple[int, list[int]]]:
-        """Each new sample's `time.monotonic_ns`, and its address with the top of its stack."""
+    def drain(self) -> Iterator[list[int]]:
+        """Each new sample's address, followed by the top of its stack."""
         head, tail = _POSITIONS.unpack_from(self._ring, _POSITIONS_AT)
         ring = self._ring[mmap.PAGESIZE :]
         fresh = (ring + ring)[tail % _RING_BYTES :][: head - tail]
@@ -54,8 +53,8 @@ class Sampler:
         while offset < len(fresh):
             kind, _, size = _RECORD_HEAD.unpack_from(fresh, offset)
             if kind == _SAMPLE_RECORD and size >= _RECORD_HEAD.size + _SAMPLE.size:
-                address, at_ns, _, *stack = _SAMPLE.unpack_from(fresh, offset + _RECORD_HEAD.size)
-                yield at_ns, [address, *stack]
+                address, _, *stack = _SAMPLE.unpack_from(fresh, offset + _RECORD_HEAD.size)
+                yield [address, *stack]
             offset += size
 
     def close(self) -> None:

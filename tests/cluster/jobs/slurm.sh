@@ -24,7 +24,10 @@ munged --force --key-file "$SCRATCH/munge.key" --socket "$SCRATCH/munge.socket" 
 slurmctld -D >"$SCRATCH/slurmctld.log" 2>&1 &
 slurmd -D >"$SCRATCH/slurmd.log" 2>&1 &
 for _ in {1..100}; do
-  [ "$(sinfo --noheader --format %T 2>/dev/null)" = idle ] && exec "$@"
+  if [ "$(sinfo --noheader --format %T 2>/dev/null)" = idle ]; then
+    "$@"
+    exit
+  fi
   sleep 0.2
 done
 tail "$SCRATCH"/*.log >&2
