@@ -29,13 +29,13 @@ def _at(link: int, platforms: str, tasks: str, repeats: int) -> dict[Cell, int]:
 # meet a cell with more repeats, have fewer.
 _CLAIMED = {
     **_at(_FAST, "spark pmls mxnet", "logreg", REPEATS),
-    **_at(_FAST, "spark mxnet", "mlp1", REPEATS),
-    **_at(_FAST, "tensorflow", "mlp1", 2),
-    **_at(_FAST, "spark pmls tensorflow mxnet", "mlp2", REPEATS),
-    **_at(_FAST, "spark-rdd", "mlp2", 2),
+    **_at(_FAST, "spark tensorflow", "mlp1", 2),
+    **_at(_FAST, "mxnet", "mlp1", REPEATS),
+    **_at(_FAST, "spark pmls mxnet", "mlp2", REPEATS),
+    **_at(_FAST, "tensorflow spark-rdd", "mlp2", 2),
     **_at(_MIDDLE, "spark", "mlp2", 1),
     **_at(_MIDDLE, "pmls tensorflow mxnet", "mlp2", 2),
-    **_at(_SLOW, "spark", "mlp2", 2),
+    **_at(_SLOW, "spark", "mlp2", 1),
     **_at(_FAST, "pmls pmls-stale", "fixed-straggler random-straggler", REPEATS),
 }
 # These only fill in the picture, and are run once.
