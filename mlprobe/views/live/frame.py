@@ -17,7 +17,7 @@ from mlprobe.views.terminal import plain
 _DETAIL_ROWS = 4
 _MOST_DETAILS = 8
 # Rows that the nodes must leave over.
-_ROOM_FOR_ADVICE, _ROOM_FOR_GAPS = 10, 14
+_ROOM_FOR_ADVICE, _ROOM_FOR_GAPS, _ROOM_TO_WRAP = 10, 14, 17
 
 
 def frame(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
@@ -65,7 +65,7 @@ def _title(snapshot: Snapshot, width: int) -> Text:
 def _body(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
     spare = height - rows_wanted(snapshot)
     gap = [Text()] if spare >= _ROOM_FOR_GAPS else []
-    lines = [*_verdict(snapshot, console, width, 3 if spare >= _ROOM_FOR_ADVICE else 1), *gap]
+    lines = [*_verdict(snapshot, console, width, spare), *gap]
     room = height - len(lines) - _DETAIL_ROWS - len(gap)
     lines += [*node_block(snapshot, Glyphs.of(console), width, room), *gap]
 
@@ -73,25 +73,31 @@ def _body(snapshot: Snapshot, console: Console, width: int, height: int) -> list
     flows = _flows(snapshot)
     code = terminal.line_rows(snapshot.judged.analysis, _MOST_DETAILS) if snapshot.judged else []
     flows = flows[: max(room // 2, room - len(code) - len(gap))]
-    if len(flows) + len(code) < room:
-        flows += gap
-    return [*lines, *flows, *code]
+    return [*lines, *flows, *(gap if flows else []), *code]
 
 
-def _verdict(snapshot: Snapshot, console: Console, width: int, most_advice: int) -> list[Text]:
+def _verdict(snapshot: Snapshot, console: Console, width: int, spare: int) -> list[Text]:
     if not (judged := snapshot.judged):
         return [Text("No verdict yet.", "dim")]
     summary = judged.analysis.summary
     confidence = summary["verdict"]["confidence"]
     stretch = f" · judged on {duration(judged.start_s)} to {duration(judged.end_s)}"
     advice = [*terminal.finding_rows(summary, 1), *terminal.what_if_rows(summary)]
+    if spare >= _ROOM_TO_WRAP:
+        advice = [line for row in advice for line in _two_lines(row, console, width)]
     return [
-        *plain(summary["verdict"]["headline"], "bold").wrap(console, width)[:2],
+        *_two_lines(plain(summary["verdict"]["headline"], "bold"), console, width),
         Text.assemble(
             (f"{confidence} confidence", terminal.CONFIDENCE[confidence]), (stretch, "dim")
         ),
-        *advice[:most_advice],
+        *(advice if spare >= _ROOM_FOR_ADVICE else advice[:1]),
     ]
+
+
+def _two_lines(text: Text, console: Console, width: int) -> list[Text]:
+    """The second has all the rest, for `frame` to cut."""
+    first, *rest = text.wrap(console, width)
+    return [first, Text().join(rest)] if rest else [first]
 
 
 def _flows(snapshot: Snapshot) -> list[Text]:
