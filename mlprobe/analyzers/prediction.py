@@ -6,6 +6,9 @@ from mlprobe.analyzers.critical_path import Path
 
 # Traffic at the very end of a step can never hide behind that step's work, however fast the link.
 _UNHIDEABLE = 0.4
+# This much of hidden traffic is behind work of a fixed length. The rest is hidden because workers
+# are out of step, which grows and shrinks with the traffic itself.
+_BEHIND_WORK = 0.6
 # Two things that each nearly fill a step cannot overlap perfectly. A higher power is a sharper
 # corner.
 _CORNER = 8
@@ -36,11 +39,12 @@ def new_length(path: Path, change: Change) -> float:
             if change.name == "bandwidth"
             else (path.latency, 1 - transfer_part)
         )
-        behind = hidden * part
+        behind = hidden * part * _BEHIND_WORK
         if left > 1:
             # Traffic that nobody waits for has room to grow before anybody does.
             room = (1 - path.wire) * max(1 - waited / behind, 0) if behind else 0
-            return 1 + max((waited + behind) * (left - 1) - room, waited * (left - 1))
+            longer = 1 + max((waited + behind) * (left - 1) - room, waited * (left - 1))
+            return max(longer, (waited + hidden * part) * left)
         still_waited = max((waited + behind) * left - behind, waited * left * _UNHIDEABLE)
         return _at_least(1 - waited + still_waited, beside)
 

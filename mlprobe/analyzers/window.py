@@ -21,6 +21,8 @@ _DRIVER_WORK_S = 3.0
 # These are seconds and a share of its life. There is less doubt where the loop brings the traffic.
 _SETUP, _SETUP_BEFORE_EXCHANGES = (2.0, 0.3), (10.0, 0.5)
 _SETUP_TRAFFIC = 0.02
+# Code that exchanges at this part of the job's usual rate is training already.
+_BUSY_TRAFFIC = 0.5
 
 
 class Window(NamedTuple):
@@ -61,9 +63,12 @@ def _start_of_loop(process: Process, grid: Grid, ready_s: float) -> int:
     if np.isnan(first_s):
         return 0
     first, moved = int(grid.bin_of(first_s + grid.step_s / 2)), process.series["job_bytes"]
-    starts_exchanging = moved[: max(first - 1, 0)].sum() < _SETUP_TRAFFIC * moved.sum()
+    before, prefix_s = moved[: max(first - 1, 0)].sum(), first_s - ready_s
+    if prefix_s > 1 and before / prefix_s > _BUSY_TRAFFIC * moved.sum() / life_s:
+        return 0
+    starts_exchanging = before < _SETUP_TRAFFIC * moved.sum()
     most_s, most_share = _SETUP_BEFORE_EXCHANGES if starts_exchanging else _SETUP
-    return first if first_s - ready_s <= min(most_s, most_share * life_s) else 0
+    return first if prefix_s <= min(most_s, most_share * life_s) else 0
 
 
 def training_window(processes: list[Process], grid: Grid, ended_well: bool) -> Window:
