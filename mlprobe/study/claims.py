@@ -1,4 +1,4 @@
-"""The claims of Zhang, Alqahtani and Demirbas (ICCCN 2017), each put to the runs."""
+"""Six claims drawn from Zhang, Alqahtani and Demirbas (ICCCN 2017), each put to the runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -96,32 +96,26 @@ def _rdd_is_worse(results: Results) -> Claim:
 
 
 def _serializes(results: Results) -> Claim:
-    def share(task: str) -> Check:
-        label = TASKS[task].title
+    def share(label: str, task: str, *also: str) -> Check:
         if not (mixes := [run.cpu_activities for run in results.of("spark", task)]):
             return Check(label)
-        found = spread.share([mix["serialization"] for mix in mixes])
+        found = spread.share([sum(mix[key] for key in ("serialization", *also)) for mix in mixes])
         # CPU time without stacks may have been serialization too.
         high = min(found.high + fmean(mix["unknown"] for mix in mixes), 1)
         return _check(label, found._replace(high=high), _MAINLY, percent)
 
-    tasks = ("logreg", "mlp1", "mlp2")
+    sides = [("spark", "mlp2")], [("mxnet", "mlp2")]
     return Claim(
         "Spark's CPU use is high mainly because of serialization.",
         "Holds if serialization is over half of the executors' CPU time in every task.",
-        [share(task) for task in tasks],
+        [share(TASKS[task].title, task) for task in ("logreg", "mlp1", "mlp2")],
         [
-            _ratio(
-                results,
-                f"CPU for a sample, Spark ÷ MXNet: {TASKS[task].title.lower()}",
-                [("spark", task)],
-                [("mxnet", task)],
-                "cpu_s_per_sample",
-            )
-            for task in ("logreg", "mlp2")
+            share("Two layers, with parameter exchange added", "mlp2", "parameter_exchange"),
+            _ratio(results, "CPU per sample there, Spark ÷ MXNet", *sides, "cpu_s_per_sample"),
         ],
-        "This is PySpark, which pickles each batch and pipes it from the JVM to Python. That counts"
-        " as serialization. A job in Scala would have less of it.",
+        "This is PySpark: pickling each batch and piping it from the JVM to Python is"
+        " serialization, and so is compression. Moving broadcasts and results is parameter"
+        " exchange. A job in Scala would differ.",
         "Waiting for a core is left out of these shares, so they should carry over to a cluster.",
     )
 

@@ -62,12 +62,10 @@ def _state(run: Run) -> str:
 def _headline(judged: list[claims.Claim], results: Results) -> str:
     counts = Counter(claim.outcome for claim in judged)
     if counts[claims.UNTOLD] == len(judged):
-        return (
-            f"{plural(len(results.cells), 'cell')} measured, too few to settle a published claim."
-        )
+        return f"{plural(len(results.cells), 'cell')} measured, too few to settle any claim."
     outcomes = (claims.HELD, claims.FAILED, claims.UNTOLD)
     *first, last = (f"{counts[outcome]} {outcome}" for outcome in outcomes if counts[outcome])
-    return f"Of {len(judged)} published claims, {', '.join(first)}{' and ' * bool(first)}{last}."
+    return f"Of {len(judged)} claims, {', '.join(first)}{' and ' * bool(first)}{last}."
 
 
 def _row(cell: Cell, runs: list[Run], results: Results) -> dict[str, Any]:

@@ -37,7 +37,9 @@ function sweepChart(holder, { links, lines }, names) {
           symbol: "circle",
           symbolSize: 7,
           lineStyle: { width: 1.5, type: line.platform.includes("-") ? "dashed" : "solid" },
-          data: points.filter(Boolean),
+          data: [...points, line.turn && { ...turn, symbol: "none" }]
+            .filter(Boolean)
+            .sort((a, b) => a.value[0] - b.value[0]),
         },
         {
           type: "scatter",
