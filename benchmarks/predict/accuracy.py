@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.predict.jobs import JOBS, LARGE, SMALL
+from benchmarks.predict.jobs import JOBS
 from benchmarks.predict.recording import MEASURED, record_missing
 from mlprobe.analyzers.scaling import ernest
 from mlprobe.analyzers.scaling.forecast import forecast
@@ -26,9 +26,9 @@ KEPT = MEASURED / "scaling.jsonl"
 
 
 def record(folder):
-    sizes = LARGE[::-1] + SMALL  # the largest are the hardest to fit in beside others
-    runs = [(job, size, job.run(folder, *size)) for size in sizes for job in JOBS]
-    record_missing([run for *_, run in runs])
+    runs = [(job, size, job.run(folder, *size)) for job in JOBS for size in job.sizes]
+    # The largest are the hardest to fit in beside others.
+    record_missing(sorted((run for *_, run in runs), key=lambda run: -run.workers))
     lines = []
     for job, (_, fraction), run in runs:
         timing = timing_of(analyze_paths([run.folder]), fraction)

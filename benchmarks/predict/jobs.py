@@ -7,7 +7,6 @@ from benchmarks.predict.recording import LabRun
 ROWS = 24_000
 CORES = 0.18  # eight nodes, with their agents, fit on two cores
 SMALL = [(workers, fraction) for fraction in (0.25, 0.125) for workers in (1, 2, 3)]
-LARGE = [(6, 1.0), (8, 1.0)]
 
 
 class Job(NamedTuple):
@@ -16,6 +15,11 @@ class Job(NamedTuple):
     mbit: int
     epochs: int
     batch: int | None  # rows for each worker and step. `None` is all of the worker's rows
+    large: tuple[int, ...] = (8, 6)  # the workers to predict, on all of the data
+
+    @property
+    def sizes(self):
+        return [(workers, 1.0) for workers in self.large] + SMALL
 
     def run(self, folder, workers, fraction):
         rows = round(ROWS * fraction)
@@ -30,5 +34,5 @@ JOBS = [
     Job("pmls-minibatch", "pmls", 1000, 36, 500),
     Job("torch-fullbatch", "torch", 100, 48, None),
     Job("mxnet-minibatch", "mxnet", 1000, 24, 500),
-    Job("pmls-fullbatch", "pmls", 50, 40, None),
+    Job("pmls-fullbatch", "pmls", 50, 40, None, large=(8,)),
 ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
+import ftfy
 
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.quantities import Figure, Unit, UnitReader, figure_in
@@ -55,6 +55,8 @@ class _Found(NamedTuple):
 
 def read_sheet(path: Path, columns: list[Column]) -> Sheet:
     separator, found, lines = _table_in(path, columns)
+    if len(lines) > 1 and (with_units := _with_units(found, lines[0])):
+        found, lines = with_units, lines[1:]
     figures = {
         (line.number, one.column.key): _figure(path, line, one)
         for line in lines
@@ -94,13 +96,13 @@ def _text_of(path: Path) -> str:
         raise MlprobeError(f"{path} is a workbook. Save the sheet as CSV.")
     if len(content) > MOST_BYTES:
         raise MlprobeError(f"{path} is too large for a table: the limit is {MOST_BYTES >> 20} MiB.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_bytes(content, threshold=1, cp_isolation=encodings).best()
-    if text is None:
-        raise MlprobeError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")
-    if not str(text).strip():
+    try:
+        text = ftfy.guess_bytes(content)[0].removeprefix("\N{BOM}")
+    except UnicodeError:
+        raise MlprobeError(f"{path} is damaged, or not text. Save it as CSV in UTF-8.") from None
+    if not text.strip():
         raise MlprobeError(f"{path} is empty.")
-    return str(text)
+    return text
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[_Line]:
@@ -135,7 +137,7 @@ def _table_in(path: Path, columns: list[Column]) -> tuple[str, list[_Found], lis
             both = " and ".join(f"“{one.title}”" for one in matching[:2])
             raise MlprobeError(f"{path} has two columns for {column.key}, {both}. Rename one.")
 
-    lines = []
+    lines: list[_Line] = []
     for line in _lines(path, text, separator):
         # Tables that were pasted one under another repeat their header.
         heading = line.number <= header.number or line.cells == header.cells
@@ -172,9 +174,22 @@ def _matches(column: Column, cells: list[str]) -> list[_Found]:
     return []
 
 
+def _with_units(found: list[_Found], line: _Line) -> list[_Found] | None:
+    """The columns with the units that the line gives them, if that is all that it holds."""
+    changed = []
+    for one in found:
+        read, unit = one.column.unit, line.cells[one.position].strip("-–—()[] ")
+        if read and unit != one.unit:
+            one = one._replace(unit=f"{unit} {one.unit}".strip())
+            if not read(one.unit):
+                return None
+        changed.append(one)
+    return changed if any(line.cells[one.position] for one in found if one.column.unit) else None
+
+
 def _figure(path: Path, line: _Line, found: _Found) -> Figure:
     cell = line.cells[found.position]
-    if figure := figure_in(cell):
+    if not cell.startswith("#") and (figure := figure_in(cell)):  # #DIV/0! holds a digit
         return figure
     problem = f"“{_short(cell)}” is not a number" if cell else "the cell is empty"
     raise MlprobeError(

@@ -95,7 +95,7 @@ def _search(search: dict[str, Any]) -> list[RenderableType]:
             style="" if row["meets"] else "dim",
         )
     total = f"{plural(len(search['ranking']), 'configuration')} ranked."
-    within = " Within is the chance that a run keeps to the limits." if limited else ""
+    within = " Within: the chance of keeping to the limits." if limited else ""
     return [*lines, "", table, "", Text(total + within, "dim")]
 
 

@@ -9,7 +9,7 @@ of every configuration, and the process has only to learn what all those jobs ge
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtr, softmax
 from scipy.stats import norm, qmc
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
@@ -19,6 +19,8 @@ from mlprobe.analyzers.scaling.laws import RERUN, Array, picks
 _JOBS_DRAWN, _JOBS_KEPT = 8192, 128
 # The deviation of the log of a real job's time from that of the best drawn job.
 _MISFIT = 0.08
+# The same from one run to the next, on quiet machines and on shared ones. The runs say which.
+_NOISES = (RERUN, 0.1)
 # The misfit changes over about this much of the log of workers, cores, link speed and fraction.
 _REACH = (1.5, 1.5, 3.0, 1.5)
 # How long the job takes overall is not known at all before the first run.
@@ -47,15 +49,15 @@ class Belief(NamedTuple):
     """The log of each configuration's time, as an even mixture of normal distributions."""
 
     means: Array  # a row for each configuration
-    deviation: Array  # one column, since they all share it
+    deviations: Array
 
     def chance_below(self, log_s: Array | float) -> Array:
-        chances: Array = norm.cdf(np.reshape(log_s, (-1, 1)), self.means, self.deviation)
+        chances: Array = ndtr((np.reshape(log_s, (-1, 1)) - self.means) / self.deviations)
         return chances.mean(axis=1)
 
     def quantile_s(self, share: float) -> Array:
-        low = (self.means - 4 * self.deviation).min(axis=1)
-        high = (self.means + 4 * self.deviation).max(axis=1)
+        low = (self.means - 4 * self.deviations).min(axis=1)
+        high = (self.means + 4 * self.deviations).max(axis=1)
         for _ in range(16):
             middle = (low + high) / 2
             under = self.chance_below(middle) < share
@@ -64,8 +66,8 @@ class Belief(NamedTuple):
 
     def expected_gain(self, best: Array, allowed: Array) -> Array:
         """How far the log of the time falls below `best`, counting only times up to `allowed`."""
-        z = (np.minimum(best, allowed)[:, None] - self.means) / self.deviation
-        gains: Array = (best[:, None] - self.means) * norm.cdf(z) + self.deviation * norm.pdf(z)
+        z = (np.minimum(best, allowed)[:, None] - self.means) / self.deviations
+        gains: Array = (best[:, None] - self.means) * ndtr(z) + self.deviations * norm.pdf(z)
         return gains.mean(axis=1)
 
 
@@ -74,14 +76,23 @@ def believe(tried: Clusters, times_s: Array, wanted: Clusters) -> Belief:
     jobs = qmc.Sobol(len(_COSTS) + 3, seed=0).random(_JOBS_DRAWN)
     surprises = np.log(times_s)[:, None] - _log_times(jobs, tried, middle)
     kernel = ConstantKernel(_ANY_SCALE**2) + _MISFIT**2 * Matern(_REACH, nu=2.5)
-    process = GaussianProcessRegressor(kernel, alpha=RERUN**2, optimizer=None)
-    process.fit(tried.logs, surprises)
-    weights = softmax(-0.5 * (surprises * process.alpha_).sum(axis=0))
-    kept = picks(weights, _JOBS_KEPT)
-    process.fit(tried.logs, surprises[:, kept])
-    misfit, deviation = process.predict(wanted.logs, return_std=True)
-    means = _log_times(jobs[kept], wanted, middle) + misfit
-    return Belief(means, np.hypot(deviation[:, :1], RERUN))
+    processes = [GaussianProcessRegressor(kernel, alpha=n**2, optimizer=None) for n in _NOISES]
+    likelihoods = []
+    for process in processes:
+        process.fit(tried.logs, surprises)
+        squares = (surprises * process.alpha_).sum(axis=0)
+        likelihoods.append(-squares / 2 - np.log(process.L_.diagonal()).sum())
+    noise_of, job_of = np.divmod(picks(softmax(np.ravel(likelihoods)), _JOBS_KEPT), _JOBS_DRAWN)
+
+    means = _log_times(jobs[job_of], wanted, middle)
+    deviations = np.empty_like(means)
+    for index, process in enumerate(processes):
+        process.fit(tried.logs, surprises[:, job_of])
+        misfit, doubt = process.predict(wanted.logs, return_std=True)
+        own = noise_of == index
+        means[:, own] += misfit[:, own]
+        deviations[:, own] = np.hypot(doubt[:, own], _NOISES[index])
+    return Belief(means, deviations)
 
 
 def _log_times(jobs: Array, clusters: Clusters, middle: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from mlprobe.analyzers.scaling.laws import DRAWS, TERMS, Array, Model, picks, terms_of
+from mlprobe.analyzers.scaling.laws import DRAWS, TERMS, Array, Indices, Model, picks, terms_of
 from mlprobe.importers.sheets import Timing
 
 
@@ -93,7 +93,9 @@ def _traffic_chances(timings: Sequence[Timing], terms: Array) -> Array:
     return softmax(usual - squares / noise / 2)
 
 
-def _draw(priors: list[Prior], traffic: Array, terms: Array, random: np.random.Generator) -> Array:
+def _draw(
+    priors: list[Prior], traffic: Indices, terms: Array, random: np.random.Generator
+) -> Array:
     laws = np.zeros((len(TERMS), _LAWS_DRAWN))
     for prior in priors:
         meant = [
@@ -105,7 +107,7 @@ def _draw(priors: list[Prior], traffic: Array, terms: Array, random: np.random.G
             )
             for amount, shape in TERMS
         ]
-        rows = np.take(meant, traffic.astype(int))
+        rows = np.take(meant, traffic)
         sizes = random.lognormal(np.log(prior.size), _SIZE_DEVIATION, _LAWS_DRAWN)
         present = random.random(_LAWS_DRAWN) < prior.chance
         laws[rows, np.arange(_LAWS_DRAWN)] += present * sizes / terms.mean(axis=0)[rows]

@@ -25,7 +25,7 @@ def fit(timings: Sequence[Timing], draws: int = DRAWS) -> Model:
     best, _ = nnls(terms, times_s, maxiter=100)
     places = np.eye(len(TERMS))[:, COLUMNS]
 
-    freedom = max(len(timings) - np.count_nonzero(best), 1)
+    freedom = max(len(timings) - int(np.count_nonzero(best)), 1)
     noise = max(np.linalg.norm(terms @ best / times_s - 1) / np.sqrt(freedom), _LEAST_NOISE)
     random = np.random.default_rng(0)
     # With few runs, the noise is itself uncertain.

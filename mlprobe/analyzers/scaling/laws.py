@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from mlprobe.importers.sheets import Timing
 
 Array = NDArray[np.float64]
+Indices = NDArray[np.int64]
 
 # How often a cost is paid, from the workers and the fraction of the data.
 AMOUNTS: dict[str, Callable[[Array, Array], Array]] = {
@@ -57,6 +58,6 @@ def terms_of(timings: Sequence[Timing]) -> Array:
     return terms_at([t.workers for t in timings], [t.fraction for t in timings])
 
 
-def picks(weights: Array, count: int) -> NDArray[np.intp]:
+def picks(weights: Array, count: int) -> Indices:
     """Indices in proportion to the weights, evenly spaced so that chance plays no part."""
     return np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(count) + 0.5) / count)

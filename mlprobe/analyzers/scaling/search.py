@@ -149,8 +149,8 @@ def _advice(chosen: dict[str, Any] | None, best: dict[str, Any], goal: Goal) -> 
         return "No further run is likely to find a better one."
     if chosen is None:
         return "Loosen the limits, or offer more machines with --workers."
-    chance = f", with a {percent(chosen['chance'])} chance of keeping to {goal.limits}"
+    chance = f" Its chance of keeping to {goal.limits} is {percent(chosen['chance'])}."
     return (
         f"Try {name_of(chosen)} next. It should take {duration(chosen['low_s'])} to"
-        f" {duration(chosen['high_s'])}{chance if goal.limits else ''}."
+        f" {duration(chosen['high_s'])}.{chance if goal.limits else ''}"
     )
