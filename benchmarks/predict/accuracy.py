@@ -48,6 +48,7 @@ def judged(job):
     runs = kept_runs(job)
     small = [(timing, train_s) for timing, train_s in runs if timing.fraction < 1]
     large = [(timing, train_s) for timing, train_s in runs if timing.fraction == 1]
+    large.sort(key=lambda run: run[0].workers)
     counts = [timing.workers for timing, _ in large]
     predictions = forecast([timing for timing, _ in small], counts)["predictions"]
     ernest_training = ernest.fit([replace(timing, wall_s=train_s) for timing, train_s in small])

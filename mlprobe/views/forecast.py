@@ -25,7 +25,7 @@ def print_answer(answer: dict[str, Any], console: Console) -> None:
     elif "size" in answer:
         title, body = "what went unused", _size(answer["size"])
     else:
-        title, body = f"all of the data · {phrases.method(answer)}", _forecast(answer, width - 4)
+        title, body = f"{phrases.method(answer)} · all of the data", _forecast(answer, width - 4)
     notes = (plain(note, "yellow") for note in answer["notes"])
     console.print(
         Panel(Group(*body, *notes), title=f"mlprobe · {title}", title_align="left", width=width)

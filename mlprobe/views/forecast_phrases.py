@@ -17,7 +17,7 @@ PART_COLOURS = {
     "tree": _ACTIVITY["parameter_exchange"],
     "per_worker": _ACTIVITY["shuffle"],
 }
-_MODELS = {"ernest": "Ernest's model", "parts": "fitted part by part"}
+_MODELS = {"ernest": "Ernest's model", "parts": "Fitted part by part"}
 _VISIBLE = 0.02
 
 
@@ -71,4 +71,6 @@ def leading(search: dict[str, Any], most: int) -> list[tuple[int, dict[str, Any]
 
 
 def unused(row: dict[str, Any]) -> str:
-    return "not known" if row["unused_share"] is None else f"{percent(row['unused_share'])} unused"
+    if (share := row["unused_share"]) is None:
+        return "not known"
+    return f"{percent(min(share, 0.99) if row['used'] else share)} unused"

@@ -53,6 +53,13 @@ def test_the_limit_is_where_doubling_saves_under_a_quarter():
     assert (limit["workers"], limit["part"], limit["fastest_workers"]) == (11, "serial", None)
 
 
+def test_a_job_that_only_slows_down_is_not_judged_below_the_sizes_that_were_run():
+    runs = timed(lambda n, f: 10 * math.log(n), [(n, 1) for n in (2, 4, 8, 16)])
+    limit = forecast(runs, [4])["scaling"]
+    assert (limit["workers"], limit["fastest_workers"], limit["part"]) == (2, 2, "tree")
+    assert "From 2 to 4 workers would add 100%" in limit["reason"]
+
+
 def test_a_job_that_only_divides_its_work_has_no_limit():
     assert forecast(timed(lambda n, f: 100 * f / n), [4])["scaling"]["workers"] is None
 

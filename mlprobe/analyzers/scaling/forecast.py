@@ -29,8 +29,8 @@ _CURVE_POINTS = 60
 
 
 def usual_counts(timings: Sequence[Timing]) -> list[int]:
-    most = max([16, *(4 * timing.workers for timing in timings)])
-    return [count for count in _LADDER if count <= most][-12:]
+    tried = [timing.workers for timing in timings]
+    return [count for count in _LADDER if min(tried) <= count <= max(16, 4 * max(tried))][-12:]
 
 
 def forecast(timings: Sequence[Timing], counts: list[int]) -> dict[str, Any]:
@@ -44,14 +44,15 @@ def forecast(timings: Sequence[Timing], counts: list[int]) -> dict[str, Any]:
     _check(model, timings, error)
 
     baseline = None if _too_little_for_ernest(timings) else ernest.fit(timings, draws=1)
-    largest = max(timing.workers for timing in timings)
-    limit = limit_of(model, max(_FAR * largest, *counts))
-    span = np.geomspace(min(counts), max(counts), _CURVE_POINTS).round().astype(int).tolist()
+    tried = [timing.workers for timing in timings]
+    limit = limit_of(model, min(tried), max(_FAR * max(tried), *counts))
+    ends = min(counts + tried), max(counts + tried)
+    span = np.geomspace(*ends, _CURVE_POINTS).round().astype(int).tolist()
     curve = _predictions(model, baseline, timings, sorted({*span, *counts}))
-    by_count = {row["workers"]: row for row in curve}
+    predictions = [row for row in curve if row["workers"] in counts]
     return {
         "model": "parts" if recorded else "ernest",
-        "predictions": [by_count[count] for count in counts],
+        "predictions": predictions,
         "scaling": limit,
         "cross_validation": {
             "median_error": round(error, 4),
@@ -59,7 +60,7 @@ def forecast(timings: Sequence[Timing], counts: list[int]) -> dict[str, Any]:
             "runs": runs,
         },
         "curve": curve,
-        "notes": _notes(timings, curve, error),
+        "notes": _notes(timings, predictions, error),
     }
 
 
@@ -160,7 +161,7 @@ def _predictions(
 def _range_s(model: Model, timings: Sequence[Timing], counts: Array) -> Array:
     """Where nine runs in ten should land."""
     workers, fractions, times_s = np.array([(t.workers, t.fraction, t.wall_s) for t in timings]).T
-    misses = np.log(times_s / model.wall_s(workers, fractions).clip(1e-9))
+    misses = np.log(times_s / model.wall_s(workers, fractions))
     beyond = np.hypot(_past(counts, workers), _past(1 / counts, fractions / workers))
     deviation = np.hypot(max(np.sqrt(np.mean(misses**2)), RERUN), _UNSEEN * beyond)
     luck = np.random.default_rng(0).standard_normal(DRAWS)
@@ -172,17 +173,17 @@ def _past(values: Array, tried: Array) -> Array:
     return np.abs(np.log(values / values.clip(tried.min(), tried.max())))
 
 
-def _notes(timings: Sequence[Timing], curve: list[dict[str, Any]], error: float) -> list[str]:
+def _notes(timings: Sequence[Timing], rows: list[dict[str, Any]], error: float) -> list[str]:
     largest = max(timing.workers for timing in timings)
     notes = []
     if error > _POOR:
         notes.append("The model fits these runs poorly. Repeat them, or make them longer.")
-    if any(row["high_s"] > _WIDE * row["low_s"] for row in curve):
+    if any(row["high_s"] > _WIDE * row["low_s"] for row in rows):
         notes.append(
             "The runs leave much open. One with more data for each worker, or with more workers,"
             " would narrow the ranges."
         )
-    if curve[-1]["workers"] > _FAR * largest:
+    if rows[-1]["workers"] > _FAR * largest:
         notes.append(
             f"The largest run had {plural(largest, 'worker')}. Far past that, limits may appear"
             " that no run met."

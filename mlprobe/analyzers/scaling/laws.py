@@ -43,7 +43,7 @@ class Model(NamedTuple):
         return {name: np.median(terms @ guesses, axis=1) for name, guesses in self.parts.items()}
 
     def wall_s(self, workers: ArrayLike, fraction: ArrayLike = 1) -> Array:
-        return np.sum(list(self.parts_s(workers, fraction).values()), axis=0)
+        return np.sum(list(self.parts_s(workers, fraction).values()), axis=0).clip(1e-9)
 
 
 Fitter = Callable[[Sequence[Timing]], Model]

@@ -30,8 +30,8 @@ _FIXES = {
 _UNRECORDED = "Record the runs to see what that is made of."
 
 
-def limit_of(model: Model, most: int) -> dict[str, Any]:
-    counts = np.unique(np.geomspace(1, most, 400).round().astype(int))
+def limit_of(model: Model, fewest: int, most: int) -> dict[str, Any]:
+    counts = np.unique(np.geomspace(fewest, most, 400).round().astype(int))
     wall_s = model.wall_s(counts)
     saving = 1 - model.wall_s(2 * counts) / wall_s
     guesses_s, doubled_s = (terms_at(n, 1) @ model.totals for n in (counts, 2 * counts))
@@ -69,7 +69,9 @@ def limit_of(model: Model, most: int) -> dict[str, Any]:
         "low": min(low, count),
         "high": max(high, count) if high <= most else None,
         "part": part,
-        "headline": f"Scaling stops paying at about {plural(count, 'worker')}.",
+        "headline": f"Scaling stops paying at about {plural(count, 'worker')}."
+        if index
+        else f"Scaling does not pay past {plural(count, 'worker')}, the fewest that were run.",
         "reason": f"{reason} {_FIXES.get(part, _UNRECORDED)}",
     }
 

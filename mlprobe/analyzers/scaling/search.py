@@ -132,7 +132,7 @@ def _next_to_try(
 
 
 def _headline(best: dict[str, Any], goal: Goal) -> str:
-    figures = f"{duration(best['wall_s'])} for {money(best['cost'], goal.currency)}"
+    figures = f"{duration(best['wall_s'])} and a cost of {money(best['cost'], goal.currency)}"
     figures = f"measured at {figures}" if best["measured"] else f"estimated at {figures}"
     if not best["meets"]:
         return (

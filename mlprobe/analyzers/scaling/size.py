@@ -108,8 +108,10 @@ def _bandwidth(summary: dict[str, Any], usage: pd.DataFrame) -> Advice:
     if halved["saved_share"] is None:
         return _row("bandwidth", f"Not known. {halved['reason']}")
     moved = usage.groupby("node")[["sent_bytes", "received_bytes"]].sum().max(axis=1)
+    if not moved.max() and len(moved) > 1:
+        return _row("bandwidth", "Not known. If the nodes exchange anything, it is not over TCP.")
     if not moved.max():
-        message = "No TCP traffic left a node during training."
+        message = "No TCP traffic left the node during training."
         return _row("bandwidth", message, used=0, unused_share=1)
     rate = moved.max() / (usage.end_s.max() - usage.start_s.min())
     busy = min(summary["resources"]["network"] + (summary["overlap"] or 0), 1)
