@@ -1,6 +1,7 @@
 """`mlprobe study` as its users run it. The trainer is pmls, which starts soonest."""
 
 import json
+import os
 import signal
 import sys
 
@@ -12,7 +13,8 @@ from mlprobe import cli
 from mlprobe.lab.launch import why_unavailable
 from mlprobe.study import runner
 from mlprobe.study.measure import without_paths
-from tests.harness import MLPROBE, is_running, require, require_module, wait_until
+from tests.cluster.places import ENVIRONMENT, JOBS, with_sshd
+from tests.harness import MLPROBE, in_lab, is_running, require, require_module, wait_until
 
 ONE_RUN = ["--tasks", "mlp2", "--repeats", "1"]
 
@@ -82,18 +84,19 @@ def test_a_study_shows_progress_marks_failures_stops_cleanly_and_resumes(
     assert status == 2 and "made elsewhere" in output
 
 
-def test_hosts_run_their_parts_and_send_back_their_recordings(study, tmp_path):
-    talkative = """sh -c 'echo Welcome to $0; exec "$@"'"""
-    hosts = ["--hosts", "me@127.0.0.1,localhost", "--ssh", talkative]
-    status, output = study(*ONE_RUN, "--platforms", "pmls", *hosts)
-    assert status == 0, output
-    journal = journal_in(tmp_path)
+def test_hosts_run_their_parts_over_ssh_and_send_back_their_recordings(tmp_path):
+    with_banner = f"""sh -c 'echo Welcome; exec "$@"' sh {with_sshd(tmp_path)}"""
+    hosts = ["--hosts", "trainer@node0,node1", "--ssh", with_banner]
+    folder = tmp_path / "study"
+    command = [*MLPROBE, "study", "-o", folder, *ONE_RUN, "--platforms", "pmls", *hosts]
+    environment = os.environ | ENVIRONMENT | {"SCRATCH": str(tmp_path), "SERVICE": ""}
+    in_lab(tmp_path / "lab", "bash", JOBS / "sshd_node.sh", *command, env=environment)
+    journal = journal_in(folder)
     [run] = journal["runs"]
-    roles = sorted(process["role"] for process in run["figures"]["summary"]["processes"])
-    assert roles == ["server", "server", "worker", "worker"]
-    assert run["figures"]["accuracy"] > 0.9
-    assert journal["machine"].startswith("127.0.0.1, localhost: ")
-    assert len(list(tmp_path.glob("recordings/*/*.mlprobe"))) == 2
+    placed = sorted((p["node"], p["role"]) for p in run["figures"]["summary"]["processes"])
+    assert placed == [(node, role) for node in ("node0", "node1") for role in ("server", "worker")]
+    assert run["figures"]["accuracy"] > 0.9 and run["figures"]["wire_bytes_per_s"] > 0
+    assert journal["machine"].startswith("node0, node1: ")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@ import multiprocessing
 import random
 import socket
 import time
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from mlprobe.targets.pmls import protocol
 from mlprobe.targets.pmls.server import Shard
 from mlprobe.targets.pmls.table import Table
-from tests.targets.jobs import SMALL, assert_matches_reference, train
+from tests.targets.jobs import ENDLESS, SMALL, Job, assert_matches_reference, eventually, train
 
 WORKERS, SERVERS, KEYS, CLOCKS = 3, 2, 4, 40
 
@@ -20,6 +22,7 @@ WORKERS, SERVERS, KEYS, CLOCKS = 3, 2, 4, 40
     "options",
     [
         ["--task", "logreg"],
+        ["--task", "mlp", "--straggler", "random"],
         ["--task", "mlp", "--hidden-layers", 0, "--workers", 1],
         ["--task", "mlp", "--hidden-layers", 2, "--hidden-width", 512, "--workers", 3],
     ],
@@ -32,8 +35,25 @@ def test_staleness_zero_matches_one_process(options):
 
 
 def test_stale_reads_still_learn():
-    result = train("pmls", *SMALL, "--task", "mlp", "--steps", 200, "--staleness", 3)
-    assert result["accuracy"] >= 0.75
+    options = ["--steps", 200, "--staleness", 3, "--target-accuracy", 0.75]
+    result = train("pmls", *SMALL, "--task", "mlp", *options)
+    assert result["accuracy"] >= 0.75 and 0 < result["to_accuracy_s"] < result["train_s"]
+
+
+def test_a_fixed_straggler_is_the_last_worker_and_sleeps():
+    with Job("pmls", *ENDLESS, "--task", "mlp", "--batch", 1000, "--straggler", "fixed") as job:
+        first, last = sorted(job.wait_for("pmls.worker", 2), key=lambda each: each.pid)
+        naps = Counter()
+
+        def napped():
+            waits = {
+                worker: Path(f"/proc/{worker.pid}/wchan").read_text() for worker in (first, last)
+            }
+            naps.update(worker for worker, place in waits.items() if "nanosleep" in place)
+            return naps[last] >= 5
+
+        eventually(napped)
+    assert not naps[first]
 
 
 def test_more_shards_than_parameters():

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.targets.jobs import SMALL, assert_matches_reference, need, need_module, train
+from tests.targets.reference import reference_score, work_of
 
 
 @pytest.fixture(autouse=True)
@@ -13,22 +14,17 @@ def platform():
     need(allowed, "user namespaces")
 
 
-def test_sync_logreg_matches_one_process_out_of_the_networks_reach():
-    arguments = ["tensorflow", *SMALL, "--task", "logreg", "--steps", 100, "--rows", 2001]
+def test_async_logreg_comes_close_to_one_process_out_of_the_networks_reach():
+    arguments = ["tensorflow", *SMALL, "--task", "logreg", "--mode", "async", "--steps", 100]
     result = train(*arguments)
-    assert_matches_reference(result, *arguments)
-    assert result["accuracy"] >= 0.75
+    assert result["mode"] == "async" and result["accuracy"] >= 0.75
+    assert result["loss"] == pytest.approx(reference_score(work_of(*arguments))[0], rel=0.02)
 
 
 def test_sync_mlp_sharded_over_lab_nodes_matches_one_process(tmp_path):
-    size = ["--hidden-layers", 2, "--hidden-width", 400, "--steps", 30]
+    size = ["--hidden-layers", 2, "--hidden-width", 400, "--steps", 30, "--rows", 2001]
     arguments = ["tensorflow", *SMALL, "--task", "mlp", *size]
     lab = [sys.executable, "-m", "mlprobe", "lab", "--nodes", "2", "-o", tmp_path, "--"]
     result = train(*arguments, prefix=lab)
     assert_matches_reference(result, *arguments)
     assert result["accuracy"] >= 0.75
-
-
-def test_async_learns():
-    result = train("tensorflow", *SMALL, "--task", "mlp", "--mode", "async", "--steps", 100)
-    assert result["mode"] == "async" and result["accuracy"] >= 0.75
