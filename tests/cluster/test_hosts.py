@@ -132,7 +132,7 @@ def test_a_spark_cluster_gives_one_report_though_a_host_is_cut_off(tmp_path):
     summary, printed = spark_over_ssh(tmp_path, tmp_path / "cut")
     assert "True" in printed.splitlines()
     assert "node2 was lost" in printed
-    assert "3 nodes" in printed  # in the live view
+    assert " s, 3 nodes, " in printed  # in the live view
     assert (tmp_path / "left").read_text() == ""
     workers = [p for p in summary["processes"] if p["role"] == "worker"]
     assert [worker["node"] for worker in workers] == ["node1", "node2"]
