@@ -15,8 +15,8 @@ def activity_by_resource(ledger: pd.DataFrame) -> pd.DataFrame:
     if ledger.empty:
         return pd.DataFrame()
     grid = ledger.pivot_table("share", "activity", "resource", aggfunc="sum", fill_value=0)
-    rows = [key for key in ACTIVITIES if key in grid.index and grid.loc[key].sum() >= _VISIBLE]
-    columns = [key for key in RESOURCES if key in grid and grid[key].sum() >= _VISIBLE]
+    rows = [key for key in ACTIVITIES if key in grid.index and grid.loc[key].max() >= _VISIBLE]
+    columns = [key for key in RESOURCES if key in grid and grid[key].max() >= _VISIBLE]
     return grid.loc[rows, columns]
 
 

@@ -69,7 +69,7 @@ def _facts(comparison: dict[str, Any]) -> list[str]:
         f"The change is {change}, or from {low} to {high} allowing for noise.",
         f"The bottleneck {f'is still {now}' if was == now else f'was {was}, and is now {now}'}.",
     ]
-    if comparison["measure"] == "training_s" and before["wall_s"] and after["wall_s"]:
+    if before["wall_s"] and after["wall_s"] and before["wall_s"] > before["mean_s"]:
         whole = f"{duration(before['wall_s'])} → {duration(after['wall_s'])}"
         facts.append(f"With start-up and teardown: {whole}.")
     return facts

@@ -5,6 +5,8 @@ from typing import Any
 from mlprobe.analyzers.breakdown import head_count, is_capture, training_s
 from mlprobe.units import duration, percent, plural
 
+_NO_GAIN = "no gain"
+
 
 def extent(summary: dict[str, Any]) -> list[str]:
     """How large the run was, how long it took and how it ended, as far as each is known."""
@@ -31,14 +33,19 @@ def started(summary: dict[str, Any]) -> list[str]:
 def saving(saved_share: float) -> str:
     amount = percent(abs(saved_share))
     if amount == percent(0):
-        return "no gain"
+        return _NO_GAIN
     return f"saves {amount}" if saved_share > 0 else f"costs {amount}"
 
 
 def predictions(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    """The what-ifs that were not withheld, the greatest saving first."""
-    given = [row for row in summary["what_if"] if row["saved_share"] is not None]
+    """The what-ifs that would make a difference, the greatest saving first."""
+    given = [row for row in summary["what_if"] if saving(row["saved_share"] or 0) != _NO_GAIN]
     return sorted(given, key=lambda row: -row["saved_share"])
+
+
+def useless_changes(summary: dict[str, Any]) -> list[str]:
+    given = [row for row in summary["what_if"] if row["saved_share"] is not None]
+    return [row["label"] for row in given if saving(row["saved_share"]) == _NO_GAIN]
 
 
 def cautions(summary: dict[str, Any], notes: list[str]) -> list[str]:

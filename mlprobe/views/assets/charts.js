@@ -47,6 +47,20 @@ function show(chart, height, option) {
   chart.resize();
   chart.setOption(option, { notMerge: true });
   chart.getZr().flush(); // a page that is being printed gets no further animation frame
+  if (document.documentElement.classList.contains("paper")) {
+    chart.getDom().querySelectorAll("canvas").forEach(flatten);
+  }
+}
+
+// Chromium prints a canvas from its latest batch of drawing calls, which may be only the last few.
+function flatten(canvas) {
+  const context = canvas.getContext("2d");
+  context.save();
+  context.resetTransform();
+  context.globalAlpha = 1;
+  context.globalCompositeOperation = "copy";
+  context.drawImage(canvas, 0, 0);
+  context.restore();
 }
 
 function scaled(value, unit) {

@@ -188,9 +188,10 @@ function timelineChart(section, data) {
         top: networkTop - 24,
         right,
         icon: "rect",
-        itemWidth: 12,
+        itemWidth: narrow ? 8 : 12,
         itemHeight: 3,
-        textStyle: { color: theme("muted") },
+        itemGap: narrow ? 5 : 10,
+        textStyle: { color: theme("muted"), fontSize: 11 },
       },
       xAxis: [0, 1, 2].map((gridIndex) => ({
         gridIndex,
