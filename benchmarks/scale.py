@@ -16,6 +16,8 @@ import psutil
 
 from benchmarks.generate import Job, generate
 
+PARTS = ("hour", "duration", "nodes")
+
 
 def resident_bytes(process):
     """Of the process and its pool, with the pages that they share counted once."""
@@ -50,13 +52,17 @@ def measure(nodes, minutes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="start both from 64 nodes for an hour")
-    full = parser.parse_args().full
-    base_s = measure(64, 60)
-    minutes, nodes = (60, 64) if full else (6, 6)
-    fewer_s = base_s if full else measure(64, minutes)
-    print(f"Ten times the nodes: {measure(640, minutes) / fewer_s:.1f} times as long")
-    shorter_s = base_s if full else measure(nodes, 60)
-    print(f"Ten times the duration: {measure(nodes, 600) / shorter_s:.1f} times as long")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args()
+    minutes, nodes = (60, 64) if args.full else (3, 4)
+    if "hour" in args.only:
+        measure(64, 60)
+    if "duration" in args.only:
+        shorter_s = measure(nodes, 60)
+        print(f"Ten times the duration: {measure(nodes, 600) / shorter_s:.1f} times as long")
+    if "nodes" in args.only:
+        fewer_s = measure(64, minutes)
+        print(f"Ten times the nodes: {measure(640, minutes) / fewer_s:.1f} times as long")
 
 
 if __name__ == "__main__":

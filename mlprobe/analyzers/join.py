@@ -44,6 +44,7 @@ _COLUMN_OF = [next(i for i, group in enumerate(_COLUMNS) if state in group) for 
 # A stack that was not sampled in a bin may still have been there.
 _UNSAMPLED_WEIGHT = 0.05
 _ROUNDS = 100
+_TINY = 1e-30
 
 
 def join(
@@ -55,15 +56,18 @@ def join(
     present = labels + _UNSAMPLED_WEIGHT * totals / len(labels)
     scale = np.ones(len(kinds))
     fitted = np.zeros(len(kinds))
+    # Most states never occur, and this loop is much of a large run's analysis.
+    occur = states.any(axis=0)
+    seen, likely = states[:, occur], plausible[:, occur]
     for _ in range(_ROUNDS):
-        per_state = ratio(states, (present * scale) @ plausible)
-        before, fitted = fitted, scale * (present * (per_state @ plausible.T)).sum(axis=0)
+        per_state = seen / (present @ (likely * scale[:, None]) + _TINY)
+        before, fitted = fitted, scale * ((present.T @ per_state) * likely).sum(axis=1)
         # Margins that cannot both be met leave it standing still.
         if (np.abs(fitted - totals) <= 1e-3 * totals + 1e-6).all() or (
             np.abs(fitted - before) <= 1e-5 * totals
         ).all():
             break
-        scale *= ratio(totals, fitted)
-        scale = ratio(scale, scale.max()).clip(1e-9)
+        scale *= totals / (fitted + _TINY)
+        scale = np.maximum(scale / (scale.max() + _TINY), 1e-9)
     weights = present * scale
     return weights[:, :, None] * plausible * ratio(states, weights @ plausible)[:, None, :]

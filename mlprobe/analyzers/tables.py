@@ -26,8 +26,8 @@ def code_table(run: Run) -> pd.DataFrame:
             continue
         samples = process.samples
         first_s = max(start_s, run.grid.time_s(process.ready))
-        ends_s = (samples.start_s + samples.span_s).clip(first_s, max(end_s, first_s))
-        inside_s = ends_s - samples.start_s.clip(first_s, max(end_s, first_s))
+        starts_s, limits = samples.start_s.to_numpy(), (first_s, max(end_s, first_s))
+        inside_s = (starts_s + samples.span_s.to_numpy()).clip(*limits) - starts_s.clip(*limits)
         times = np.bincount(samples["stack"], inside_s, len(process.stacks))
         for stack, seconds in zip(process.stacks, times, strict=True):
             rows += _stack_rows(process, stack, seconds, names)

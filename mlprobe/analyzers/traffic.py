@@ -83,7 +83,7 @@ def add_traffic(
 
 
 def _sum(rows: pd.DataFrame, column: str, grid: Grid) -> Series:
-    return np.bincount(rows.bin, rows[column], grid.bins).astype(float)
+    return np.bincount(rows["bin"].to_numpy(), rows[column].to_numpy(), grid.bins).astype(float)
 
 
 def _coming(process: Process, senders: pd.DataFrame, grid: Grid) -> Series:
