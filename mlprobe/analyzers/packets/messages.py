@@ -44,6 +44,6 @@ def message_lines(messages: pd.DataFrame) -> list[str]:
             f" {percent(common['count_share'])} are {common['sizes']}"
         )
         if heavy is not common:
-            line += f"; those of {heavy['sizes']} have {percent(heavy['bytes_share'])} of the bytes"
+            line += f"; {heavy['sizes']} has {percent(heavy['bytes_share'])} of bytes"
         lines.append(f"{line}.")
     return lines
