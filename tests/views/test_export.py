@@ -65,16 +65,19 @@ def test_perfetto_opens_the_trace_and_finds_the_run_in_it(browser, hostile, tmp_
         " join thread_track k on s.track_id = k.id join thread t using (utid)"
         " join process p using (upid)) where thread_name like 'rank%' group by 1, 2"
     )
-    # This Perfetto shows a process's name as the JSON has it, with its backslashes doubled.
-    assert [[node.replace("\\\\", "\\"), *rest] for node, *rest in lanes] == [
-        [f"{SPELLED}{rank}", f"rank {rank} {axis}", pytest.approx(20, abs=0.3)]
+    # This Perfetto gives a name as the JSON writes it, with its backslashes doubled.
+    written = json.dumps(SPELLED)[1:-1]
+    assert f'"{written}0"' in (tmp_path / "trace.json").read_text()
+    assert lanes == [
+        [f"{written}{rank}", f"rank {rank} {axis}", pytest.approx(20, abs=0.3)]
         for rank in (0, 1)
         for axis in ("activity", "resource")
     ]
     assert query("select name, depth + 0.0 from slice where name like 'stage 0%'") == [
-        [f"stage 0 {SPELLED}", 0]
+        [f"stage 0 {written}", 0]
     ]
-    assert query("select max(value) from counter") == [[125e6 * 1.2]]
+    peak = hostile.tables["usage"].sent_bytes.max() / 0.25
+    assert query("select max(value) from counter") == [[pytest.approx(peak)]]
 
 
 def test_the_trace_goes_beside_the_report(folder):

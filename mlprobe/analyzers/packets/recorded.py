@@ -87,7 +87,7 @@ def _udp_flows(datagrams: pd.DataFrame, addresses: dict[str, list[str]]) -> pd.D
         kind=None,
         protocol="udp",
         loopback=loopback,
-        peer_node=flows.node.where(loopback, flows.remote.map(address_of).map(node_at)),
+        peer_node=flows.node.where(np.array(loopback), flows.remote.map(address_of).map(node_at)),
         first_end=[twin is None or twin >= row for row, twin in enumerate(twins)],
     )
 
