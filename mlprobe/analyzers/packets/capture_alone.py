@@ -56,7 +56,6 @@ def analyze_capture(capture: Capture) -> Analysis:
         "phases": [],
         "stalls": [],
         "clocks": [],
-        "stalls": [],
         **both_axes(Counter()),
         "serialization_within": None,
         "overlap": None,
@@ -70,7 +69,6 @@ def analyze_capture(capture: Capture) -> Analysis:
         "stages": [],
         "what_if": [],
         "findings": [],
-        "clocks": [],
         "sensors": [
             {"node": None, "name": "packets", "state": "partial" if gaps else "ok", "reason": gaps},
             *({"node": None, "name": name, "state": "off", "reason": _BLIND} for name in _SENSORS),
