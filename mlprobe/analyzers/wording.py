@@ -207,7 +207,12 @@ def _evidence(run: Run, judgement: Judgement) -> list[str]:
         lines.append(f"The GPU is busy {percent(busy)} of the time{why}.")
     name, share = judgement.runner_up
     if share >= _WORTH_SAYING and name != "unknown":
-        lines.append(f"Next in line is {name.replace('cpu', 'CPU')}, with {percent(share)}.")
+        name = name.replace("cpu", "CPU").replace("gpu", "GPU")
+        lines.append(
+            f"Next in line is {name}, with {percent(share)}."
+            if share <= judgement.share
+            else f"More of the time goes to {name} ({percent(share)}), but speeding it up buys less."
+        )
     if run.training_s < run.grid.wall_s / 2:
         outside = duration(run.grid.wall_s - run.training_s)
         lines.append(f"Start-up and teardown took {outside}, most of the run, and are not judged.")

@@ -70,6 +70,8 @@ def gc_pauses(evidence: Evidence) -> Finding | None:
     message = (
         f"Garbage collection takes {percent(share)} of training, most of all in {process.name}."
     )
+    if share > 2 * run.causes.share(activity="gc"):
+        message += " Most is counted under the serialization that sets it off."
     return Finding(share, message, fix, process.node) if share >= _NOTICEABLE else None
 
 
