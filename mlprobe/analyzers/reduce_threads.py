@@ -25,8 +25,12 @@ _WAITS = {
     Wait.GONE: r"[XZ] ",
     Wait.RUNNING: r"R ",
     Wait.STOPPED: r"[Tt] ",
-    Wait.REMOTE_FILE: r". .*(rpc_wait|nfs|ptlrpc|cl_sync_io|osc_|ceph|cifs|p9_|request_wait_answer)",
-    Wait.DISK: r"D .*(folio|page|io_sched|blk|bio|jbd2|ext4|xfs|xlog|btrfs|dirty|buffer|dio|rq_qos)",
+    Wait.REMOTE_FILE: (
+        r". .*(rpc_wait|nfs|ptlrpc|cl_sync_io|osc_|ceph|cifs|p9_|request_wait_answer)"
+    ),
+    Wait.DISK: (
+        r"D .*(folio|page|io_sched|blk|bio|jbd2|ext4|xfs|xlog|btrfs|dirty|buffer|dio|rq_qos)"
+    ),
     Wait.TIMER: r". .*(nanosleep|pause|sigsuspend)",
     Wait.PIPE: r". .*(pipe_|unix_stream|n_tty)",
     Wait.LOCK: r". .*futex|D ",

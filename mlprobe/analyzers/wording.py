@@ -211,7 +211,7 @@ def _evidence(run: Run, judgement: Judgement) -> list[str]:
         lines.append(
             f"Next in line is {name}, with {percent(share)}."
             if share <= judgement.share
-            else f"More of the time goes to {name} ({percent(share)}), but speeding it up buys less."
+            else f"More time goes to {name} ({percent(share)}), but speeding it up buys less."
         )
     if run.training_s < run.grid.wall_s / 2:
         outside = duration(run.grid.wall_s - run.training_s)
