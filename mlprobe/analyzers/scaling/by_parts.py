@@ -62,6 +62,9 @@ _NOISES = (0.02, 0.04, 0.08, 0.16, 0.32)
 _BLUR = 0.01
 # Bytes are counted exactly, but start-up has traffic too.
 _TRAFFIC_NOISE = 0.05
+# Log odds for when the bytes cannot tell. Rings and shards are common, and a node whose traffic
+# grows with everybody's rows is rare.
+_USUAL_TRAFFIC = np.array([3 * (shape == "ring") - 2.5 * (how == "all") for how, shape in TERMS])
 
 
 def fit(timings: Sequence[Timing], draws: int = DRAWS) -> Model:
@@ -84,13 +87,11 @@ def _traffic_chances(timings: Sequence[Timing], terms: Array) -> Array:
     # One worker may have no traffic at all, or may share its node with the server.
     usable = (moved > 0) & np.array([timing.workers > 1 for timing in timings])
     if not usable.any():
-        return np.full(len(TERMS), 1 / len(TERMS))
+        return softmax(_USUAL_TRAFFIC)
     misses = np.log(moved[usable, None] / terms[usable])
     squares = ((misses - misses.mean(axis=0)) ** 2).sum(axis=0)
     noise = max(_TRAFFIC_NOISE**2, squares.min() / usable.sum())
-    # Where the bytes cannot tell, a ring or shards are the most common by far.
-    usual = np.array([3.0 if shape == "ring" else 0.0 for _, shape in TERMS])
-    return softmax(usual - squares / noise / 2)
+    return softmax(_USUAL_TRAFFIC - squares / noise / 2)
 
 
 def _draw(
