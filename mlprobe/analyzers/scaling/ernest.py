@@ -1,4 +1,4 @@
-"""Ernest's model (Venkataraman et al., NSDI 2016), which needs only the whole runs' times."""
+"""Ernest's model (NSDI 2016), which needs only the whole runs' times."""
 
 from collections.abc import Sequence
 
