@@ -47,7 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tasks", metavar="A,B", help=f"from {', '.join(TASKS)}")
     add("--bandwidth", metavar="A,B", help="the lab's link speeds, like 1gbit,100mbit")
     add("--workers", metavar="A,B", help=f"numbers of workers (default: {presets.WORKERS})")
-    add("--repeats", metavar="N", help=f"runs of each cell (default: up to {presets.REPEATS})")
+    add(
+        "--repeats",
+        metavar="N",
+        help=f"runs of each cell (default: {presets.REPEATS}, or the preset's)",
+    )
     add("--hosts", metavar="A,B", help="run on these hosts, through ssh, instead of in the lab")
     add("--ssh", metavar="COMMAND", help="reach a host with this, like 'ssh -p 2222'")
     parser.set_defaults(match=None)

@@ -11,8 +11,9 @@ from mlprobe.views.files import write_whole
 
 FORMAT = 1
 FILE_NAME = "study.json"
-# The recorders and the kernel's own work on packets stay well below this share of a machine.
-_DISTURBING_SHARE = 0.3
+# Other work disturbs a run if it takes this much of a machine, and leaves this little idle. The
+# recorders and the lab's shaping can take as much, but only from a job that waits for its link.
+_DISTURBING_SHARE, _SPARE_SHARE = 0.3, 0.15
 
 
 class Figures(msgspec.Struct, kw_only=True):
@@ -24,6 +25,7 @@ class Figures(msgspec.Struct, kw_only=True):
     startup_s: float
     cores: float  # in use by the job, on all nodes together
     other_share: float  # of the busiest machine's cores, in use by anything else
+    idle_share: float = 0.0  # of the same machine's
     shared_cores: int | None  # how many there are, if the nodes are all one machine
     wire_bytes_per_s: float
     cpu_activities: dict[str, float]  # shares of the workers' time on a CPU
@@ -39,7 +41,7 @@ class Figures(msgspec.Struct, kw_only=True):
 
     @property
     def disturbed(self) -> bool:
-        return self.other_share > _DISTURBING_SHARE
+        return self.other_share > _DISTURBING_SHARE and self.idle_share < _SPARE_SHARE
 
 
 class Run(msgspec.Struct, kw_only=True):

@@ -39,6 +39,7 @@ def measure(folder: Path) -> Figures:
     machines = nodes.groupby(machine_of).agg({"cpu_s": "sum", "host_cpu_s": "max"})
     cores_of = pd.Series({machine_of[file.header.node]: file.header.cores for file in files})
     others = (machines.host_cpu_s - machines.cpu_s) / length_s / cores_of
+    idle = 1 - machines.host_cpu_s / length_s / cores_of
     return Figures(
         samples_per_s=result["samples_per_s"],
         accuracy=result["accuracy"],
@@ -46,6 +47,7 @@ def measure(folder: Path) -> Figures:
         startup_s=round(began - min(file.header.started_at for file in files), 2),
         cores=round(float(machines.cpu_s.sum()) / length_s, 3),
         other_share=round(max(float(others.max()), 0), 3),
+        idle_share=round(max(float(idle[others.idxmax()]), 0), 3),
         shared_cores=files[0].header.cores if len(machines) == 1 else None,
         wire_bytes_per_s=round(float(usage.sent_bytes.sum()) / length_s),
         cpu_activities=_cpu_activities(analysis.tables["ledger"]),

@@ -26,7 +26,7 @@ def _at(link: int, platforms: str, tasks: str, repeats: int) -> dict[Cell, int]:
 
 
 # The cells that the claims rest on. A run is mostly start-up, so those that are dear, or that only
-# meet a cell with more repeats, have fewer.
+# meet a cell with more repeats, have fewer. The stragglers' are cheap, and differ little.
 _CLAIMED = {
     **_at(_FAST, "spark pmls mxnet", "logreg", REPEATS),
     **_at(_FAST, "spark tensorflow", "mlp1", 2),
@@ -36,7 +36,7 @@ _CLAIMED = {
     **_at(_MIDDLE, "spark", "mlp2", 1),
     **_at(_MIDDLE, "pmls tensorflow mxnet", "mlp2", 2),
     **_at(_SLOW, "spark", "mlp2", 1),
-    **_at(_FAST, "pmls pmls-stale", "fixed-straggler random-straggler", REPEATS),
+    **_at(_FAST, "pmls pmls-stale", "fixed-straggler random-straggler", 2 * REPEATS),
 }
 # These only fill in the picture, and are run once.
 _QUICK_CONTEXT = [

@@ -64,6 +64,13 @@ def test_failed_and_disturbed_runs_decide_nothing():
     assert outcomes(journal) == [HELD, HELD, UNTOLD, HELD, HELD, UNTOLD]
 
 
+def test_other_work_disturbs_only_a_machine_that_it_fills():
+    run = figures(1000, other_share=0.4)
+    assert run.disturbed
+    run.idle_share = 0.3
+    assert not run.disturbed
+
+
 def test_cpu_time_without_stacks_may_have_been_serialization():
     journal = journal_of(as_published, lambda _: 1e8, serialization=0.2, unknown=0.4)
     assert outcomes(journal)[3] == UNTOLD

@@ -34,7 +34,7 @@ def test_the_published_study_is_the_full_preset_and_its_page_is_of_its_data(jour
 def test_the_page_draws_its_chart_and_marks_what_went_wrong(journal, open_page):  # noqa: F811
     failed, disturbed, absent = journal.runs[:3]
     failed.figures, failed.error, journal.machine = None, HOSTILE, HOSTILE
-    disturbed.figures.other_share, absent.figures = 0.9, None
+    disturbed.figures.other_share, disturbed.figures.idle_share, absent.figures = 0.9, 0, None
     page = open_page(view.render(overview(journal)), viewport={"width": 390, "height": 800})
     assert page.locator(".claim").count() == 6
     assert page.locator(".sweep canvas").count() == 1
