@@ -61,7 +61,7 @@ class Job:
 
 
 class SyntheticNode:
-    """One node's agent. Its workers send to the next node and receive from the last, all in step."""
+    """One node's agent. Its workers send to the next node and get from the last, in step."""
 
     def __init__(self, folder: Path, job: Job, rank: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -86,8 +86,12 @@ def test_a_public_capture_gives_its_published_bytes(name, flow):
 def test_each_public_ipv6_flow_is_listed_from_the_side_that_opened_it():
     found = figures(api.load(PUBLIC / "ipv6.pcap"))
     assert {int(local.rpartition("]:")[2]): (out, back) for local, _, out, back in found} == {
-        49185: (310, 3448), 49186: (0, 342), 49187: (0, 43),
-        49188: (0, 77), 55785: (77, 0), 55647: (342, 0),
+        49185: (310, 3448),
+        49186: (0, 342),
+        49187: (0, 43),
+        49188: (0, 77),
+        55785: (77, 0),
+        55647: (342, 0),
     }
 
 

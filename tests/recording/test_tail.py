@@ -44,7 +44,7 @@ def test_a_cut_is_the_same_wherever_the_writes_fell(whole, parts, start_us, end_
 
 @pytest.mark.parametrize("seconds", [30, 600])
 def test_a_cut_holds_what_was_there_and_nothing_that_had_come_and_gone(tmp_path, seconds):
-    """Each second has a process, thread, flow and stack of its own. One thread sleeps throughout."""
+    """Each second has its own process, thread, flow and stack. One thread sleeps throughout."""
     writer = Writer(tmp_path / "a.mlprobe", Header(node="n", started_at=0.0, command=[]))
     writer.add("waits", 0, "S", "futex", 1, "X", "")
     for n in range(seconds):
