@@ -8,9 +8,9 @@ from typing import NamedTuple
 from scipy.special import ndtri, stdtrit
 
 _QUANTILE = 0.975
-# With too few runs to measure it, one deviation is taken to be this much. Both are well above what
-# repeats in the lab show, so that a single run settles only a clear case.
-ASSUMED_RATIO_SPREAD, ASSUMED_SHARE_SPREAD = 0.15, 0.08
+# With too few runs to measure it, one deviation is taken to be this much. Both are a little above
+# what the published study's repeats show, so that a single run settles only a clear case.
+ASSUMED_RATIO_SPREAD, ASSUMED_SHARE_SPREAD = 0.2, 0.08
 _FEWEST_DEGREES_OF_FREEDOM = 2
 
 
