@@ -6,30 +6,8 @@ import sys
 import pytest
 
 from mlprobe.targets.assignment import EVENTS_VARIABLE
-from tests.targets.jobs import (
-    ENDLESS,
-    SMALL,
-    Job,
-    assert_matches_reference,
-    eventually,
-    need,
-    need_module,
-    train,
-)
-
-# Both estimators share one local session: a cluster takes longer to start than they take to fit.
-FIT_BOTH = """
-from pyspark import SparkConf, SparkContext
-from mlprobe.targets import data
-from mlprobe.targets.spark import mllib
-from tests.targets.reference import work_of
-
-with SparkContext("local[2]", conf=SparkConf().set("spark.ui.enabled", "false")) as context:
-    for task in "logreg", "mlp":
-        size = ["--rows", 1000, "--features", 32, "--steps", 10]
-        work = work_of("spark", "--mode", "mllib", "--task", task, *size)
-        mllib.train(context, work, data.load_all(work)[1])
-"""
+from tests.targets import spark_session
+from tests.targets.jobs import SMALL, Job, assert_matches_reference, need, need_module, train
 
 
 @pytest.fixture(autouse=True)
@@ -38,34 +16,29 @@ def platform():
     need(shutil.which("java"), "Java")
 
 
-@pytest.mark.parametrize(("mode", "task", "steps"), [("driver", "mlp", 15), ("rdd", "logreg", 5)])
-def test_sgd_on_real_executors_matches_one_process(mode, task, steps):
-    size = ["--rows", 1600, "--batch", 200, "--steps", steps]
-    arguments = ["spark", *SMALL, "--mode", mode, "--task", task, *size]
+def test_parameters_on_the_driver_match_one_process():
+    size = ["--rows", 800, "--batch", 200, "--steps", 12]
+    arguments = ["spark", *SMALL, "--task", "mlp", *size, "--target-accuracy", 0.5]
     result = train(*arguments)
     assert_matches_reference(result, *arguments)
     assert result["accuracy"] >= 0.75
+    assert 0 < result["to_accuracy_s"] < result["train_s"]
 
 
-def test_mllib_learns_both_tasks(monkeypatch, pytestconfig):
+def test_the_other_modes_learn_and_a_dead_executor_is_named(monkeypatch, pytestconfig, tmp_path):
     monkeypatch.setenv(EVENTS_VARIABLE, "1")
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    output = subprocess.check_output([sys.executable, "-c", FIT_BOTH], cwd=pytestconfig.rootpath)
-    results = [json.loads(line)["result"] for line in output.splitlines() if b'"result"' in line]
-    assert [result["task"] for result in results] == ["logreg", "mlp"]
-    for result in results:
+    output = subprocess.check_output(
+        [sys.executable, "-m", spark_session.__name__, tmp_path], cwd=pytestconfig.rootpath
+    )
+    events = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
+    in_rdd, *fitted = [event["result"] for event in events if "result" in event]
+    assert_matches_reference(in_rdd, *spark_session.IN_RDD)
+    assert in_rdd["accuracy"] >= 0.75
+    assert [result["task"] for result in fitted] == ["logreg", "mlp"]
+    for result in fitted:
         assert result["accuracy"] >= 0.75 and 0 < result["loss"] < 1
-        assert 1 <= result["steps"] <= 10 and result["samples"] == 1000 * result["steps"]
-
-
-def test_a_dead_executor_ends_the_job():
-    with Job("spark", *ENDLESS, "--workers", 1) as job:
-        eventually(lambda: job.processes("pyspark.daemon"))
-        [executor] = job.processes("CoarseGrainedExecutorBackend")
-        executor.kill()
-        status, output, errors = job.finish()
-    assert (status, output) == (2, "") and "the executor at 127.0.0.1:" in errors
+        assert 1 <= result["steps"] <= 8 and result["samples"] == 600 * result["steps"]
+    assert events[-1]["failed"].startswith("the executor at 127.0.0.1:")
 
 
 def test_missing_java_gets_one_line_with_the_fix(tmp_path):
