@@ -7,7 +7,7 @@ DEFAULT_PERCENT = 1.0
 _EARLY_PERCENT = 5.0
 EARLY_US = 30_000_000
 # We aim below the budget, because starting up and parsing source come in lumps.
-_AIM = 0.8
+_EARLY_AIM, _LATE_AIM = 0.65, 0.8
 # A job that mostly waits still needs samples, and leaves cores free to take them.
 _MIN_CORES = 2.0
 # The rest goes to stack samplers.
@@ -31,8 +31,8 @@ class Budget:
         self._debt_s = 0.0
 
     def _cores(self, t_us: int) -> float:
-        percent = max(self._percent, _EARLY_PERCENT * (t_us < EARLY_US))
-        return _AIM * percent / 100 * max(self.job_cores, _MIN_CORES)
+        percent = max(self._percent * _LATE_AIM, _EARLY_PERCENT * _EARLY_AIM * (t_us < EARLY_US))
+        return percent / 100 * max(self.job_cores, _MIN_CORES)
 
     def agent_cores(self, t_us: int) -> float:
         return self._cores(t_us) * _AGENT_PART

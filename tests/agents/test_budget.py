@@ -30,9 +30,9 @@ def test_a_budget_that_makes_no_sense_is_refused(text):
 
 
 def test_a_crowded_job_gets_lower_rates_that_are_reported_and_lose_no_bytes(tmp_path):
-    summary = profile(tmp_path, sys.executable, CROWDED, 4, env=os.environ | {"MARKS": os.devnull})
+    summary = profile(tmp_path, sys.executable, CROWDED, 8, env=os.environ | {"MARKS": os.devnull})
     lowered = {row["name"] for row in summary["sensors"] if "--budget" in (row["reason"] or "")}
-    assert lowered >= {"threads", "flows"}
+    assert lowered >= {"threads", "flows", "python_stacks"}
     ours = [flow for flow in summary["flows"] if flow["pid"]]
     assert len(ours) >= 1900
     assert len({flow["sent_bytes"] for flow in ours}) == 1  # each carried the same pings

@@ -200,10 +200,12 @@ class PythonStacks(Sensor):
             target.covered_us = max(target.covered_us, end_us)
             if thread is not None and end_us > start_us:
                 self._table.add(target.process, thread, start_us, end_us, span.frames)
-        if (counted := _SAMPLES.search(log)) and (samples := int(counted[1]) + int(counted[2])):
+        if counted := _SAMPLES.search(log):
+            # py-spy counts each thread's stack as a sample, but a failed round as one error.
+            samples = int(counted[1]) / len({span.handle for span in spans}) + int(counted[2])
             sampling_s = window.cpu_s - _ATTACH_CPU_S
             # What little is left of a short window's cost, after attaching, is mostly noise.
-            if samples >= 10 or sampling_s > 2 * _ATTACH_CPU_S:
+            if samples >= 10 or (samples and sampling_s > 2 * _ATTACH_CPU_S):
                 target.thread_cpu_s = max(sampling_s, window.cpu_s / 2) / samples / threads
 
     def _fail(self, target: _Target, log: str) -> None:
