@@ -89,6 +89,11 @@ def training_window(processes: list[Process], grid: Grid, ended_well: bool) -> W
         slack = int(np.percentile(np.diff(steps), 90)) - 1
         # Whatever a job that failed or hung was doing last is not teardown.
         last = min(end, int(steps[-1]) + 1 + slack) if ended_well else end
+        # Nor is a long stretch at the end for which there are no stacks.
+        stepping = [p for p in processes if p.phases["step"].any()]
+        unseen_s = min(p.labels[UNSEEN][last:end].sum() for p in stepping)
+        if unseen_s >= max(_STEPS_SPAN_S, 0.8 * (end - last) * grid.step_s):
+            last = end
         return Window(max(start, int(steps[0]) - slack), last)
 
     for driver in (p for p in processes if p.role in ("driver", "launcher")):

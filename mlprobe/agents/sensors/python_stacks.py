@@ -21,13 +21,15 @@ _SAMPLES = re.compile(r"Samples: (\d+) Errors: (\d+)")
 _MIN_AGE_US = 250_000
 _FIRST_WINDOW_US = 2_000_000
 _LONGEST_WINDOW_US = 30_000_000
-# py-spy notices an interrupt only at its next sample, so it cannot go slower than this. Where even
-# half of that is too dear, it runs in short bursts, each of which stands for the rest before it.
-_MIN_RATE_HZ = 2
+# py-spy notices an interrupt only at its next sample, so it cannot go slower than this. Where the
+# budget buys far less, it runs in short bursts, each of which stands for the rest before it.
+_MIN_RATE_HZ, _BURSTS_BELOW_HZ = 2, 0.5
 _BURST_US = 1_000_000
 _ATTACH_CPU_S = 0.025
-# A sample costs about the same for each thread, and as much again as for ten.
-_FIRST_GUESS_THREAD_CPU_S, _BASE_THREADS = 40e-6, 10
+# The cost of a sample until it has been measured, and of each thread that has started since.
+_FIRST_GUESS_SAMPLE_CPU_S, _THREAD_CPU_S = 400e-6, 30e-6
+# A window is renewed once its process has twice the threads, and this many more.
+_MORE_THREADS = 20
 # A process below this much CPU mostly waits at one line, and gets a smaller part of the budget.
 _PASSIVE_CORES, _PASSIVE_WEIGHT = 0.01, 0.15
 _MOST_SAMPLERS = 48
@@ -50,8 +52,9 @@ class _Target:
     renew_us: int = 0
     covered_us: int = 0
     rest_us: int = 0  # after the open window, if that is a burst
-    threads: int = 0  # as the window opened, with the base
-    thread_cpu_s: float = _FIRST_GUESS_THREAD_CPU_S
+    most_threads: int = 0  # for which the open window's rate will do
+    sample_cpu_s: float = _FIRST_GUESS_SAMPLE_CPU_S
+    priced_threads: int = 0  # how many it had when that was measured
     failures: int = 0
     tids: dict[int, int] = field(default_factory=dict)  # by pthread_t
 
@@ -117,7 +120,7 @@ class PythonStacks(Sensor):
     def _tend(self, t_us: int, target: _Target) -> None:
         process = target.process
         replaced = not process.alive or process.image_us != target.image_us
-        outgrown = process.stat.threads > 2 * target.threads
+        outgrown = process.stat.threads > target.most_threads
         if target.window and target.window.has_exited():
             # One that stops by itself has failed, or its process is ending: do not hurry back.
             target.renew_us = t_us + _MIN_AGE_US * 4**target.failures
@@ -142,19 +145,19 @@ class PythonStacks(Sensor):
             length_us = min(length_us, max(EARLY_US - t_us, _FIRST_WINDOW_US))
         weights = {other: _weight(t_us, other) for other in self._targets}
         cores = self._budget.sampler_cores(t_us) * weights[target.process] / sum(weights.values())
-        threads = target.process.stat.threads + _BASE_THREADS
-        if threads > 2 * target.threads:  # its cost is a guess again
+        threads = target.process.stat.threads
+        if threads > target.most_threads:  # its cost is a guess again
             length_us = _FIRST_WINDOW_US
-        target.threads = threads
-        sample_cpu_s = target.thread_cpu_s * threads
+        target.most_threads = 2 * threads + _MORE_THREADS
+        sample_cpu_s = target.sample_cpu_s + max(threads - target.priced_threads, 0) * _THREAD_CPU_S
         spare = max(cores - _ATTACH_CPU_S / length_us * 1e6, cores / 2)
         rate_hz = round(min(max(spare / sample_cpu_s, _MIN_RATE_HZ), self._budget.most_hz(t_us)))
         rested, target.rest_us = target.rest_us > 0, 0
-        if cores < sample_cpu_s:
+        if cores < _BURSTS_BELOW_HZ * sample_cpu_s:
             length_us = _BURST_US
             target.rest_us = int((_ATTACH_CPU_S + (rate_hz + 1) * sample_cpu_s) / cores * 1e6)
             if weights[target.process] > _PASSIVE_WEIGHT:
-                self.report_lowered("some stacks were sampled less than once a second")
+                self.report_lowered("some stacks were sampled only in bursts")
         target.renew_us = t_us + length_us
         target.window = pyspy.Window(
             self._program, target.process.pid, rate_hz, self.writer.now_us()
@@ -206,7 +209,8 @@ class PythonStacks(Sensor):
             sampling_s = window.cpu_s - _ATTACH_CPU_S
             # What little is left of a short window's cost, after attaching, is mostly noise.
             if samples >= 10 or (samples and sampling_s > 2 * _ATTACH_CPU_S):
-                target.thread_cpu_s = max(sampling_s, window.cpu_s / 2) / samples / threads
+                target.sample_cpu_s = max(sampling_s, window.cpu_s / 2) / samples
+                target.priced_threads = threads
 
     def _fail(self, target: _Target, log: str) -> None:
         target.failures += 1
