@@ -8,12 +8,14 @@ from mlprobe.analyzers import platforms, traffic
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.model import Process, State
 from mlprobe.analyzers.platforms.rules import Kind
-from mlprobe.analyzers.stacks import Stack
+from mlprobe.analyzers.stacks import UNSEEN, Stack
 
 # Shares of a process's life after its start-up.
 _TRACE = 0.02  # below this, it does not do the thing at all
 _SOME = 0.1
 _MUCH = 0.5
+# A share of less time than this is a sample or two.
+_SHORTEST_LIFE_S = 3.0
 # A process with less than this part of the busiest's CPU and traffic is only looking on.
 _ONLOOKER = 0.05
 # Two workers run the same code if this much of one's work is at lines that the other ran too.
@@ -80,7 +82,11 @@ def runs_code_of(one: Process, other: Process) -> bool:
 def _declared(process: Process) -> str | None:
     seen = {r: process.hints[r] for r in ("launcher", "loader", "server", "driver", "other")}
     role, seconds = max(seen.items(), key=lambda item: item[1])
-    by_stacks = role if seconds > _SOME * (process.end_s - process.start_s) else None
+    life_s = process.end_s - process.start_s
+    if role == "driver":  # it may import for far longer than it drives
+        seen_s = (process.alive - process.labels[UNSEEN])[process.ready :].sum()
+        life_s = min(life_s, max(seen_s, _SHORTEST_LIFE_S))
+    by_stacks = role if seconds > _SOME * life_s else None
     by_launcher = platforms.declared_role(process.command, process.variables)
     if by_launcher == "worker" and (process.children or _inherited_role(process)):
         by_launcher = None

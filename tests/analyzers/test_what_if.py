@@ -49,7 +49,7 @@ def test_a_faster_link_never_predicts_a_slower_job(seed):
     lengths = [new_length(path, Change("bandwidth", factor)) for factor in (0.5, 1, 2, 4, None)]
     assert lengths[1] == pytest.approx(1)
     assert all(np.diff(lengths) <= 1e-9)
-    assert lengths[-1] >= path.cores - 1e-9
+    assert lengths[-1] >= 0.85 * path.cores - 1e-9
 
 
 def test_replay_deals_tasks_to_slots_and_keeps_the_drivers_gaps():

@@ -23,7 +23,8 @@ _FIRST_WINDOW_US = 2_000_000
 _LONGEST_WINDOW_US = 30_000_000
 # py-spy notices an interrupt only at its next sample, so it cannot go slower than this. Where the
 # budget buys far less, it runs in short bursts, each of which stands for the rest before it.
-_MIN_RATE_HZ, _BURSTS_BELOW_HZ = 2, 0.5
+# Bursts see so little that cheap samples are allowed to overspend a long way first.
+_MIN_RATE_HZ, _BURSTS_BELOW_HZ, _DEAR_SAMPLE_CPU_S = 2, 0.2, 0.02
 _BURST_US = 1_000_000
 _ATTACH_CPU_S = 0.025
 # The cost of a sample until it has been measured, and of each thread that has started since.
@@ -153,7 +154,7 @@ class PythonStacks(Sensor):
         spare = max(cores - _ATTACH_CPU_S / length_us * 1e6, cores / 2)
         rate_hz = round(min(max(spare / sample_cpu_s, _MIN_RATE_HZ), self._budget.most_hz(t_us)))
         rested, target.rest_us = target.rest_us > 0, 0
-        if cores < _BURSTS_BELOW_HZ * sample_cpu_s:
+        if cores / sample_cpu_s < (1 if sample_cpu_s > _DEAR_SAMPLE_CPU_S else _BURSTS_BELOW_HZ):
             length_us = _BURST_US
             target.rest_us = int((_ATTACH_CPU_S + (rate_hz + 1) * sample_cpu_s) / cores * 1e6)
             if weights[target.process] > _PASSIVE_WEIGHT:
