@@ -142,7 +142,9 @@ def _role_as_parent(process: Process) -> str:
     if not below or _steps(process):
         return "worker"
     if any(child.hints["pool_worker"] for child in below):
-        return "driver"
+        # What merely started the pool's owner, as a shell does, drives nothing.
+        owned_below = any(p.role == "driver" for p in process.descendants())
+        return "launcher" if owned_below and _cpu(process) < _ONLOOKER else "driver"
     if _talks(process):
         return "worker"  # or a server, which its flows will tell
     if _cpu(process) < _ONLOOKER and share(process, process.states[:, State.ASLEEP]) < _MUCH:

@@ -45,8 +45,8 @@ def keyed(hot):
     def key(index):
         return (0 if hot and index % 10 else index), index
 
-    pairs = context.range(300_000, numSlices=4).map(key).partitionBy(8)
-    pairs.map(lambda pair: collatz(pair[1] + 1) + collatz(pair[1] + 2)).sum()
+    pairs = context.range(80_000, numSlices=4).map(key).partitionBy(8)
+    pairs.map(lambda pair: sum(collatz(pair[1] + n) for n in range(1, 12))).sum()
 
 
 def hot_key():

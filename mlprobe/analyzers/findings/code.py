@@ -5,6 +5,8 @@ from mlprobe.units import percent
 
 # Some serialization and some loading are part of any healthy job.
 _NOTICEABLE = 0.1
+# Every Spark task is itself deserialized, and the first ones load Spark's classes as they are.
+_NOTICEABLE_IN_SPARK = 0.2
 _INPUT_FIXES = {
     "cpu": "Add loader workers (num_workers), or decode and augment once and cache the result.",
     "cpu_queue": "The loaders are short of cores: add some, or decode once and cache the result.",
@@ -15,7 +17,8 @@ _INPUT_FIXES = {
 
 def serialization_hotspot(evidence: Evidence) -> Finding | None:
     process = evidence.heaviest(activity="serialization")
-    if evidence.path.serialization < _NOTICEABLE or not process:
+    least = _NOTICEABLE_IN_SPARK if len(evidence.run.tasks) else _NOTICEABLE
+    if evidence.path.serialization < least or not process:
         return None
     fix = "Send arrays instead of many small objects, and send what does not change only once."
     if process.jvm or process.hints["spark_driver"]:
