@@ -36,7 +36,7 @@ def measure(folder: Path) -> Figures:
 
     machine_of = {file.header.node: file.header.machine or file.header.node for file in files}
     nodes = usage.groupby("node")[["cpu_s", "host_cpu_s"]].sum()
-    machines = nodes.groupby(machine_of).agg({"cpu_s": "sum", "host_cpu_s": "max"})
+    machines = nodes.groupby(machine_of.__getitem__).agg({"cpu_s": "sum", "host_cpu_s": "max"})
     cores_of = pd.Series({machine_of[file.header.node]: file.header.cores for file in files})
     others = (machines.host_cpu_s - machines.cpu_s) / length_s / cores_of
     idle = 1 - machines.host_cpu_s / length_s / cores_of
