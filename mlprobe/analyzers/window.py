@@ -13,6 +13,9 @@ from mlprobe.analyzers.stacks import UNSEEN
 # mostly other work, do not make the rest start-up.
 _STEPS_SPAN = 0.25
 _STEPS_SPAN_S = 2.0
+# An interpreter that is shutting down has no stacks either, for up to this long.
+_FINALIZING_S = 10.0
+_MOSTLY = 0.8
 # py-spy attaches within this time, and a Python process spends it importing.
 _BEFORE_STACKS_S = 1.0
 # Work that a driver does before it starts its workers is part of the job from this length on.
@@ -89,11 +92,7 @@ def training_window(processes: list[Process], grid: Grid, ended_well: bool) -> W
         slack = int(np.percentile(np.diff(steps), 90)) - 1
         # Whatever a job that failed or hung was doing last is not teardown.
         last = min(end, int(steps[-1]) + 1 + slack) if ended_well else end
-        # Nor is a long stretch at the end for which there are no stacks.
-        stepping = [p for p in processes if p.phases["step"].any()]
-        unseen_s = min(p.labels[UNSEEN][last:end].sum() for p in stepping)
-        if unseen_s >= max(_STEPS_SPAN_S, 0.8 * (end - last) * grid.step_s):
-            last = end
+        last = _past_lost_stacks(processes, Window(int(steps[0]), last), end, grid)
         return Window(max(start, int(steps[0]) - slack), last)
 
     for driver in (p for p in processes if p.role in ("driver", "launcher")):
@@ -103,6 +102,17 @@ def training_window(processes: list[Process], grid: Grid, ended_well: bool) -> W
         if working[end:].sum() >= _DRIVER_WORK_S:
             end = int(np.flatnonzero(driver.alive).max()) + 1
     return Window(min(start, end), end)
+
+
+def _past_lost_stacks(processes: list[Process], steps: Window, end: int, grid: Grid) -> int:
+    """A last stretch without stacks is still training if it is long, or while traffic goes on."""
+    tail = slice(steps.end, end)
+    unseen_s = min(p.labels[UNSEEN][tail].sum() for p in processes if p.phases["step"].any())
+    if unseen_s < max(_STEPS_SPAN_S, _MOSTLY * (end - steps.end) * grid.step_s):
+        return steps.end
+    moved = sum((process.series["job_bytes"] for process in processes), grid.zeros())
+    busy = np.flatnonzero(moved[tail] > _BUSY_TRAFFIC * moved[steps.bins].mean())
+    return end if unseen_s > _FINALIZING_S else steps.end + int(busy.max(initial=-1)) + 1
 
 
 def counted_time(processes: list[Process], window: Window, grid: Grid) -> dict[Process, Series]:
