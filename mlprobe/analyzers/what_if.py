@@ -27,7 +27,7 @@ CHANGES = {
 NO_VERDICT = "There is no verdict to build on."
 # A range allows for the difference between two runs of one job, and for the model's own error,
 # which grows with the size of the change. Both are set by benchmarks/accuracy.
-_RERUN_ERROR, _MODEL_ERROR = 0.09, 0.12
+_RERUN_ERROR, _MODEL_ERROR = 0.12, 0.12
 # Past this share of time with no known cause, no range would be narrow enough to use.
 _MOST_UNKNOWN = 0.3
 _MOST_INFERRED = 0.2
