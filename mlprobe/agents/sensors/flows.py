@@ -132,6 +132,13 @@ class Flows(Sensor):
         for namespace in filter(None, self._namespaces.values()):
             namespace.next_dump_us = 0
         self.tick(t_us)
+        # Thousands of sockets that close together are reported over a longer time.
+        for namespace in filter(None, self._namespaces.values()):
+            before = 0
+            while len(namespace.flows) not in (0, before):
+                before = len(namespace.flows)
+                time.sleep(_LAST_CLOSINGS_S)
+                self._collect_closings(t_us, namespace)
 
     def _enter(self, process: Process) -> _Namespace | None:
         if channels := sockdiag.connect_inside(process.pid):
