@@ -23,10 +23,11 @@ def test_a_slow_link_makes_each_network_bound(tmp_path, platform, module, server
     assert summary["activities"]["unknown"] <= 0.1
 
 
+@pytest.mark.alone
 def test_spark_with_parameters_in_an_rdd_shows_its_shuffles(tmp_path):
     require_module("pyspark")
     require_program("java")
-    train = [*MLPROBE, "train", "spark", "--task", "mlp", "--mode", "rdd", "--steps", 6]
+    train = [*MLPROBE, "train", "spark", "--task", "mlp", "--mode", "rdd", "--steps", 14]
     summary, _ = in_lab(tmp_path, *train)
     assert roles(summary).count("worker") == 2
     assert summary["activities"]["unknown"] <= 0.1
