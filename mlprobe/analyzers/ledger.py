@@ -244,13 +244,18 @@ def _discount_spinning(process: Process, window: Window, setting: _Setting) -> N
         _move(process, cell, rest, seconds * (spinning - on_wire).clip(0))
 
 
+def _charge_wire(process: Process, wire: Series, cells: list[Cell], activity: str = "") -> None:
+    """Take from these cells as much of the wire's busy time as is not yet network time."""
+    unexplained = (wire - process.time(lambda cell: cell.resource == "network")).clip(0)
+    part = ratio(unexplained, process.time(cells.__contains__)).clip(max=1)
+    for cell in cells:
+        _move(process, cell, "network", process.cells[cell] * part, activity)
+
+
 def _charge_rdma(process: Process) -> None:
     """A port's counters say how long it was busy. A wait for a peer was for the port that long."""
     waits = [c for c in process.cells if c.activity in EXCHANGES and c.resource == "peer"]
-    unexplained = (process.series["rdma"] - process.time(lambda c: c.resource == "network")).clip(0)
-    part = ratio(unexplained, process.time(waits.__contains__)).clip(max=1)
-    for cell in waits:
-        _move(process, cell, "network", process.cells[cell] * part)
+    _charge_wire(process, process.series["rdma"], waits)
 
 
 def _charge_gpu(process: Process, window: Window) -> None:
@@ -265,10 +270,7 @@ def _charge_gpu(process: Process, window: Window) -> None:
     wire = process.series["wire"]
     if nccl and wire[window.bins].sum() >= GPU_FULL * process.alive[window.bins].sum():
         # NCCL's kernels spin on the GPU while they wait. A wire that is never free is the limit.
-        unexplained = (wire - process.time(lambda cell: cell.resource == "network")).clip(0)
-        part = ratio(unexplained, process.time(could_be.__contains__)).clip(max=1)
-        for cell in could_be:
-            _move(process, cell, "network", process.cells[cell] * part, "parameter_exchange")
+        _charge_wire(process, wire, could_be, "parameter_exchange")
     busy = process.series.get("gpu_busy")
     if busy is None:
         for cell in could_be:

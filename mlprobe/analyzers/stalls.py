@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mlprobe.analyzers.clock import Clock
 from mlprobe.analyzers.model import Lull, Process
+from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.vocabulary import EXCHANGES
 
 # Heartbeats and timers stay under this much of a core.
@@ -79,7 +80,7 @@ def _row(group: list[tuple[Lull, Process]]) -> dict[str, Any]:
         label = found[0].stack and found[0].stack.label
         return (
             not label or label.activity in EXCHANGES,
-            not label or label.kind.name == "MAY_EXCHANGE",
+            not label or label.kind is Kind.MAY_EXCHANGE,
         )
 
     lull, worker = min(group, key=waits)

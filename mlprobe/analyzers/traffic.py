@@ -45,12 +45,12 @@ def add_traffic(
     processes: list[Process], flows: pd.DataFrame, bins: pd.DataFrame, grid: Grid
 ) -> None:
     """Give each process its peers and its traffic series, and resolve its INBOUND states."""
-    for user, peer, sent, received in flows[["user", "peer", *_FIGURES[:2]]].to_numpy():
-        if user and peer and peer is not user:
-            user.peers[peer] += sent + received
-    for user, accepted, sent, received in flows[["user", "accepted", *_FIGURES[:2]]].to_numpy():
+    columns = ["user", "peer", "accepted", *_FIGURES[:2]]
+    for user, peer, accepted, sent, received in flows[columns].to_numpy():
         if user:
             user.moved_by_accepted[bool(accepted)] += sent + received
+            if peer and peer is not user:
+                user.peers[peer] += sent + received
 
     code_of = {process: code for code, process in enumerate(processes)}
     about = flows.index.get_indexer(pd.Index(bins.flow))

@@ -13,7 +13,7 @@ from mlprobe.recording.header import Header
 from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC, MAX_CHUNK_BYTES
 
 DAMAGE = (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
-_TABLES = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
+TABLES_OF_CHUNK = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
 _CELLS = msgspec.msgpack.Decoder(list)
 
 
@@ -48,7 +48,7 @@ class ChunkFile:
         with self.path.open("rb") as file:
             for offset, size, t_us in self._places:
                 try:
-                    packed = _TABLES.decode(_expand(file, offset, size))
+                    packed = TABLES_OF_CHUNK.decode(_expand(file, offset, size))
                     wanted = (table for table in packed if tables is None or table in tables)
                     chunk = {table: _CELLS.decode(packed[table]) for table in wanted}
                 except DAMAGE:

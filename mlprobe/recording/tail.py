@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import msgspec
 import pandas as pd
 
-from mlprobe.recording.chunks import DAMAGE, ChunkFile, expand
+from mlprobe.recording.chunks import DAMAGE, TABLES_OF_CHUNK, ChunkFile, expand
 from mlprobe.recording.reader import Recording, as_table
 from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, TABLES
 
@@ -41,7 +41,6 @@ _KEYS = {
 # Those that stay small go into every cut whole.
 _WHOLE = _KEYS.keys() - {"frames", "sources", "stacks", "flows", "flow_holders", "spark_stages"}
 _ENDED_THREAD = "X"
-_TABLES_OF_CHUNK = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
 
 
 @dataclass
@@ -100,7 +99,7 @@ class Tail:
 
     def columns(self, chunk: Chunk, table: str, *names: str) -> list[Row]:
         """The named columns of the chunk's rows."""
-        return self._pick(_TABLES_OF_CHUNK.decode(expand(chunk.packed)), table, *names)
+        return self._pick(TABLES_OF_CHUNK.decode(expand(chunk.packed)), table, *names)
 
     def field(self, table: str, key: int, column: str) -> Any:
         """One cell of the latest row about a process, thread or flow, or `None`."""
@@ -130,7 +129,7 @@ class Tail:
         return list(zip(*(cells[columns.index(n) :: len(columns)] for n in names), strict=True))
 
     def _take(self, t_us: int, packed: bytes) -> None:
-        tables = _TABLES_OF_CHUNK.decode(expand(packed))
+        tables = TABLES_OF_CHUNK.decode(expand(packed))
         for table in tables.keys() & _KEYS.keys():
             known = self.named[table]
             key_of = itemgetter(*map(self._columns[table].index, _KEYS[table].split()))
@@ -172,7 +171,7 @@ class Tail:
             if chunk.t_us < start_us:
                 waits |= chunk.waits
                 continue
-            for table, raw in _TABLES_OF_CHUNK.decode(expand(chunk.packed)).items():
+            for table, raw in TABLES_OF_CHUNK.decode(expand(chunk.packed)).items():
                 if table not in _KEYS:
                     cells[table] += msgspec.msgpack.decode(raw)
         tables = {table: as_table(self._layouts[table], cells[table]) for table in cells}
