@@ -1,0 +1,153 @@
+"""How much room a process has under its own limits, so that nothing of ours uses it up.
+
+Each answer is by that process's view: its limits, user, cgroups and mounts. `math.inf` means no
+limit. A process that has ended has no limit left to respect.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+CGROUPS = Path("/sys/fs/cgroup")
+# A job starts tasks in bursts, faster than we can give ours back. So samplers and views stay out
+# of the upper half of a limit, or out of this many tasks at the top of a large one.
+_BURST_TASKS = 512
+# The agent and the witness are two tasks in all, and stay until only this many are free.
+_LAST_TASKS = 8
+
+
+class Tasks(NamedTuple):
+    """The tightest limit on processes and threads, which the kernel counts alike."""
+
+    limit: float = math.inf
+    used: int = 0
+    setting: str = ""  # as the user would name it
+
+    @property
+    def free(self) -> float:
+        return self.limit - self.used
+
+    @property
+    def spare(self) -> float:
+        """How many a sampler or a view may start. Below 0, it gives back those that it has."""
+        return self.free - min(self.limit / 2, _BURST_TASKS)
+
+    @property
+    def spare_for_agent(self) -> float:
+        """The same, for the few processes without which nothing is recorded."""
+        return self.free - _LAST_TASKS
+
+    def __str__(self) -> str:
+        return f"{self.setting} allows {self.limit:.0f} tasks, and {self.used} are in use"
+
+
+def tasks(*pids: int, inside: bool = False) -> Tasks:
+    """The limit that a new task of ours would share with any of these processes.
+
+    `inside` is for a thread that we would cause to start in them: then all their limits count.
+    """
+    own = os.getpid()
+    folders = {folder for pid in pids for folder in _pids_cgroups(pid)}
+    if not inside:
+        folders &= set(_pids_cgroups(own))
+    found = [Tasks(), *filter(None, map(_cgroup_tasks, folders))]
+
+    everyones = _tasks_on_this_kernel()
+    limits: dict[int, float] = {}
+    for pid in pids:
+        # Counting one user's tasks means reading all of /proc. Most limits are too far off.
+        if (limit := _soft_limit(pid, "processes")) < everyones + 2 * _BURST_TASKS:
+            user = _status(pid).get("Uid")
+            if user is not None and (inside or user == os.getuid()) and not _is_exempt(user):
+                limits[user] = min(limit, limits.get(user, math.inf))
+    found += (Tasks(limit, _tasks_of(user), "`ulimit -u`") for user, limit in limits.items())
+    return min(found, key=lambda one: one.free)
+
+
+def file_bytes(pid: int) -> float:
+    """The largest file that it may write (`ulimit -f`). A write past that raises SIGXFSZ."""
+    return _soft_limit(pid, "file size")
+
+
+def descriptors(pid: int) -> float:
+    """How many more files it may open (`ulimit -n`). 0 if we may not look."""
+    limit = _soft_limit(pid, "open files")
+    try:
+        return limit - sum(int(name) < limit for name in os.listdir(f"/proc/{pid}/fd"))
+    except OSError:
+        return 0
+
+
+def address_bytes(pid: int) -> float:
+    """How much more memory it may map (`ulimit -v` and `ulimit -d`)."""
+    status = _status(pid)
+    return min(
+        _soft_limit(pid, "address space") - status.get("VmSize", 0) * 1024,
+        _soft_limit(pid, "data size") - status.get("VmData", 0) * 1024,
+    )
+
+
+def disk_bytes(pid: int, folder: str) -> int:
+    """The free space in a folder, named as that process would name it. 0 if it is not there."""
+    base = "root" if os.path.isabs(folder) else "cwd"
+    try:
+        space = os.statvfs(f"/proc/{pid}/{base}/{folder}")
+    except OSError:
+        return 0
+    out_of_inodes = space.f_files and not space.f_favail
+    return 0 if out_of_inodes or space.f_flag & os.ST_RDONLY else space.f_bavail * space.f_frsize
+
+
+def _read(path: str | Path) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _soft_limit(pid: int, name: str) -> float:
+    # prlimit would need the process's own user, and this file does not.
+    words = _read(f"/proc/{pid}/limits").partition(f"Max {name} ")[2].split(maxsplit=1)
+    return int(words[0]) if words and words[0].isdigit() else math.inf
+
+
+def _status(pid: int | str) -> dict[str, int]:
+    """The first figure of each line that we use. For `Uid` that is the real one."""
+    lines = (line.split() for line in _read(f"/proc/{pid}/status").split("\n"))
+    wanted = ("Uid:", "Threads:", "VmSize:", "VmData:")
+    return {words[0][:-1]: int(words[1]) for words in lines if words and words[0] in wanted}
+
+
+def _tasks_on_this_kernel() -> float:
+    words = _read("/proc/loadavg").split()
+    return (int(words[3].partition("/")[2]) if words else 0) or math.inf  # sandboxes say 0
+
+
+def _is_exempt(user: int) -> bool:
+    """The machine's root is. The root of a user namespace is an ordinary user outside it."""
+    return user == 0 and _read("/proc/self/uid_map").split()[:2] in ([], ["0", "0"])
+
+
+def _tasks_of(user: int) -> int:
+    statuses = (_status(name) for name in os.listdir("/proc") if name.isdigit())
+    return sum(status.get("Threads", 1) for status in statuses if status.get("Uid") == user)
+
+
+def _pids_cgroups(pid: int) -> Iterator[str]:
+    # A container mounts its own cgroup as the root, so the deeper folders may not exist.
+    for line in _read(f"/proc/{pid}/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "pids" in controllers.split(","):
+            own = PurePosixPath(path)
+            yield from (f"{CGROUPS}/{controllers}{part}" for part in (own, *own.parents))
+
+
+def _cgroup_tasks(folder: str) -> Tasks | None:
+    with contextlib.suppress(ValueError):  # "max", or no such file
+        limit = int(_read(f"{folder}/pids.max"))
+        return Tasks(limit, int(_read(f"{folder}/pids.current")), "the cgroup's pids.max")
+    return None
