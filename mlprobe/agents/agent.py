@@ -78,7 +78,7 @@ class Agent:
             self._sensors.append(Packets(writer, tree, holdings, self._budget, tap))
 
     def record(self) -> None:
-        self._each(_start)
+        self._each(lambda sensor: sensor.start())
         wrapper = [sys.stdin]
         next_survey_us = 0
         # If the wrapper is killed the job lives on, and so do we.
@@ -98,6 +98,7 @@ class Agent:
                 wrapper = []
         t_us = self._writer.now_us()
         self._each(lambda sensor: sensor.finish(t_us))
+        self._each(_settle)
         self._record_cost(t_us)
         self._writer.close(t_us)
 
@@ -123,20 +124,19 @@ class Agent:
             try:
                 action(sensor)
             except Unavailable as error:
-                sensor.report("off", str(error))
+                sensor.fell_short(str(error))
                 self._sensors.remove(sensor)
             except Exception as error:
                 if sensor is self._tree:
                     raise
-                sensor.report("partial", f"It failed and was switched off: {error!r}")
+                sensor.fell_short(f"It failed and was switched off: {error!r}")
                 say(f"the {sensor.name} sensor failed ({error!r}); recording goes on without it.")
                 self._sensors.remove(sensor)
 
 
-def _start(sensor: Sensor) -> None:
-    sensor.start()
-    if sensor.applies_to_every_job:
-        sensor.report("ok")
+def _settle(sensor: Sensor) -> None:
+    if shortfall := sensor.shortfall():
+        sensor.fell_short(shortfall)
 
 
 def _destination(brief: dict[str, Any]) -> Path | BinaryIO:

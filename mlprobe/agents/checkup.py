@@ -49,13 +49,13 @@ def check_sensors() -> list[Check]:
         cells = [
             cell for chunk in ChunkFile(recordings[0]).chunks() for cell in chunk.get("sensors", [])
         ]
-    checks = {name: Check(name, "ok", sees) for name, sees in _SEES.items()}
+    sees = dict(_SEES)
     if yama.ptrace_scope() == 1:
-        hooked = f"{_SEES['python_stacks']} (through the start-up hook: Yama's ptrace_scope is 1)"
-        checks["python_stacks"] = Check("python_stacks", "ok", hooked)
-    for name, state, reason in zip(cells[1::4], cells[2::4], cells[3::4], strict=True):
-        if state != "ok":
-            checks[name] = Check(name, state, reason)
+        sees["python_stacks"] += " (through the start-up hook: Yama's ptrace_scope is 1)"
+    checks = {name: Check(name, "off", "It gave no data on a trial job.") for name in sees}
+    reports = zip(cells[1::4], cells[2::4], cells[3::4], strict=True)
+    for name, state, reason in sorted(reports, key=lambda report: report[1] != "ok"):
+        checks[name] = Check(name, state, reason or sees.get(name, ""))
     return [*checks.values(), _check_gpu()]
 
 

@@ -21,6 +21,7 @@ class Cgroup(Sensor):
     def start(self) -> None:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has already ended
             self._limit = tightest_limit(ROOT, Path(f"/proc/{self._job_pid}/cgroup").read_text())
+            self.delivered()  # no quota is an answer too
 
     def survey(self, t_us: int) -> None:
         if self._limit:

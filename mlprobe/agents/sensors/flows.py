@@ -159,6 +159,7 @@ class Flows(Sensor):
 
     def _dump(self, t_us: int, namespace: _Namespace) -> None:
         sockets = sockdiag.dump(namespace.queries)
+        self.delivered()  # a job without connections is an answer too
         known = self._holdings.tcp_sockets
         unclaimed = []
         for found in sockets:

@@ -59,3 +59,4 @@ class Gpu(Sensor):
                 )
             else:
                 self.writer.add("gpus", t_us, gpu, name, busy_percent, memory_bytes)
+                self.delivered()

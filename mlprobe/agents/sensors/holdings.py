@@ -130,3 +130,4 @@ class Holdings(Sensor):
         if row != self._recorded.get(process):
             self._recorded[process] = row
             self.writer.add("holdings", t_us, process.serial, *row)
+            self.delivered()

@@ -33,6 +33,7 @@ class Host(Sensor):
             *(t_us, int(busy_s * 1e6), psutil.virtual_memory().available),
             *((disk.read_bytes, disk.write_bytes) if disk else (-1, -1)),
         )
+        self.delivered()
         for name, counters in psutil.net_io_counters(pernic=True, nowrap=False).items():
             totals = (counters.bytes_sent, counters.bytes_recv)
             if totals != self._recorded.get(name):

@@ -51,7 +51,6 @@ class _Target:
 
 class JvmStacks(Sensor):
     name = "jvm_stacks"
-    applies_to_every_job = False
 
     def __init__(
         self, writer: Writer, tree: Tree, threads: Threads, table: StackTable, wall: WallClock
@@ -134,7 +133,7 @@ class JvmStacks(Sensor):
             reason = said.strip().partition("\n")[0]
             raise Unavailable(f"Flight Recorder did not start ({reason}). A full JDK has it.")
         target.recording = self._started_any = True
-        self.report("ok")
+        self.delivered()
         said = yield from jvm.command("JFR.configure")
         if found := re.search(r"Repository path: (/.*)", said):
             target.repository = jvm.root / found[1].lstrip("/")

@@ -54,7 +54,6 @@ class _Target:
 
 class MpiSamples(Sensor):
     name = "mpi_samples"
-    applies_to_every_job = False
 
     def __init__(self, writer: Writer, tree: Tree, threads: Threads, table: StackTable) -> None:
         super().__init__(writer)
@@ -83,7 +82,7 @@ class MpiSamples(Sensor):
                 *(perf.Sampler(process.pid), thread, process.image_us, self.writer.now_us()),
                 *(_times_ns(process.pid), *_code_map(process.pid)),
             )
-            self.report("ok")
+            self.delivered()
         except OSError as error:
             if os.path.exists(f"/proc/{process.pid}/exe"):  # and not just ended
                 raise Unavailable(

@@ -209,6 +209,7 @@ class Packets(Sensor):
                 " messages are undercounted.",
             )
         self.writer.add("packets", t_us, self._read, self._dropped)
+        self.delivered()
 
     def _settle_streams(
         self, t_us: int, used_ports: set[bytes], strangers: Counter[bytes]

@@ -37,7 +37,6 @@ _UNSEEN = (
 
 class PythonGc(Sensor):
     name = "python_gc"
-    applies_to_every_job = False
 
     def __init__(self, writer: Writer, tree: Tree) -> None:
         super().__init__(writer)
@@ -81,7 +80,7 @@ class PythonGc(Sensor):
             pass
         if memory is not None and address:
             self._flags[process] = (memory, address)
-            self.report("ok")
+            self.delivered()
             return
         if memory is not None:
             os.close(memory)

@@ -204,6 +204,7 @@ class PythonStacks(Sensor):
             target.covered_us = max(target.covered_us, end_us)
             if thread is not None and end_us > start_us:
                 self._table.add(target.process, thread, start_us, end_us, span.frames)
+                self.delivered()
         if counted := _SAMPLES.search(log):
             # py-spy counts each thread's stack as a sample, but a failed round as one error.
             samples = int(counted[1]) / len({span.handle for span in spans}) + int(counted[2])

@@ -14,7 +14,6 @@ _COUNTERS = ("port_xmit_data", "port_rcv_data")
 
 class Rdma(Sensor):
     name = "rdma"
-    applies_to_every_job = False
 
     def __init__(self, writer: Writer, tree: Tree) -> None:
         super().__init__(writer)
@@ -26,11 +25,11 @@ class Rdma(Sensor):
             if not any("rdma" in process.libraries for process in self._tree.processes.values()):
                 return
             self._ports = _active_ports()
-            self.report("ok")
         for port, speed_mbit in self._ports.items():
             totals = (int((port / "counters" / name).read_text()) for name in _COUNTERS)
             name = f"{port.parents[1].name}:{port.name}"
             self.writer.add("rdma", t_us, name, speed_mbit, *(n * _BYTES_PER_COUNT for n in totals))
+            self.delivered()
 
     finish = survey
 

@@ -8,14 +8,21 @@ class Unavailable(Exception):
 
 
 class Sensor:
-    """The agent calls `tick` many times a second, `survey` about once, and `finish` at the end."""
+    """The agent calls `tick` many times a second, `survey` about once, and `finish` at the end.
+
+    Its state comes from what it `delivered`, set against its `shortfall`:
+
+                            no shortfall          a shortfall
+        delivered           ok                    partial
+        delivered nothing   no state: this job    off
+                            had nothing for it
+    """
 
     name: str
-    # A sensor for one platform reports nothing until it meets that platform.
-    applies_to_every_job = True
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
+        self.has_delivered = False
         self._reported: set[str] = set()
 
     def start(self) -> None:
@@ -29,6 +36,20 @@ class Sensor:
 
     def finish(self, t_us: int) -> None:
         """Collect what is outstanding."""
+
+    def shortfall(self) -> str | None:
+        """After `finish`: what the job visibly did and this sensor has no data on, if anything."""
+        return None
+
+    def delivered(self) -> None:
+        """Call where data about the job reaches the recording. Nothing else makes a sensor `ok`."""
+        if not self.has_delivered:
+            self.has_delivered = True
+            self.report("ok")
+
+    def fell_short(self, reason: str) -> None:
+        """For a loss that is final. The worst state that a sensor reports is the one that stays."""
+        self.report("partial" if self.has_delivered else "off", reason)
 
     def report_lowered(self, what: str) -> None:
         self.report("partial", f"To keep to the CPU budget, {what}. A higher --budget gives more.")

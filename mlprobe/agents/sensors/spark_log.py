@@ -30,7 +30,6 @@ class _Log:
 
 class SparkLog(Sensor):
     name = "spark_event_log"
-    applies_to_every_job = False
 
     def __init__(
         self, writer: Writer, tree: Tree, holdings: Holdings, folder: Path | None, wall: WallClock
@@ -54,7 +53,7 @@ class SparkLog(Sensor):
             if key not in self._logs:
                 application = Application(len(self._logs), self.writer.add, self._wall.recorded_us)
                 self._logs[key] = _Log(path, application)
-                self.report("ok")
+                self.delivered()
         for log in self._logs.values():
             with contextlib.suppress(FileNotFoundError):
                 self._read(log)

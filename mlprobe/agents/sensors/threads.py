@@ -166,6 +166,7 @@ class Threads(Sensor):
             )
             thread.counters, thread.run_us, thread.queue_us = counters, run_us, queue_us
             thread.wait, thread.active_us = wait, t_us
+            self.delivered()
         return True
 
     def _counters(self, thread: _Thread) -> bytes:

@@ -175,6 +175,7 @@ class Tree(Sensor):
             variables = launcher_variables(source.environ())
         process.command = process.command or [process.stat.name]
         process.image_us = t_us
+        self.delivered()
         self.writer.add(
             "processes",
             *(t_us, process.serial, process.parent, process.pid),
