@@ -40,7 +40,7 @@ def analyze_paths(
     }
     analysis = analyze(list(distinct.values()), engine=engine, progress=progress)
     add_packets(analysis, list(distinct.values()))
-    analysis.notes += notes
+    analysis.notes += [*notes, *(file.damage for file in distinct.values() if file.damage)]
     return analysis
 
 

@@ -53,6 +53,7 @@ def summaries_at(path: Path, notes: list[str]) -> list[dict[str, Any]]:
         problems: list[str] = []
         if runs := runs_in(path, problems.append):
             notes += (f"Left out: {problem}" for problem in problems)
+            notes += (file.damage for run in runs for file in run if file.damage)
             return [analyze(run).summary for run in runs]
         if saved := sorted(path.rglob("summary.json")):
             return [_read_summary(file) for file in saved]

@@ -111,6 +111,7 @@ def _analyses(path: Path, notes: list[str]) -> list[Analysis]:
     problems: list[str] = []
     if path.is_dir() and (runs := runs_in(path, problems.append)):
         notes += (f"Left out: {problem}" for problem in problems)
+        notes += (file.damage for run in runs for file in run if file.damage)
         return [analyze(run) for run in runs]
     analysis = analyze_paths([path])
     if "usage" not in analysis.tables:

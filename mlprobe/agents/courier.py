@@ -18,8 +18,8 @@ from mlprobe.agents.connection import BEAT, BEAT_S, END, GREETING, SILENCE_S, Ho
 from mlprobe.agents.secrets import mask_command
 from mlprobe.agents.wrapper import recording_path
 from mlprobe.errors import printable, say
+from mlprobe.recording.framing import BY_FIRST_LINE, CURRENT
 from mlprobe.recording.header import Header
-from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, MAGIC, MAX_CHUNK_BYTES
 from mlprobe.recording.writer import Writer, chunk_of
 
 SENSOR = "remote_agent"
@@ -40,6 +40,7 @@ class _Link:
         self._complaints = os.memfd_create("ssh")  # a pipe could be held open by ssh's children
         self._ssh: asyncio.subprocess.Process | None = None
         self._file: BinaryIO | None = None
+        self._framing = CURRENT  # the host may have an older mlprobe
         self._greeted = False
         self._heard_at = self._beat_at = time.monotonic()
         self._recorded_us = 0
@@ -115,15 +116,13 @@ class _Link:
 
     async def _copy(self, stream: asyncio.StreamReader) -> None:
         """Whole chunks only, so that the file can be read at any moment, and added to."""
-        if not (pending := await stream.readuntil()).startswith(MAGIC):
+        if (pending := await stream.readuntil()) not in BY_FIRST_LINE:
             raise ValueError
-        size = 0
-        while size != END_SIZE:
-            head = await stream.readexactly(CHUNK_HEAD.size)
-            size, t_us = CHUNK_HEAD.unpack(head)
-            if MAX_CHUNK_BYTES < size < END_SIZE:
-                raise ValueError
-            pending += head + await stream.readexactly(0 if size == END_SIZE else size)
+        self._framing, size = BY_FIRST_LINE[pending], -1
+        while size:
+            head = await stream.readexactly(self._framing.head_bytes)
+            size, t_us = self._framing.unpack(head)
+            pending += head + await stream.readexactly(size)
             if not self._file:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = self._path.open("xb")
@@ -139,7 +138,7 @@ class _Link:
         with contextlib.suppress(OSError):
             if self._file:
                 row = [self._recorded_us, SENSOR, "partial", reason]
-                self._file.write(chunk_of({"sensors": row}, self._recorded_us))
+                self._file.write(chunk_of({"sensors": row}, self._recorded_us, self._framing))
                 self._file.flush()
             else:
                 self._record_absence(reason)

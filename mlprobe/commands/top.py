@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 from mlprobe.analyzers.live.monitor import Monitor
-from mlprobe.errors import MlprobeError, printable
+from mlprobe.errors import MlprobeError, printable, say
 from mlprobe.recording.follow import newest_run_folder
 from mlprobe.recording.schema import SUFFIX
 from mlprobe.views.live import log
@@ -34,6 +34,9 @@ def execute(args: argparse.Namespace) -> int:
         problems = "\n".join(monitor.follower.problems)
         raise MlprobeError(problems or f"{folder} holds no recording (*{SUFFIX})")
 
+    for note in (known := monitor.follower.losses()):
+        say(note)
+
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     feed, console = Feed(monitor), Console()
     if sys.stdout.isatty() and not console.is_dumb_terminal and sys.platform != "win32":
@@ -42,6 +45,9 @@ def execute(args: argparse.Namespace) -> int:
         show_screen(feed, console)
     else:
         log.show_lines(feed, lambda line: print(line, flush=True))
+    for note in monitor.follower.losses():
+        if note not in known:
+            say(note)
     if feed.latest().over:
         print(printable(f"The run is over. All of it: mlprobe report {shlex.quote(str(folder))}"))
     return 0

@@ -1,37 +1,52 @@
 """Walks the chunks of a recording, as far as they are whole."""
 
-import os
+from array import array
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
-import zstandard
 
 from mlprobe.errors import MlprobeError
+from mlprobe.recording.framing import BY_FIRST_LINE, Damage, Framing, expand
 from mlprobe.recording.header import Header
-from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC, MAX_CHUNK_BYTES
+from mlprobe.recording.schema import FORMAT, MAGIC, TABLES
 
-DAMAGE = (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
+DAMAGE = (Damage, msgspec.DecodeError, UnicodeDecodeError)
 TABLES_OF_CHUNK = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
 _CELLS = msgspec.msgpack.Decoder(list)
 
 
 class ChunkFile:
-    """A recording's header and extent. Its chunks are read on demand."""
+    """A recording's header and extent. Its chunks are checked at once, and decoded on demand."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.closed = False
+        # What to tell the user, if some bytes are not the ones that were written.
+        self.damage: str | None = None
+        # By offset, the true times of chunks whose heads give a false one.
+        self.mended_us: dict[int, int] = {}
+        self._offsets, self._sizes, self._times_us = array("q"), array("q"), array("q")
         try:
             with path.open("rb") as file:
-                _check_format(path, file.readline(64))
-                self._places, self.end_us, self.closed = _index(file)
-                offset, size, _ = self._places.pop(0)
-                self.header = msgspec.msgpack.decode(_expand(file, offset, size), type=Header)
+                self.framing = _framing_of(path, file.readline(64))
+                first = next(self.framing.walk(file))
+                self.header = msgspec.msgpack.decode(expand(first.body), type=Header)
+                self.rows_offset = file.tell()
+                self._index(file)
         except OSError as error:
             raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
-        except (IndexError, *DAMAGE):
+        except (StopIteration, *DAMAGE):
             raise MlprobeError(f"{path} is cut or damaged before its first whole chunk") from None
+
+    @property
+    def layouts(self) -> dict[str, str]:
+        return TABLES | self.header.tables
+
+    @property
+    def end_us(self) -> int:
+        return self._times_us[-1] if self._times_us else 0
 
     @property
     def ended_at(self) -> float:
@@ -46,54 +61,71 @@ class ChunkFile:
     ) -> Iterator[tuple[int, dict[str, list[Any]]]]:
         """The same, with each chunk's time, and decoding only the given tables."""
         with self.path.open("rb") as file:
-            for offset, size, t_us in self._places:
+            for index, t_us in enumerate(self._times_us):
                 try:
-                    packed = TABLES_OF_CHUNK.decode(_expand(file, offset, size))
-                    wanted = (table for table in packed if tables is None or table in tables)
-                    chunk = {table: _CELLS.decode(packed[table]) for table in wanted}
+                    chunk = self._decode(file, index, tables)
                 except DAMAGE:
-                    self.closed = False
+                    self.closed, self.damage = False, damage_message(self.path, t_us)
                     return
                 yield t_us, chunk
 
+    def _decode(
+        self, file: BinaryIO, index: int, tables: Container[str] | None
+    ) -> dict[str, list[Any]]:
+        file.seek(self._offsets[index] + self.framing.head_bytes)
+        packed = TABLES_OF_CHUNK.decode(expand(file.read(self._sizes[index])))
+        wanted = (table for table in packed if tables is None or table in tables)
+        return {table: _CELLS.decode(packed[table]) for table in wanted}
 
-def _check_format(path: Path, first_line: bytes) -> None:
+    def _index(self, file: BinaryIO) -> None:
+        closed_us, damaged = -1, False
+        try:
+            for offset, t_us, body in self.framing.walk(file):
+                if not body:
+                    self.closed, closed_us = True, t_us
+                    break
+                self._offsets.append(offset)
+                self._sizes.append(len(body))
+                self._times_us.append(t_us)
+        except Damage:
+            damaged = True
+        if not self.framing.checked:
+            self._mend_times(file, closed_us)
+        if damaged:
+            self.damage = damage_message(self.path, self.end_us)
+
+    def _mend_times(self, file: BinaryIO, closed_us: int) -> None:
+        """A time without a checksum is believed only between its neighbours'. The rows have one.
+
+        The last chunk has no later neighbour, but the end mark repeats its time.
+        """
+        times_us, before_us = self._times_us, 0
+        for index, t_us in enumerate(times_us):
+            last = index == len(times_us) - 1
+            if not (t_us == closed_us if last else before_us <= t_us <= times_us[index + 1]):
+                rows = self._decode(file, index, ("ticks", "cost"))
+                told_us = (max(rows[t][:: len(self.layouts[t].split())]) for t in rows if rows[t])
+                times_us[index] = max([before_us, *told_us])
+                self.mended_us[self._offsets[index]] = times_us[index]
+            before_us = times_us[index]
+
+
+def damage_message(path: Path, t_us: int) -> str:
+    return (
+        f"{path} is damaged after {t_us / 1e6:.0f} s, so only what came before is used."
+        " If it is a copy, copy it again."
+    )
+
+
+def _framing_of(path: Path, first_line: bytes) -> Framing:
+    if framing := BY_FIRST_LINE.get(first_line):
+        return framing
     if not first_line:
         raise MlprobeError(f"{path} is empty")
     version = first_line.removeprefix(MAGIC).rstrip(b"\n")
-    if not first_line.startswith(MAGIC) or not version.isdigit():
-        raise MlprobeError(f"{path} is not an mlprobe recording")
-    if int(version) > FORMAT:
+    if first_line.startswith(MAGIC) and version.isdigit() and int(version) > FORMAT:
         raise MlprobeError(
             f"{path} has recording format {int(version)}, and this mlprobe reads up to {FORMAT}.\n"
-            "Please upgrade mlprobe."
+            "Please upgrade mlprobe. If no newer one wrote it, its first line is damaged."
         )
-
-
-def _index(file: BinaryIO) -> tuple[list[tuple[int, int, int]], int, bool]:
-    """Return where the whole chunks lie, the time of the last, and whether the end mark follows."""
-    length = os.fstat(file.fileno()).st_size
-    places: list[tuple[int, int, int]] = []
-    end_us = 0
-    while len(head := file.read(CHUNK_HEAD.size)) == CHUNK_HEAD.size:
-        size, t_us = CHUNK_HEAD.unpack(head)
-        if size == END_SIZE:
-            return places, end_us, True
-        # A size of 0 is the run of zeros that a power cut can leave at the end of a file.
-        if size == 0 or file.tell() + size > length:
-            break
-        places.append((file.tell(), size, t_us))
-        end_us = t_us
-        file.seek(size, os.SEEK_CUR)
-    return places, end_us, False
-
-
-def _expand(file: BinaryIO, offset: int, size: int) -> bytes:
-    file.seek(offset)
-    return expand(file.read(size))
-
-
-def expand(chunk: bytes) -> bytes:
-    if not 0 <= zstandard.frame_content_size(chunk) <= MAX_CHUNK_BYTES:
-        raise zstandard.ZstdError("the chunk claims an impossible size")
-    return zstandard.decompress(chunk)
+    raise MlprobeError(f"{path} is not an mlprobe recording, or its first line is damaged")

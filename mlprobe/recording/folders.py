@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.schema import SUFFIX, TABLES
+from mlprobe.recording.schema import SUFFIX
 
 _FIRST_CHUNKS = 300
 
@@ -52,7 +52,7 @@ def _are_connected(some: list[ChunkFile], others: list[ChunkFile]) -> bool:
 
 def _flows(files: list[ChunkFile]) -> Iterator[tuple[str, str]]:
     for file in files:
-        columns = (TABLES | file.header.tables)["flows"].split()
+        columns = file.layouts["flows"].split()
         local, remote = columns.index("local:str"), columns.index("remote:str")
         for _, chunk in islice(file.timed_chunks({"flows"}), _FIRST_CHUNKS):
             cells = chunk.get("flows", [])

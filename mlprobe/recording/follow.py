@@ -43,6 +43,11 @@ class RunFollower:
             self._paths, self._settled_at = paths, time.monotonic() + _SETTLING_S
         return list(self._tails.values())
 
+    def losses(self) -> list[str]:
+        """A message for each node whose recording cannot be followed to its end."""
+        damage = (tail.damage for tail in self._tails.values() if tail.damage)
+        return [*(f"Left out: {problem}" for problem in self.problems), *damage]
+
     def _group(self) -> None:
         self.problems = []
         runs = runs_in(self._folder, self.problems.append)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.reader import Recording, as_table, layouts_of, mismatch_as_error, read_tables
+from mlprobe.recording.reader import Recording, as_table, mismatch_as_error, read_tables
 
 _SAMPLES = ("thread_samples", "stack_samples", "jvm_samples", "gc_samples", "flow_samples")
 _PIECE_CELLS = 3_000_000
@@ -19,12 +19,12 @@ _LAG_US = 90_000_000
 
 def read_outline(file: ChunkFile) -> Recording:
     """Everything but the samples."""
-    return read_tables(file, layouts_of(file).keys() - _SAMPLES)
+    return read_tables(file, file.layouts.keys() - _SAMPLES)
 
 
 def read_pieces(file: ChunkFile, outline: Recording) -> Iterator[Recording]:
     """The outline with the samples of each stretch in turn. Neighbours share a tick."""
-    layouts = layouts_of(file)
+    layouts = file.layouts
     cutter = _Cutter(outline)
     cells = {table: array("q") for table in _SAMPLES}
 

@@ -13,7 +13,6 @@ import pandas as pd
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.header import Header
-from mlprobe.recording.schema import TABLES
 
 # Python integers take several times the memory of an array's, so they are packed in batches.
 _BATCH_CELLS = 500_000
@@ -36,16 +35,12 @@ class Recording:
 
 def read(path: Path) -> Recording:
     file = ChunkFile(path)
-    return read_tables(file, layouts_of(file))
-
-
-def layouts_of(file: ChunkFile) -> dict[str, str]:
-    return TABLES | file.header.tables
+    return read_tables(file, file.layouts)
 
 
 def read_tables(file: ChunkFile, wanted: Container[str], most_cells: float = math.inf) -> Recording:
     """The other tables are left empty. Reading stops with the chunk that passes `most_cells`."""
-    layouts = layouts_of(file)
+    layouts = file.layouts
     cells: dict[str, list[Any]] = {table: [] for table in layouts}
     batches: dict[str, list[pd.DataFrame]] = {table: [] for table in layouts}
     with mismatch_as_error(file):

@@ -4,16 +4,10 @@ Times are microseconds since the recording began. Processes, threads, flows, fra
 named by serial numbers that count from 0, because the kernel reuses its ids within a long run.
 """
 
-import struct
-
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"mlprobe recording "
 SUFFIX = ".mlprobe"
 
-# Before each chunk: its compressed size, and the time at which it was written.
-CHUNK_HEAD = struct.Struct("<Iq")
-# A chunk head with this size ends a recording that was closed properly.
-END_SIZE = 0xFFFFFFFF
 # A chunk holds about a second. Anything that expands past this is damage, not data.
 MAX_CHUNK_BYTES = 256 << 20
 

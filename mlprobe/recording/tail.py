@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 import msgspec
 import pandas as pd
 
-from mlprobe.recording.chunks import DAMAGE, TABLES_OF_CHUNK, ChunkFile, expand
+from mlprobe.recording.chunks import DAMAGE, TABLES_OF_CHUNK, ChunkFile, damage_message
+from mlprobe.recording.framing import expand
 from mlprobe.recording.reader import Recording, as_table
-from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, TABLES
 
 Row = tuple[Any, ...]
 
@@ -55,10 +55,11 @@ class Tail:
         self.path, self.header = file.path, file.header
         self.end_us = 0
         self.closed = False
+        self.damage = file.damage
         self.named: dict[str, dict[Any, Row]] = {table: {} for table in _KEYS}
         # For each live process, the time up to which its stacks have arrived.
         self.stacks_until_us: dict[int, int] = {}
-        self._layouts = TABLES | file.header.tables
+        self._file, self._layouts = file, file.layouts
         self._columns = {
             table: [column.partition(":")[0] for column in layout.split()]
             for table, layout in self._layouts.items()
@@ -87,9 +88,7 @@ class Tail:
                 if not self._offset:
                     age_s = max(time.time() - os.fstat(file.fileno()).st_mtime, 0)
                     self._grown_at = time.monotonic() - age_s
-                    file.readline()
-                    size, _ = CHUNK_HEAD.unpack(file.read(CHUNK_HEAD.size))
-                    self._offset = file.tell() + size
+                    self._offset = self._file.rows_offset
                     new = self._read(file)
                 elif new := self._read(file):
                     self._grown_at = time.monotonic()
@@ -109,17 +108,17 @@ class Tail:
     def _read(self, file: BinaryIO) -> int:
         file.seek(self._offset)
         count = 0
-        while len(head := file.read(CHUNK_HEAD.size)) == CHUNK_HEAD.size:
-            size, t_us = CHUNK_HEAD.unpack(head)
-            self.closed = size == END_SIZE
-            if self.closed or file.tell() + size > os.fstat(file.fileno()).st_size:
-                break
-            try:
-                self._take(t_us, file.read(size))
-            except (*DAMAGE, ValueError):
-                break  # NFS may show a file's length before its bytes, so this is tried again
-            self._offset = file.tell()
-            count += 1
+        try:
+            for offset, t_us, body in self._file.framing.walk(file):
+                self.closed = not body
+                if body:
+                    self._take(self._file.mended_us.get(offset, t_us), body)
+                    self._offset = file.tell()
+                    count += 1
+            self.damage = None
+        except (*DAMAGE, ValueError):
+            # NFS may show a file's length before its bytes, so this is tried again.
+            self.damage = damage_message(self.path, self.end_us)
         return count
 
     def _pick(self, tables: dict[str, msgspec.Raw], table: str, *names: str) -> list[Row]:

@@ -9,8 +9,8 @@ import msgspec
 import zstandard
 
 from mlprobe.errors import printable
+from mlprobe.recording.framing import CURRENT, Framing
 from mlprobe.recording.header import Header
-from mlprobe.recording.schema import CHUNK_HEAD, END_SIZE, FORMAT, MAGIC
 
 _COMPRESSOR = zstandard.ZstdCompressor(level=3, write_checksum=True)
 
@@ -21,7 +21,7 @@ class Writer:
         self._origin = time.monotonic() if origin is None else origin
         self._file = to.open("xb") if isinstance(to, Path) else to
         self._cells: defaultdict[str, list[Any]] = defaultdict(list)
-        self._file.write(b"%s%d\n" % (MAGIC, FORMAT))
+        self._file.write(CURRENT.first_line)
         self._append(msgspec.structs.asdict(header), 0)
 
     def now_us(self) -> int:
@@ -36,7 +36,7 @@ class Writer:
 
     def close(self, t_us: int) -> None:
         self.flush(t_us)
-        self._file.write(CHUNK_HEAD.pack(END_SIZE, t_us))
+        self._file.write(CURRENT.pack(t_us))
         self._file.close()
 
     def _append(self, content: dict[str, Any], t_us: int) -> None:
@@ -44,13 +44,12 @@ class Writer:
         self._file.flush()
 
 
-def chunk_of(content: dict[str, Any], t_us: int) -> bytes:
+def chunk_of(content: dict[str, Any], t_us: int, framing: Framing = CURRENT) -> bytes:
     try:
         packed = msgspec.msgpack.encode(content)
     except UnicodeEncodeError:  # rare, so the common path does not pay for the walk
         packed = msgspec.msgpack.encode(_encodable(content))
-    chunk = _COMPRESSOR.compress(packed)
-    return CHUNK_HEAD.pack(len(chunk), t_us) + chunk
+    return framing.pack(t_us, _COMPRESSOR.compress(packed))
 
 
 def _encodable(value: Any) -> Any:

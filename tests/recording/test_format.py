@@ -1,5 +1,6 @@
 import json
 import random
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,15 +11,32 @@ from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.header import Header
 from mlprobe.recording.reader import read
 from mlprobe.recording.schema import MAGIC
+from mlprobe.recording.tail import Tail
 from mlprobe.recording.writer import Writer
-from tests.harness import mlprobe
+from tests.harness import MLPROBE, mlprobe
 
 # Two nodes of `pair.py bulk` at 100mbit. Every later release must keep opening these.
 FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_2 = Path(__file__).with_name("format-2")
 
 
-def test_a_format_1_recording_opens_whole():
-    summary = analyze_paths([FORMAT_1]).summary
+def flipped(content, bit):
+    changed = bytearray(content)
+    changed[bit // 8] ^= 1 << bit % 8
+    return changed
+
+
+def offsets_in(path):
+    """Where each chunk after the header begins, and the end mark."""
+    file = ChunkFile(path)
+    with path.open("rb") as stream:
+        stream.seek(file.rows_offset)
+        return [chunk.offset for chunk in file.framing.walk(stream)]
+
+
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def test_every_format_opens_whole(folder):
+    summary = analyze_paths([folder]).summary
     assert (summary["complete"], summary["verdict"]["bottleneck"]) == (True, "network")
     one, other = summary["flows"]
     assert one["sent_bytes"] == other["received_bytes"] > 0
@@ -45,6 +63,58 @@ def test_a_file_cut_at_any_byte_opens_up_to_its_last_whole_chunk(tmp_path):
             ticks = [t for chunk in file.chunks() for t in chunk.get("ticks", [])]
             assert ticks == list(range(sum(size >= end for end in sizes[1:])))
             assert file.closed == (size == len(content))
+
+
+def test_any_flipped_bit_loses_only_its_chunk_and_what_follows_and_is_said(tmp_path):
+    path = tmp_path / "a.mlprobe"
+    writer = Writer(path, Header(node="n", started_at=0, command=["x"], tables={"ticks": "t_us"}))
+    for second in (1, 2):
+        writer.add("ticks", second)
+        writer.flush(second)
+    writer.close(3)
+    content, offsets = path.read_bytes(), offsets_in(path)
+    whole = list(ChunkFile(path).timed_chunks())
+    for bit in range(8 * len(content)):
+        path.write_bytes(flipped(content, bit))
+        if bit // 8 < offsets[0]:
+            with pytest.raises(MlprobeError, match=r"(?s)a\.mlprobe.*damaged"):
+                ChunkFile(path)
+            continue
+        kept = whole[: sum(bit // 8 >= offset for offset in offsets[1:])]
+        file = ChunkFile(path)
+        tail = Tail(file, keep_s=60)
+        assert list(file.timed_chunks()) == kept
+        assert [chunk.t_us for chunk in tail.poll()] == [t_us for t_us, _ in kept]
+        for reader in (file, tail):
+            assert (reader.end_us, reader.closed) == (len(kept), False)
+            assert "a.mlprobe is damaged" in reader.damage
+
+
+def test_a_damaged_recording_reports_as_one_cut_there_and_every_command_says_so(tmp_path):
+    source = next(FORMAT_2.glob("*.mlprobe"))
+    content, offset = source.read_bytes(), offsets_in(source)[3]
+    (tmp_path / "cut").write_bytes(content[:offset])
+    (folder := tmp_path / "run").mkdir()
+    (folder / "a.mlprobe").write_bytes(flipped(content, 8 * (offset + 9)))  # in the chunk's time
+    done = mlprobe("report", "--json", folder)
+    assert json.loads(done.stdout) == analyze_paths([tmp_path / "cut"]).summary
+    for said in (done, mlprobe("compare", folder, FORMAT_2)):
+        assert "damaged" in (said.stdout + said.stderr).split()
+    with subprocess.Popen([*MLPROBE, "top", folder], stderr=subprocess.PIPE, text=True) as top:
+        line = top.stderr.readline()
+        top.kill()
+    assert "a.mlprobe is damaged after" in line
+
+
+def test_a_false_time_in_format_1_is_taken_from_the_rows(tmp_path):
+    source, path = next(FORMAT_1.glob("*.mlprobe")), tmp_path / "a.mlprobe"
+    times_us = [t_us for t_us, _ in ChunkFile(source).timed_chunks()]
+    for offset in offsets_in(source):
+        for bit in (26, 40, 62, 63):
+            path.write_bytes(flipped(source.read_bytes(), 8 * (offset + 4) + bit))
+            file = ChunkFile(path)
+            assert [t_us for t_us, _ in file.timed_chunks()] == times_us
+            assert [chunk.t_us for chunk in Tail(file, keep_s=60).poll()] == times_us
 
 
 def test_cut_and_damaged_recordings_give_a_summary_or_a_message(tmp_path):

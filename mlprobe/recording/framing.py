@@ -1,0 +1,94 @@
+"""The bytes around each chunk: its size, its time, and the checksums that guard all three."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+import zstandard
+
+from mlprobe.recording.schema import FORMAT, MAGIC, MAX_CHUNK_BYTES
+
+# A head with this size ends a recording that was closed properly.
+END_SIZE = 0xFFFFFFFF
+_PLACE = struct.Struct("<Iq")
+_CRC = struct.Struct("<I")
+
+
+class Damage(ValueError):
+    """These bytes are not the ones that were written."""
+
+
+class Packed(NamedTuple):
+    """A chunk as it lies in the file. The end mark has no body."""
+
+    offset: int
+    t_us: int
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Framing:
+    format: int
+
+    @property
+    def first_line(self) -> bytes:
+        return b"%s%d\n" % (MAGIC, self.format)
+
+    @property
+    def checked(self) -> bool:
+        """Format 1 has only zstd's own checksum, which leaves out the head."""
+        return self.format > 1
+
+    @property
+    def head_bytes(self) -> int:
+        return _PLACE.size + 2 * _CRC.size * self.checked
+
+    def pack(self, t_us: int, body: bytes = b"") -> bytes:
+        """A chunk with its head or, without a body, the end mark."""
+        head = _PLACE.pack(len(body) or END_SIZE, t_us)
+        if self.checked:
+            head += _CRC.pack(zlib.crc32(body))
+            head += _CRC.pack(zlib.crc32(head))
+        return head + body
+
+    def unpack(self, head: bytes) -> tuple[int, int]:
+        """The size of the body that follows, which is 0 at the end mark, and its time."""
+        size, t_us = _PLACE.unpack_from(head)
+        if self.checked and _CRC.pack(zlib.crc32(head[: -_CRC.size])) != head[-_CRC.size :]:
+            raise Damage
+        if size != END_SIZE and not 0 < size <= MAX_CHUNK_BYTES:
+            raise Damage
+        return 0 if size == END_SIZE else size, t_us
+
+    def walk(self, file: BinaryIO) -> Iterator[Packed]:
+        """The whole chunks from here on, and the end mark. Raises `Damage` at one that changed."""
+        offset, head_bytes = file.tell(), self.head_bytes
+        # A power cut can leave a run of zeros at the end of a file.
+        while len(head := file.read(head_bytes)) == head_bytes and any(head):
+            size, t_us = self.unpack(head)
+            if len(body := file.read(size)) < size:
+                return
+            if self.checked:
+                if zlib.crc32(body) != _CRC.unpack_from(head, _PLACE.size)[0]:
+                    raise Damage
+            elif body:
+                expand(body)
+            yield Packed(offset, t_us, body)
+            if not body:
+                return
+            offset += head_bytes + size
+
+
+CURRENT = Framing(FORMAT)
+BY_FIRST_LINE = {framing.first_line: framing for framing in map(Framing, range(1, FORMAT + 1))}
+
+
+def expand(body: bytes) -> bytes:
+    try:
+        if 0 <= zstandard.frame_content_size(body) <= MAX_CHUNK_BYTES:
+            return zstandard.decompress(body)
+    except zstandard.ZstdError:
+        pass
+    raise Damage
