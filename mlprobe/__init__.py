@@ -1,12 +1,19 @@
 """A network and CPU profiler for training runs."""
 
-from typing import TYPE_CHECKING
+import os
+import sys
 
+TYPE_CHECKING = False  # importing `typing` could find a namesake on the job's PYTHONPATH
 if TYPE_CHECKING:
     from mlprobe.api import MlprobeError, Profile, load
 
 __version__ = "0.1.0"
 __all__ = ["MlprobeError", "Profile", "load"]
+
+# Our own processes ignore PYTHONPATH (see `interpreter`), but as a last resort: a module system may
+# supply NumPy or PySpark through it.
+if "mlprobe" in sys._xoptions:
+    sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
 
 def __getattr__(name: str) -> object:

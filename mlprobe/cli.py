@@ -1,12 +1,8 @@
 """The `mlprobe` command. Only the chosen verb's module is imported, so that jobs start promptly."""
 
-import argparse
-import importlib
-import signal
 import sys
 
-from mlprobe import __version__
-from mlprobe.errors import MlprobeError, say
+from mlprobe import __version__, interpreter
 
 VERBS = {
     "run": "profile a command and name its bottleneck",
@@ -25,6 +21,9 @@ VERBS = {
 
 
 def _dispatch() -> int:
+    import argparse
+    import importlib
+
     parser = argparse.ArgumentParser(
         prog="mlprobe", description="Find out whether CPU or network holds a training job back."
     )
@@ -46,13 +45,42 @@ def _dispatch() -> int:
 
 
 def main() -> None:
+    # Until these have run, an import could find a namesake on the job's PYTHONPATH.
+    interpreter.restart_if_steered()
+    interpreter.spare_bytecode()
+    import signal
+
+    from mlprobe.errors import MlprobeError, cause_of, say
+
     try:
-        sys.exit(_dispatch())
+        status = _dispatch()
+        if sys.stdout:
+            sys.stdout.flush()
     except MlprobeError as error:
         say(*str(error).split("\n"))
-        sys.exit(2)
+        status = 2
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        status = 128 + signal.SIGINT
     except BrokenPipeError:
         sys.stdout = None  # or the interpreter reports the broken pipe again as it exits
-        sys.exit(128 + signal.SIGPIPE)
+        status = 128 + signal.SIGPIPE
+    except (OSError, MemoryError) as error:
+        if _output_is_refused():
+            sys.stdout = None
+            say(f"cannot write to standard output: {getattr(error, 'strerror', 'no memory')}.")
+        else:
+            say(f"{cause_of(error)}.")
+        status = 2
+    sys.exit(status)
+
+
+def _output_is_refused() -> bool:
+    import os
+
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+            os.write(1, b"")
+    except OSError:
+        return True
+    return False

@@ -1,22 +1,25 @@
 """The sampling loop. The wrapper starts it, and briefs it in JSON lines on standard input."""
 
 import contextlib
+import errno
 import json
 import os
 import resource
 import select
-import signal
+import shlex
 import socket
 import sys
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import psutil
 
-from mlprobe.agents import linux, relay
+from mlprobe.agents import room, sidecar
 from mlprobe.agents.budget import DEFAULT_PERCENT, Budget
+from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.agents.scopes import scope_of
 from mlprobe.agents.secrets import mask_command
 from mlprobe.agents.sensors.cgroup import Cgroup
@@ -35,19 +38,47 @@ from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.threads import Threads
 from mlprobe.agents.sensors.tree import Tree
 from mlprobe.agents.wall_clock import WallClock
-from mlprobe.errors import say
+from mlprobe.errors import cause_of, say
 from mlprobe.recording.header import Header
 from mlprobe.recording.writer import Writer
 
 _SURVEY_US = 1_000_000
+# Ticks come at least every 1.5 s, and a busy machine adds little to that.
+_GAP_US = 5_000_000
+# Each look is a round trip on a network file system.
+_DISK_LOOK_US = 5_000_000
+# Children inherit limits, so the youngest processes show those of the ones that fork.
+_YOUNGEST = 16
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.EROFS)
+
+
+class _GiveWay(Exception):
+    """The job needs what the agent takes up."""
+
+    def __init__(self, why: str, exit_code: int) -> None:
+        super().__init__(why)
+        self.exit_code = exit_code
+
+
+class _Itself(Sensor):
+    """What befell the agent as a whole."""
+
+    name = "agent"
 
 
 class Agent:
-    def __init__(self, brief: dict[str, Any], channels: dict[int, socket.socket]) -> None:
+    def __init__(
+        self, brief: dict[str, Any], file: RecordingFile | None, channels: dict[int, socket.socket]
+    ) -> None:
         """`channels` were opened before the job began, and go by their address family."""
         closings = channels.get(socket.AF_NETLINK)
         self._origin = brief["origin"]
-        self._writer = writer = Writer(_destination(brief), _header(brief), self._origin)
+        self._file, self._next_disk_look_us = file, 0
+        self._tasks = room.TaskWatch()
+        self._wrapper_pid, self._wrapper_is_there = brief["wrapper"], True
+        stream = open(os.dup(file.descriptor), "wb") if file else sys.stdout.buffer  # noqa: SIM115
+        self._writer = writer = Writer(stream, _header(brief), self._origin)
+        self._itself = _Itself(writer)
         wall = WallClock(writer.now_us)
         self._budget = Budget(brief.get("settings", {}).get("budget", DEFAULT_PERCENT))
         self._tree = tree = Tree(writer, scope_of(brief), self._budget)
@@ -76,37 +107,84 @@ class Agent:
 
             tap = channels.get(socket.AF_PACKET)
             self._sensors.append(Packets(writer, tree, holdings, self._budget, tap))
+        for sensor in self._sensors[:]:
+            if sensor.name in brief.get("settings", {}).get("without", ()):
+                sensor.report("off", "It was turned off with --without.")
+                self._sensors.remove(sensor)
 
     def record(self) -> None:
         self._each(lambda sensor: sensor.start())
-        wrapper = [sys.stdin]
-        next_survey_us = 0
-        # If the wrapper is killed the job lives on, and so do we.
-        while wrapper or self._tree.job_alive:
-            t_us = self._writer.now_us()
+        t_us, next_survey_us = self._writer.now_us(), 0
+        while self._job_goes_on():
+            last_us, t_us = t_us, self._writer.now_us()
             self._writer.add("ticks", t_us)
             self._each(lambda sensor, t_us=t_us: sensor.tick(t_us))
+            self._mind_the_gap(last_us, t_us)
+            self._mind_the_room(t_us)
             if t_us >= next_survey_us:
                 next_survey_us = t_us + _SURVEY_US
                 self._survey(t_us)
                 self._writer.flush(t_us)
-            if select.select(wrapper, [], [], self._budget.pause_s())[0]:
-                if ending := _read_message():
-                    ended_us = int((ending["ended"] - self._origin) * 1e6)
-                    self._writer.add("outcome", ended_us, ending["exit_code"])
-                    break
-                wrapper = []
+            if self._hears_the_end(self._budget.pause_s()):
+                break
+        self._mind_the_gap(t_us, self._writer.now_us())
+        t_us = self._wind_up()
+        self._writer.close(t_us)
+        self._keep_if_alone()
+
+    def leave_early(self, why: str) -> None:
+        """Leave the job's processes as they were found. The recording stays open-ended."""
+        with contextlib.suppress(Exception):
+            self._itself.report("partial", f"The recording stops early: {why}.")
+            self._writer.flush(self._wind_up())
+        with contextlib.suppress(Exception):
+            self._keep_if_alone()
+
+    def _job_goes_on(self) -> bool:
+        # If the wrapper is killed the job lives on, and so do we.
+        return self._wrapper_is_there or self._tree.job_alive
+
+    def _hears_the_end(self, within_s: float) -> bool:
+        if not select.select([0] * self._wrapper_is_there, [], [], within_s)[0]:
+            return False
+        if ending := _read_message():
+            ended_us = int((ending["ended"] - self._origin) * 1e6)
+            self._writer.add("outcome", ended_us, ending["exit_code"])
+        self._wrapper_is_there = bool(ending)
+        return bool(ending)
+
+    def _wind_up(self) -> int:
         t_us = self._writer.now_us()
         self._each(lambda sensor: sensor.finish(t_us))
         self._each(_settle)
+        self._sensors = []
         self._record_cost(t_us)
-        self._writer.close(t_us)
+        return t_us
 
-    def let_go(self) -> None:
-        """After a failure, leave processes that are not ours as they were found."""
-        if self._tree.scope.joins_late:
-            with contextlib.suppress(Exception):
-                self._each(lambda sensor: sensor.finish(self._writer.now_us()))
+    def _keep_if_alone(self) -> None:
+        """Do what the wrapper would have done, had it not been killed."""
+        if self._file and os.getppid() != self._wrapper_pid and (path := self._file.keep()):
+            say(
+                "mlprobe itself was killed. The recording is saved:"
+                f" mlprobe report {shlex.quote(str(path.parent))}"
+            )
+
+    def _mind_the_gap(self, last_us: int, t_us: int) -> None:
+        if t_us - last_us > _GAP_US:
+            self._itself.report(
+                "partial",
+                "For some seconds nothing was sampled: the agent was stopped, or got no CPU.",
+            )
+
+    def _mind_the_room(self, t_us: int) -> None:
+        youngest = islice(reversed(self._tree.processes), _YOUNGEST)
+        if (tasks := self._tasks.look(youngest)).spare_for_agent < 0:
+            raise _GiveWay(f"{tasks}, so the agent gives its own back", sidecar.NO_ROOM)
+        if self._file and t_us >= self._next_disk_look_us:
+            self._next_disk_look_us = t_us + _DISK_LOOK_US
+            if self._file.crowds_the_disk():
+                why = f"the disk of {self._file.path.parent} is nearly full"
+                raise _GiveWay(why, sidecar.GAVE_UP)
 
     def _survey(self, t_us: int) -> None:
         self._each(lambda sensor: sensor.survey(t_us))
@@ -137,14 +215,6 @@ class Agent:
 def _settle(sensor: Sensor) -> None:
     if shortfall := sensor.shortfall():
         sensor.fell_short(shortfall)
-
-
-def _destination(brief: dict[str, Any]) -> Path | BinaryIO:
-    if "path" not in brief:  # on a host of --hosts
-        return sys.stdout.buffer
-    path = Path(brief["path"])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 def _header(brief: dict[str, Any]) -> Header:
@@ -183,28 +253,27 @@ def _read_message() -> dict[str, Any] | None:
 
 
 def main() -> None:
-    # Schedulers signal every process of a job. We stay to record how the job takes it.
-    for number in relay.RELAYED:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    linux.allow_most_files()  # we hold files open for each thread
-    channels = [socket.socket(fileno=int(fd)) for fd in sys.argv[1:]]
-    if not (brief := _read_message()):
-        return
+    sidecar.settle()
+    path, *descriptors = sys.argv[1:]
+    file = None if path == "-" else RecordingFile(Path(path), int(descriptors[0]))
     agent = None
     try:
-        agent = Agent(brief, {channel.family: channel for channel in channels})
-        agent.record()
+        channels = [socket.socket(fileno=int(fd)) for fd in descriptors[1:]]
+        if brief := _read_message():
+            agent = Agent(brief, file, {channel.family: channel for channel in channels})
+            agent.record()
+        elif file:
+            file.discard()
     except Exception as error:
-        cause = (
-            f"cannot write to {Path(brief['path']).parent}: {error.strerror}"
-            if isinstance(error, OSError) and "path" in brief
-            else f"the agent failed: {error!r}"
-        )
-        say(f"{cause}. The job runs on, unrecorded from here.")
+        why, exit_code = cause_of(error), sidecar.GAVE_UP
+        if isinstance(error, _GiveWay):
+            why, exit_code = str(error), error.exit_code
+        elif isinstance(error, OSError) and file and error.errno in _WRITE_ERRORS:
+            why = f"cannot write to {file.path.parent}: {error.strerror}"
+        say(f"{why}. The job runs on, unrecorded from here.")
         if agent:
-            agent.let_go()
-        os._exit(1)  # without another try at the buffered write
+            agent.leave_early(why)
+        os._exit(exit_code)  # without another try at the buffered write
 
 
 if __name__ == "__main__":

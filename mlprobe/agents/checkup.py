@@ -2,11 +2,11 @@
 
 import glob
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from mlprobe import interpreter
 from mlprobe.agents import yama
 from mlprobe.agents.sensors import gpu
 from mlprobe.agents.sensors.sensor import Unavailable
@@ -17,9 +17,10 @@ from mlprobe.recording.chunks import ChunkFile
 _TRIAL = """
 import sys
 from pathlib import Path
+from mlprobe.agents.job import Job
 from mlprobe.agents.wrapper import run_job
 spin = "import time\\nwhile time.process_time() < 2.5: pass"
-run_job([sys.executable, "-c", spin], Path(sys.argv[1]), None)
+run_job(Job([sys.executable, "-c", spin]), Path(sys.argv[1]), None)
 """
 _SEES = {
     "processes": "the process tree, with CPU, memory and disk use",
@@ -42,7 +43,7 @@ class Check(NamedTuple):
 def check_sensors() -> list[Check]:
     """Record a real, tiny job, and return what its sensors said."""
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-P", "-c", _TRIAL, folder], stdin=subprocess.DEVNULL)
+        subprocess.run([*interpreter.command(), "-c", _TRIAL, folder], stdin=subprocess.DEVNULL)
         recordings = list(Path(folder).iterdir())
         if not recordings:
             raise MlprobeError("the agent could not record a trial job.")

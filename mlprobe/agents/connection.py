@@ -38,8 +38,9 @@ def opening_line(python: str = sys.executable, module: str = "mlprobe.agents.rem
     beside = '"$(dirname "$(readlink -f "$(command -v mlprobe)")")/python3"'
     return (
         f"for python in {shlex.quote(python)} {beside} python3; do"
-        ' "$python" -P -c "import mlprobe.agents.connection" </dev/null 2>/dev/null'
-        f' && exec "$python" -P -m {module}; done;'
+        " for options in '-E -Xmlprobe -P' -P; do"  # see `interpreter`
+        ' "$python" $options -c "import mlprobe.agents.connection" </dev/null 2>/dev/null'
+        f' && exec "$python" $options -m {module}; done; done;'
         " echo 'mlprobe is not installed there. Put it on the PATH, or at the same path as here.'"
         " >&2; exit 127\n"
     )

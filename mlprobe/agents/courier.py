@@ -13,11 +13,11 @@ import time
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mlprobe.agents import linux, relay
+from mlprobe.agents import linux, room, sidecar
 from mlprobe.agents.connection import BEAT, BEAT_S, END, GREETING, SILENCE_S, Hosts, opening_line
+from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.agents.secrets import mask_command
-from mlprobe.agents.wrapper import recording_path
-from mlprobe.errors import printable, say
+from mlprobe.errors import cause_of, printable, say
 from mlprobe.recording.framing import BY_FIRST_LINE, CURRENT
 from mlprobe.recording.header import Header
 from mlprobe.recording.writer import Writer, chunk_of
@@ -36,7 +36,9 @@ class _Link:
         self, host: str, brief: dict[str, Any], reached: set[bytes], ended: asyncio.Event
     ) -> None:
         self._host, self._brief, self._reached, self._ended = host, brief, reached, ended
-        self._path = recording_path(Path(brief["folder"]), host)
+        self._folder = Path(brief["folder"])
+        self._place: RecordingFile | None = None
+        self._crowded = ""
         self._complaints = os.memfd_create("ssh")  # a pipe could be held open by ssh's children
         self._ssh: asyncio.subprocess.Process | None = None
         self._file: BinaryIO | None = None
@@ -59,6 +61,19 @@ class _Link:
             self._beat_at = now
             self._send(END if ended_at else BEAT)
 
+    def give_way(self, why: str) -> None:
+        if not self.task.cancelling():
+            self._crowded = why
+            self.task.cancel()
+
+    def keep(self) -> None:
+        if self._place:
+            self._place.keep()
+
+    def _open(self) -> BinaryIO:
+        self._place = RecordingFile.create(self._folder, self._host)
+        return open(os.dup(self._place.descriptor), "wb")
+
     def _send(self, words: bytes) -> None:
         if self._ssh and self._ssh.stdin and not self._ssh.stdin.is_closing():
             self._ssh.stdin.write(words)
@@ -78,7 +93,8 @@ class _Link:
                 await self._copy(self._ssh.stdout)
         except asyncio.CancelledError:
             late = "before the job ended" if self._ended.is_set() else "in time"
-            self._give_up("it stopped answering" if self._greeted else f"it did not answer {late}")
+            silent = "it stopped answering" if self._greeted else f"it did not answer {late}"
+            self._give_up(self._crowded or silent)
         except EOFError:
             await asyncio.sleep(_LOOK_S)  # ssh says why as it exits
             said = os.pread(self._complaints, 1 << 16, 0).decode(errors="replace").strip()
@@ -86,7 +102,7 @@ class _Link:
         except (ValueError, asyncio.LimitOverrunError):
             self._give_up("what came back is no recording. The connection must not be a terminal")
         except OSError as error:
-            what = f"write to {self._path.parent}" if self._ssh else f"run {command[0]}"
+            what = f"write to {self._folder}" if self._ssh else f"run {command[0]}"
             self._give_up(f"cannot {what}: {error.strerror}")
         finally:
             await self._hang_up()
@@ -123,9 +139,7 @@ class _Link:
             head = await stream.readexactly(self._framing.head_bytes)
             size, t_us = self._framing.unpack(head)
             pending += head + await stream.readexactly(size)
-            if not self._file:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self._path.open("xb")
+            self._file = self._file or self._open()
             self._file.write(pending)
             self._file.flush()
             pending, self._recorded_us, self._heard_at = b"", t_us, time.monotonic()
@@ -151,8 +165,7 @@ class _Link:
             job_id=self._brief["job_id"],
             reached_as=self._host,
         )
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        writer = Writer(self._path, header)
+        writer = Writer(self._open(), header)
         writer.add("ticks", 0)
         writer.add("sensors", 0, SENSOR, "off", reason)
         writer.close(0)
@@ -172,8 +185,8 @@ async def _serve(brief: dict[str, Any]) -> None:
     reached: set[bytes] = set()
     links = [_Link(host, brief, reached, ended) for host in brief["hosts"]["names"]]
     loop.add_reader(0, ended.set)  # the wrapper says nothing more, so this is the end of input
-    ended_at = None
-    while links := [link for link in links if not link.task.done()]:
+    ended_at, watch = None, room.TaskWatch()
+    while going := [link for link in links if not link.task.done()]:
         if ended_at:
             await asyncio.sleep(_LOOK_S)
         else:
@@ -181,19 +194,24 @@ async def _serve(brief: dict[str, Any]) -> None:
                 await asyncio.wait_for(ended.wait(), BEAT_S)
                 loop.remove_reader(0)
                 ended_at = time.monotonic()
-        for link in links:
+        tasks = watch.look([os.getpid()])
+        for link in going:
             link.tend(ended_at)
+            if tasks.spare < 0:
+                link.give_way(f"{tasks} here, and the job may need the rest")
+    for link in links:
+        link.keep()
     os._exit(0)  # without waiting for pipes that a killed ssh's children may hold
 
 
 def main() -> None:
-    # Schedulers signal every process of a job, and the job may well carry on.
-    for number in relay.RELAYED:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    linux.allow_most_files()
-    if line := sys.stdin.buffer.readline():
-        asyncio.run(_serve(json.loads(line)))
+    sidecar.settle()
+    try:
+        if (line := sys.stdin.buffer.readline()).endswith(b"\n"):
+            asyncio.run(_serve(json.loads(line)))
+    except Exception as error:
+        say(f"the other hosts go unrecorded from here: {cause_of(error)}.")
+        os._exit(sidecar.GAVE_UP)
 
 
 if __name__ == "__main__":

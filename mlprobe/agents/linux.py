@@ -1,9 +1,7 @@
 """What agents need of Linux, and Python 3.11's standard library does not wrap."""
 
-import contextlib
 import ctypes
 import os
-import resource
 import time
 from pathlib import Path
 
@@ -27,12 +25,6 @@ def identity(*kinds: str) -> str:
 
 def since_boot_s() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
-
-
-def allow_most_files() -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
 def enter_namespace(path: str) -> None:

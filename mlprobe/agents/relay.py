@@ -7,18 +7,22 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from signal import Signals
 from typing import NoReturn
 
+from mlprobe.agents import linux, room
+from mlprobe.errors import cause_of, say
+
 ENDING = {Signals.SIGINT, Signals.SIGTERM, Signals.SIGHUP, Signals.SIGQUIT}
-_STOPPING = {Signals.SIGTSTP, Signals.SIGTTIN, Signals.SIGTTOU}
-RELAYED = (
-    ENDING
-    | _STOPPING
-    | {Signals.SIGUSR1, Signals.SIGUSR2, Signals.SIGALRM, Signals.SIGWINCH, Signals.SIGCONT}
-)
+STOPPING = {Signals.SIGTSTP, Signals.SIGTTIN, Signals.SIGTTOU}
+# Every signal that can be caught: schedulers warn with XCPU, URG and real-time signals too.
+RELAYED = signal.valid_signals() - {Signals.SIGKILL, Signals.SIGSTOP, Signals.SIGCHLD}
 AWAITED = RELAYED | {Signals.SIGCHLD}
+FAULTS = {Signals.SIGSEGV, Signals.SIGBUS, Signals.SIGFPE, Signals.SIGILL, Signals.SIGTRAP}
+_FROM_A_TERMINAL = STOPPING | {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGWINCH}
+_SI_KERNEL = 0x80
 
 # A sender that walks a group or a cgroup may reach us a moment before it reaches the witness.
 _BROADCAST_S = 0.02
@@ -32,17 +36,17 @@ class Witness:
     """
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        with contextlib.suppress(OSError):
-            # It inherits our blocked signals, and ends when we do, as its input closes.
-            self._process = subprocess.Popen(
-                ["cat"],
-                executable=shutil.which("cat", path=os.defpath),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-        self.pid = self._process.pid if self._process else 0
+        # It inherits our blocked signals, and ends when we do, even if it is stopped then.
+        self._process = subprocess.Popen(
+            ["cat"],
+            executable=shutil.which("cat", path=os.defpath),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={},
+            preexec_fn=lambda: linux.prctl(linux.PR_SET_PDEATHSIG, Signals.SIGKILL),
+        )
+        self.pid = self._process.pid
 
     def pending(self) -> set[int]:
         try:
@@ -53,53 +57,108 @@ class Witness:
         return {number for number in RELAYED if bits >> (number - 1) & 1}
 
     def dismiss(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.communicate()
+        self._process.kill()
+        self._process.communicate()
 
 
 class Relay:
     """Make one with the `AWAITED` signals blocked, before the job starts."""
 
-    def __init__(self) -> None:
-        self._witness = Witness()
+    def __init__(self, with_witness: bool = True) -> None:
+        self._witness = self._new_witness() if with_witness else None
+        self._early: set[int] = set()
 
-    def wait(self, job: int, agent: int | None) -> tuple[int, int | None]:
-        """Pass signals on until the job ends. Return its exit code, and the agent's if it ended."""
-        agent_code = None
+    def expect_job(self) -> None:
+        """Call just before the fork. What has come by now misses the job, however it was sent."""
+        self._early = set(signal.sigpending())
+
+    def wait(self, job: int, on_other_child: Callable[[int, int], None]) -> int:
+        """Pass signals on until the job ends, and return its exit code."""
         asked_to_stop = job_stopped = False
         while True:
             # As a subreaper we also collect the job's orphans here.
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
-            if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
-                job_stopped = os.WIFSTOPPED(status) if pid == job else job_stopped
-            elif pid == job:
-                self._witness.dismiss()
-                return os.waitstatus_to_exitcode(status), agent_code
-            elif pid == agent:
-                agent_code = os.waitstatus_to_exitcode(status)
-            elif pid == 0 and asked_to_stop and job_stopped:
+            ended = not (os.WIFSTOPPED(status) or os.WIFCONTINUED(status))
+            if pid == job and ended:
+                return os.waitstatus_to_exitcode(status)
+            if pid == job:
+                job_stopped = os.WIFSTOPPED(status)
+            elif self._witness and pid == self._witness.pid:
+                if ended:
+                    self.dismiss_witness()
+                    self._witness = self._new_witness()
+            elif pid:
+                on_other_child(pid, status)
+            elif asked_to_stop and job_stopped:
                 # The shell watches us, not the job. A job stopped by its own pid is not mirrored:
                 # whoever continues it would leave us stopped for good.
                 asked_to_stop = False
                 _raise(Signals.SIGTSTP)
-            elif pid == 0 and (number := signal.sigwait(AWAITED)) != Signals.SIGCHLD:
-                asked_to_stop |= bool(self._pass_on(number, job) & _STOPPING)
+            elif (first := next_signal()).si_signo != Signals.SIGCHLD:
+                asked_to_stop |= bool(self._pass_on(first, job) & STOPPING)
 
-    def _pass_on(self, first: int, job: int) -> set[int]:
+    def dismiss_witness(self) -> None:
+        if self._witness:
+            self._witness.dismiss()
+        self._witness = None
+
+    @staticmethod
+    def _new_witness() -> Witness | None:
+        try:
+            if (tasks := room.tasks(os.getpid())).spare_for_agent >= 1:
+                return Witness()
+            why = str(tasks)
+        except Exception as error:
+            why = cause_of(error)
+        say(f"{why}. From here, the job may get a signal to its process group twice.")
+        return None
+
+    def _pass_on(self, first: signal.struct_siginfo, job: int) -> set[int]:
         time.sleep(_BROADCAST_S)
-        received = [first]
-        while more := signal.sigtimedwait(RELAYED, 0):
-            received.append(more.si_signo)
-        if broadcast := self._witness.pending():
-            used, self._witness = self._witness, Witness()
+        received, broadcast = [first, *_waiting()], set[int]()
+        # A pending signal cannot be cleared from outside, so a witness serves once. What comes
+        # while its successor starts is taken now, and judged by both.
+        while self._witness and self._witness.pending():
+            used, self._witness = self._witness, self._new_witness()
+            broadcast |= used.pending()
             used.dismiss()
+            received += _waiting()
+        if not self._witness:
+            from_kernel = {one.si_signo for one in received if one.si_code == _SI_KERNEL}
+            broadcast |= from_kernel & _FROM_A_TERMINAL
+        broadcast, self._early = broadcast - self._early, set()
         with contextlib.suppress(OSError):
             shares_group = os.getpgid(job) == os.getpgrp()
-            for number in received:
-                if number not in broadcast or not shares_group:
-                    os.kill(job, number)
-        return set(received)
+            for one in received:
+                if one.si_signo not in broadcast or not shares_group:
+                    os.kill(job, one.si_signo)
+        return {one.si_signo for one in received}
+
+
+def next_signal() -> signal.struct_siginfo:
+    """Wait for one of the `AWAITED`."""
+    while _is_about_us(received := signal.sigwaitinfo(AWAITED)):
+        pass
+    return received
+
+
+def _waiting() -> list[signal.struct_siginfo]:
+    taken = iter(lambda: signal.sigtimedwait(RELAYED, 0), None)
+    return [one for one in taken if one and not _is_about_us(one)]
+
+
+def _is_about_us(received: signal.struct_siginfo) -> bool:
+    """Our own write to a closed pipe or past `ulimit -f`, or our own CPU time."""
+    if received.si_signo in (Signals.SIGPIPE, Signals.SIGXFSZ):
+        return received.si_pid == os.getpid()
+    return received.si_signo == Signals.SIGXCPU and received.si_code == _SI_KERNEL
+
+
+def arrives(numbers: Iterable[int], within_s: float) -> bool:
+    """Sleep, then take one of these blocked signals if it is there."""
+    # A waiting `sigtimedwait` returns rubbish if the process is stopped past its deadline.
+    time.sleep(within_s)
+    return signal.sigtimedwait(numbers, 0) is not None
 
 
 def exit_like(exit_code: int) -> NoReturn:

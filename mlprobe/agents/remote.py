@@ -1,5 +1,6 @@
 """The far end of a `--hosts` connection. It keeps an agent for as long as the courier is heard."""
 
+import contextlib
 import json
 import os
 import select
@@ -10,12 +11,14 @@ import time
 from queue import SimpleQueue
 from typing import IO, Any
 
-from mlprobe.agents import linux, wrapper
+from mlprobe.agents import linux, room, wrapper
 from mlprobe.agents.connection import END, GREETING, SILENCE_S
+from mlprobe.errors import cause_of
 
 # The brief took a moment to come, and birth times are rounded down.
 _BIRTH_SLACK_S = 0.5
 _SENDING_S = 5.0
+_TASKS = 3  # the agent, and the two threads that forward its recording
 
 
 def _heard() -> bytes:
@@ -42,7 +45,7 @@ def _forward(recording: IO[bytes]) -> threading.Thread:
         backlog.put(b"")
 
     def send() -> None:
-        with open(1, "wb", closefd=False) as connection:
+        with contextlib.suppress(OSError), open(1, "wb", closefd=False) as connection:
             while piece := backlog.get():
                 connection.write(piece)
                 connection.flush()
@@ -53,25 +56,28 @@ def _forward(recording: IO[bytes]) -> threading.Thread:
     return sender
 
 
-def main() -> None:
-    if not (agent := wrapper.start_agent(piped=True)):
-        sys.exit(1)
-    assert agent.stdout
+def _serve() -> None:
+    room.prove_tasks(_TASKS)
+    agent = wrapper.start_agent(None, {})
+    assert agent.output
     # On a line of its own, whatever the login scripts have printed.
     os.write(1, b"\n" + GREETING + linux.identity("uts", "net", "pid").encode() + b"\n")
     said = b""
     while b"\n" not in said and (more := _heard()):
         said += more
     line, whole, said = said.partition(b"\n")
-    sender = _forward(agent.stdout)
+    sender = _forward(agent.output)
     if whole:
-        wrapper.tell(agent, _localized(json.loads(line)))
-        while not said.strip() and agent.poll() is None:
+        agent.tell(_localized(json.loads(line)))
+        while not said.strip() and not agent.has_ended():
             said = _heard() or END
-    wrapper.finish(agent)
+    agent.finish()
     sender.join(_SENDING_S)
     os._exit(0)  # the sender may be stuck on a connection that is cut
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        _serve()
+    except Exception as error:
+        sys.exit(cause_of(error))  # the courier shows the last line

@@ -7,9 +7,12 @@ limit. A process that has ended has no limit left to respect.
 import contextlib
 import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from mlprobe.errors import MlprobeError
 
 CGROUPS = Path("/sys/fs/cgroup")
 # A job starts tasks in bursts, faster than we can give ours back. So samplers and views stay out
@@ -65,6 +68,41 @@ def tasks(*pids: int, inside: bool = False) -> Tasks:
                 limits[user] = min(limit, limits.get(user, math.inf))
     found += (Tasks(limit, _tasks_of(user), "`ulimit -u`") for user, limit in limits.items())
     return min(found, key=lambda one: one.free)
+
+
+def prove_tasks(count: int) -> None:
+    """Raise unless this process can start so many, and still leave the last ones to the job."""
+    import resource  # not on Windows, where reports are made too
+
+    if (found := tasks(os.getpid())).spare_for_agent < count:
+        raise MlprobeError(f"{found}, which leaves no room for an agent")
+    # In a container, /proc hides the user's tasks outside it. The kernel counts them all, so ask it
+    # for one under a limit that is lower by as many as we need.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
+    lowered = soft - count - _LAST_TASKS + 1
+    if 0 < lowered <= _tasks_on_this_kernel():
+        resource.setrlimit(resource.RLIMIT_NPROC, (lowered, hard))
+        try:
+            os.waitpid(os.fork() or os._exit(0), 0)
+        except BlockingIOError:
+            raise MlprobeError(f"`ulimit -u` allows {soft} tasks, and most are in use") from None
+        finally:
+            resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
+
+
+class TaskWatch:
+    """`tasks`, for a caller that asks many times a second."""
+
+    def __init__(self) -> None:
+        self._found, self._counted_at, self._last_pid = Tasks(), -math.inf, 0
+
+    def look(self, pids: Iterable[int]) -> Tasks:
+        """It counts again each second, or sooner if enough tasks have started to fill the room."""
+        started = abs(_last_pid() - self._last_pid) if self._found.limit < math.inf else 0
+        if started > self._found.spare_for_agent or time.monotonic() > self._counted_at + 1:
+            self._counted_at, self._last_pid = time.monotonic(), _last_pid()
+            self._found = tasks(*pids)
+        return self._found
 
 
 def file_bytes(pid: int) -> float:
@@ -125,6 +163,10 @@ def _status(pid: int | str) -> dict[str, int]:
 def _tasks_on_this_kernel() -> float:
     words = _read("/proc/loadavg").split()
     return (int(words[3].partition("/")[2]) if words else 0) or math.inf  # sandboxes say 0
+
+
+def _last_pid() -> int:
+    return int(_read("/proc/loadavg").rpartition(" ")[2] or 0)
 
 
 def _is_exempt(user: int) -> bool:

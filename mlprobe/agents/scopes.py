@@ -86,7 +86,7 @@ class Matching(Scope):
     second_look_us = 30_000_000
 
     def __init__(self, brief: dict[str, Any]) -> None:
-        super().__init__(*(parent.pid for parent in psutil.Process().parents()))
+        super().__init__(*_ancestors(os.getpid()))
         self._pattern = None if brief["match"] is None else re.compile(brief["match"])
         self._job_born_s = brief["job_born_s"]
         self._job_id = brief["job_id"]
@@ -105,7 +105,7 @@ class Matching(Scope):
             process = psutil.Process(pid)
             if not self._is_wanted(process):
                 return None if linux.since_boot_s() - born_s < _UNSETTLED_S else False
-            covered = self._covered & {pid, *(parent.pid for parent in process.parents())}
+            covered = self._covered & {pid, *_ancestors(pid)}
             admitted = not covered and self._is_on_this_host(process)
         except (psutil.Error, OSError):
             return False
@@ -143,6 +143,15 @@ class Matching(Scope):
         if self._pattern:
             return "No command line on this host fitted --match, so nothing was recorded on it."
         return "No executor or rank started on this host. Choose its processes with --match."
+
+
+def _ancestors(pid: int) -> list[int]:
+    """As far as can be seen: under `hidepid`, another user's process hides its parent."""
+    found: list[int] = []
+    with contextlib.suppress(psutil.Error):
+        while (pid := psutil.Process(pid).ppid()) and pid not in found:
+            found.append(pid)
+    return found
 
 
 def scope_of(brief: dict[str, Any]) -> Scope:

@@ -1,31 +1,32 @@
 """Runs the job as if we were not there, with an agent beside it.
 
-The agent is a separate process, so that nothing that happens to it can reach the job.
+If anything fails before the job starts, this process becomes the job. Once it has started, nothing
+that fails here may keep its status from the caller.
 """
 
 import contextlib
-import errno
-import json
 import os
-import re
 import signal
 import socket
-import subprocess
-import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from mlprobe.agents import linux, relay, spark_setup, yama
+from mlprobe.agents import linux, relay, room, sidecar, spark_setup, yama
 from mlprobe.agents.connection import Hosts
+from mlprobe.agents.job import Job
+from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.agents.sensors import sockdiag
-from mlprobe.errors import say
-from mlprobe.recording.schema import SUFFIX
+from mlprobe.agents.sidecar import Sidecar
+from mlprobe.errors import MlprobeError, cause_of, say
 
-# The agent needs a fraction of a second. This is for one that hangs on a dead file system.
-_AGENT_FINISH_S = 10
+# The agent, the witness and the job itself, and some for the job's first burst: the agent needs a
+# moment to load before it can watch for one.
+_TASKS_TO_START = 3 + 13
+_NEED_THE_HOOK = {"python_stacks", "python_gc"}
 
 
 @dataclass
@@ -35,189 +36,191 @@ class Outcome:
 
 
 def run_job(
-    command: list[str],
+    job: Job,
     folder: Path,
     job_id: str | None,
-    hook: bool = True,
-    additions: dict[str, str] | None = None,
-    cgroup: str = "",
     settings: dict[str, Any] | None = None,
     hosts: Hosts | None = None,
+    view: AbstractContextManager[None] | None = None,
 ) -> Outcome:
-    """Run and record the command. Signals stay blocked afterwards: end with `relay.exit_like`.
+    """Run and record the job. Signals stay blocked afterwards: end with `relay.exit_like`.
 
-    The lab gives `additions` to the job's environment, and a `cgroup` for the job alone.
-    `settings` go to every agent, here and on the `hosts`.
+    `settings` go to every agent, here and on the `hosts`. The `view` is open while the job runs.
     """
-    inherited = [int(name) for name in os.listdir("/proc/self/fd")]
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
-    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    placeholders = _fill_closed_streams()
-    inherited = [fd for fd in inherited if fd not in placeholders and _is_open(fd)]
-    # Orphans of the job become our children, and so stay where the agent can find them.
-    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    run = _Run(job, folder, settings or {})
+    try:
+        run.start(view)
+    except Exception as error:
+        with _whatever_happens():
+            run.undo()
+        job.run_unrecorded(cause_of(error))
+    with _whatever_happens():
+        run.brief(job_id, hosts)
+    outcome = Outcome(run.wait(), None)
+    with _whatever_happens():
+        outcome.recording = run.finish(outcome.exit_code)
+    return outcome
 
-    node = socket.gethostname()
-    recording = recording_path(folder, node)
-    agent = start_agent(packets=bool(settings and settings.get("packets")))
-    courier = None
-    signals = relay.Relay()
 
-    environment = _original_environment() | (additions or {})
-    tracer = agent.pid if agent and hook and yama.ptrace_scope() == 1 else None
-    spark_log = None
-    if agent and hook:
-        with contextlib.suppress(OSError, ValueError):  # the job matters more than its stages
-            spark_log = spark_setup.prepare_event_log(command, environment)
-    brief: dict[str, Any] = {"started_at": time.time(), "origin": time.monotonic()}
-    failure, report_failure = os.pipe()
-    if (job := os.fork()) == 0:
-        _become_job(command, environment, cgroup, tracer, mask, on_child, report_failure)
-    os.close(report_failure)
-    if why := os.read(failure, 1024):
-        say(f"cannot run {command[0]}: {why.decode()}")
-        if spark_log:
-            os.rmdir(spark_log)
-    else:
-        brief |= {"command": command, "job_id": job_id}
-        brief |= {"wrapper": os.getpid(), "settings": settings or {}}
-        here = {"path": str(recording), "node": node, "job": job, "spark_log": spark_log}
-        tell(agent, brief | here)
+@contextlib.contextmanager
+def _whatever_happens() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        say(f"{cause_of(error)}. The job was not touched, but its recording may be short.")
+
+
+class _Run:
+    def __init__(self, job: Job, folder: Path, settings: dict[str, Any]) -> None:
+        self._job, self._folder, self._settings = job, folder, settings
+        self._without = set(settings.get("without", ()))
+        self._node = socket.gethostname()
+        self._until_the_end = ExitStack()
+        self._if_it_never_starts = ExitStack()
+        self._spark_log: str | None = None
+
+    def start(self, view: AbstractContextManager[None] | None) -> None:
+        room.prove_tasks(_TASKS_TO_START)
+        listed = [int(name) for name in os.listdir("/proc/self/fd")]
+        self._inherited = [fd for fd in listed if _is_open(fd)]
+        for fd in range(3):  # keep our own off these. The fillers close on exec.
+            if not _is_open(fd):
+                os.open(os.devnull, os.O_RDWR)
+        self._file = open_recording(self._folder, self._node)
+        self._if_it_never_starts.callback(self._file.discard)
+        self._agent = start_agent(self._file, self._settings)
+        self._if_it_never_starts.callback(self._agent.dismiss)
+        self._relay = relay.Relay(with_witness="witness" not in self._without)
+        self._until_the_end.callback(self._relay.dismiss_witness)
+        if view:
+            self._until_the_end.enter_context(view)
+
+        environment, hooked = dict(self._job.environment), False
+        if "hook" not in self._without:
+            hooked = bool(_NEED_THE_HOOK - self._without) and yama.ptrace_scope() == 1
+            if "spark_event_log" not in self._without:
+                self._ask_for_spark_log(environment)
+        self._fork(yama.with_hook(environment, self._agent.pid) if hooked else environment, hooked)
+
+    def _ask_for_spark_log(self, environment: dict[str, str]) -> None:
+        with contextlib.suppress(Exception):  # the job matters more than its stages
+            self._spark_log = spark_setup.prepare_event_log(self._job.command, environment)
+        if self._spark_log:
+            self._if_it_never_starts.callback(os.rmdir, self._spark_log)
+
+    def _fork(self, environment: dict[str, str], hooked: bool) -> None:
+        self._failure, failed = os.pipe()
+        # Orphans of the job become our children, and so stay where the agent can find them.
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        self._if_it_never_starts.callback(linux.prctl, linux.PR_SET_CHILD_SUBREAPER, 0)
+        self._began = {"started_at": time.time(), "origin": time.monotonic()}
+        self._relay.expect_job()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                if hooked:
+                    linux.prctl(linux.PR_SET_PTRACER, self._agent.pid)
+            finally:
+                self._job.become(environment, failed)
+        os.close(failed)
+
+    def undo(self) -> None:
+        with self._if_it_never_starts:
+            self._until_the_end.close()
+        signal.sigtimedwait({signal.SIGCHLD}, 0)  # of children that the job never had
+
+    def brief(self, job_id: str | None, hosts: Hosts | None) -> None:
+        if os.read(self._failure, 1):
+            self.undo()
+            return
+        _let_go(self._inherited)
+        brief: dict[str, Any] = self._began | {"command": self._job.command, "job_id": job_id}
+        brief |= {"wrapper": os.getpid(), "settings": self._settings}
+        here = {"node": self._node, "job": self._pid, "spark_log": self._spark_log}
+        self._agent.tell(brief | here)
         if hosts:
-            courier = _start("courier", "the other hosts go unrecorded")
-            tell(courier, brief | {"hosts": asdict(hosts), "folder": str(folder)})
-    _let_go(inherited)
+            _start_courier(brief | {"hosts": asdict(hosts), "folder": str(self._folder)})
 
-    exit_code, agent_code = signals.wait(job, agent.pid if agent else None)
-    if courier and courier.stdin:
-        courier.stdin.close()  # the other hosts wind up while this one does
-    if agent and agent_code is None:
-        if not why:
-            tell(agent, {"exit_code": exit_code, "ended": time.monotonic()})
-        agent_code = finish(agent)
-    if courier:
-        finish(courier)
-    if agent_code is not None and agent_code < 0:
-        say(
-            f"the agent was ended by signal {-agent_code}, so the recording stops early."
-            " The job was not touched."
-        )
-    return Outcome(exit_code, recording if os.path.isfile(recording) else None)
+    def wait(self) -> int:
+        try:
+            return self._relay.wait(self._pid, self._child_changed)
+        except Exception as error:
+            say(f"{cause_of(error)}. From here, send signals to the job itself: pid {self._pid}.")
+            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
 
+    def _child_changed(self, pid: int, status: int) -> None:
+        with _whatever_happens():
+            if child := Sidecar.running.get(pid):
+                child.changed(status)
+                if child is self._agent and child.exit_code == sidecar.NO_ROOM:
+                    self._relay.dismiss_witness()
 
-def recording_path(folder: Path, node: str) -> Path:
-    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    return folder / f"{file_name(node)}-{stamp}{SUFFIX}"
-
-
-def file_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:64]
+    def finish(self, exit_code: int) -> Path | None:
+        self._agent.tell({"exit_code": exit_code, "ended": time.monotonic()})
+        for child in list(Sidecar.running.values()):
+            child.wind_up()  # the other hosts do so while this one does
+        self._until_the_end.close()
+        for child in list(Sidecar.running.values()):
+            child.finish()
+        return self._file.keep()
 
 
-def _fill_closed_streams() -> list[int]:
-    """Keep our own descriptors off 0, 1 and 2. The fillers close on exec, so the job sees none."""
-    return [os.open(os.devnull, os.O_RDWR) for fd in range(3) if not _is_open(fd)]
+def open_recording(folder: Path, node: str) -> RecordingFile:
+    """Before the job starts, so that no file appears while it clears or makes the same folder."""
+    try:
+        file = RecordingFile.create(folder, node)
+    except OSError as error:
+        raise MlprobeError(f"cannot write to {folder}: {error.strerror}") from None
+    if file.crowds_the_disk():
+        file.discard()
+        raise MlprobeError(f"the disk of {folder} is nearly full (choose another with -o)")
+    return file
+
+
+def start_agent(file: RecordingFile | None, settings: dict[str, Any]) -> Sidecar:
+    """Without a file, the agent hands its recording to us."""
+    # Subscribing now catches the connections that close before the agent has loaded.
+    channels = [sockdiag.subscribe_to_closings()]
+    if settings.get("packets"):
+        from mlprobe.agents.sensors import packet_ring
+
+        with contextlib.suppress(OSError):  # the agent tries again, and says why it cannot
+            channels.append(packet_ring.open_channel())
+    with ExitStack() as stack:
+        passed = [stack.enter_context(channel).fileno() for channel in channels if channel]
+        place = [os.path.join(".", file.path), file.descriptor] if file else ["-", 1]
+        try:
+            return Sidecar(
+                *("agent", "the recording stops early", "mlprobe.agents.agent"),
+                arguments=[*place, *passed],
+                passed=[*passed, file.descriptor] if file else passed,
+                piped=not file,
+            )
+        except OSError as error:
+            raise MlprobeError(f"cannot start the agent: {error.strerror}") from None
+
+
+def _start_courier(brief: dict[str, Any]) -> None:
+    loss = "the other hosts go unrecorded"
+    # For each host: ssh, and the thread in which Python 3.11 waits for it.
+    if (tasks := room.tasks(os.getpid())).spare < 1 + 2 * len(brief["hosts"]["names"]):
+        say(f"{tasks}, so {loss}. The job may need the rest.")
+    else:
+        Sidecar("link to the other hosts", loss, "mlprobe.agents.courier").tell(brief)
 
 
 def _is_open(fd: int) -> bool:
     return os.path.lexists(f"/proc/self/fd/{fd}")
 
 
-def _original_environment() -> dict[str, str]:
-    """The environment as we were given it: in the C locale, Python adds LC_CTYPE to its own."""
-    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
-    return {name: value for name, equals, value in pairs if name and equals}
-
-
-def start_agent(piped: bool = False, packets: bool = False) -> "subprocess.Popen[bytes] | None":
-    """A `piped` agent hands its recording to us."""
-    # Subscribing now catches the connections that close before the agent has loaded.
-    channels = [sockdiag.subscribe_to_closings()]
-    if packets:
-        from mlprobe.agents.sensors import packet_ring
-
-        with contextlib.suppress(OSError):  # the agent tries again, and says why it cannot
-            channels.append(packet_ring.open_channel())
-    with contextlib.ExitStack() as stack:
-        passed = [stack.enter_context(channel).fileno() for channel in channels if channel]
-        return _start("agent", "the job runs unrecorded", passed, piped)
-
-
-def _start(
-    module: str, if_not: str, passed: Sequence[int] = (), piped: bool = False
-) -> "subprocess.Popen[bytes] | None":
-    try:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"mlprobe.agents.{module}", *map(str, passed)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE if piped else subprocess.DEVNULL,
-            bufsize=0,
-            pass_fds=passed,
-            start_new_session=True,
-        )
-    except OSError as error:
-        say(f"cannot start the {module} ({error.strerror}), so {if_not}.")
-        return None
-
-
-def _become_job(
-    command: list[str],
-    environment: dict[str, str],
-    cgroup: str,
-    tracer: int | None,
-    mask: Iterable[int],
-    on_child: Any,
-    report_failure: int,
-) -> NoReturn:
-    status = 126
-    try:
-        if cgroup:
-            Path(cgroup, "cgroup.procs").write_text("0")
-        if tracer:
-            linux.prctl(linux.PR_SET_PTRACER, tracer)
-            environment = yama.with_hook(environment, tracer)
-        signal.signal(signal.SIGCHLD, on_child)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        try:
-            os.execvpe(command[0], command, environment)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            # A script without `#!`, which a shell would run itself.
-            os.execve("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *command], environment)
-    except (FileNotFoundError, ValueError):
-        status = 127
-        os.write(report_failure, b"command not found")
-    except OSError as error:
-        os.write(report_failure, str(error.strerror).encode())
-    finally:
-        os._exit(status)
-
-
-def _let_go(descriptors: list[int]) -> None:
+def _let_go(descriptors: Sequence[int]) -> None:
     """Drop our copies, so that when the job closes a pipe, its other end finds out."""
-    null = os.open(os.devnull, os.O_RDWR)
     for fd in descriptors:
-        if fd != 2:
-            os.dup2(null, fd)
+        if fd > 2:
+            os.close(fd)
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in (0, 1):
+        os.dup2(null, fd)
     os.close(null)
-
-
-def tell(agent: "subprocess.Popen[bytes] | None", message: dict[str, Any]) -> None:
-    if agent and agent.stdin:
-        with contextlib.suppress(OSError):  # it has died, which is reported at the end
-            agent.stdin.write(json.dumps(message).encode() + b"\n")
-
-
-def finish(agent: "subprocess.Popen[bytes]") -> int:
-    if agent.stdin:
-        agent.stdin.close()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        return agent.wait(_AGENT_FINISH_S)
-    agent.kill()
-    return -signal.SIGKILL

@@ -15,7 +15,7 @@ if sys.platform != "linux":
 
 import psutil
 
-from mlprobe.agents import relay, wrapper, yama
+from mlprobe.agents import relay, room, wrapper, yama
 from mlprobe.commands import closing
 from mlprobe.commands.job_options import add_recording_options, agent_settings, new_folder
 
@@ -67,9 +67,11 @@ def execute(args: argparse.Namespace) -> int:
         raise MlprobeError(f"--duration must be some seconds above 0, not {args.duration:g}.")
     processes = [_process(pid) for pid in dict.fromkeys(args.pids)]
     folder, node = args.output or new_folder(), socket.gethostname()
-    recording = wrapper.recording_path(folder, node)
+    if (tasks := room.tasks(*args.pids)).spare_for_agent < 1:
+        raise MlprobeError(
+            f"{tasks}, which leaves no room for an agent. The job may need the rest."
+        )
     brief = {
-        "path": str(recording),
         "node": node,
         "command": processes[0].cmdline() or [processes[0].name()],
         "job_id": None,  # each attachment to a job is a run of its own
@@ -85,19 +87,25 @@ def execute(args: argparse.Namespace) -> int:
         )
     # Under nohup, a hang-up is to be ignored.
     ending = {number for number in relay.ENDING if signal.getsignal(number) != signal.SIG_IGN}
-    signal.pthread_sigmask(signal.SIG_BLOCK, ending | {signal.SIGCHLD})
-    if not (agent := wrapper.start_agent(packets=args.packets)):
-        return 2
-    wrapper.tell(agent, brief | {"started_at": time.time(), "origin": time.monotonic()})
+    signal.pthread_sigmask(signal.SIG_BLOCK, ending)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    file = wrapper.open_recording(folder, node)
+    try:
+        agent = wrapper.start_agent(file, agent_settings(args))
+    except MlprobeError:
+        file.discard()
+        raise
+    agent.tell(brief | {"started_at": time.time(), "origin": time.monotonic()})
     deadline = time.monotonic() + (args.duration or math.inf)
     until = f"for {args.duration:g} s" if args.duration else "until the job ends"
     say(f"recording into {folder} {until}. Ctrl-C stops the recording, and not the job.")
-    while time.monotonic() < deadline and agent.poll() is None and any(map(_is_running, processes)):
-        if signal.sigtimedwait(ending, _LOOK_S):
+    while time.monotonic() < deadline and not agent.has_ended():
+        if not any(map(_is_running, processes)) or relay.arrives(ending, _LOOK_S):
             break
-    failed = wrapper.finish(agent) != 0
-    if not recording.is_file():
+    finished = agent.finish()
+    if not (recording := file.keep()):
         return 2
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
-    closing.report_on(folder, recording)
-    return 2 if failed else 0
+    if "report" not in args.without:
+        closing.report_on(recording.parent, recording)
+    return 0 if finished else 2

@@ -3,36 +3,40 @@
 It is made in a process of its own, under a time cap, so that it never holds a cluster.
 """
 
+import os
 import shlex
-import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 
-from mlprobe.agents import relay
-from mlprobe.errors import MlprobeError, say
+from mlprobe.agents import relay, room, sidecar
+from mlprobe.errors import cause_of, say
 
 _CAP_S = 60
+_LOOK_S = 0.02
 # Live agents append about once a second. One that is silent for longer has died.
 _SILENCE_S = 3.0
 
 
 def report_on(folder: Path, recording: Path | None = None) -> None:
     """Call with `relay.AWAITED` blocked. A signal to end gives up on the report."""
-    analyst = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, folder, *filter(None, [recording])],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-    )
+    later = f"the recording is saved. For its report: mlprobe report {shlex.quote(str(folder))}"
+    try:
+        # Other ranks, or what the job left running, may be as short of tasks as it was.
+        if (tasks := room.tasks(os.getpid())).spare_for_agent < 1:
+            say(f"{tasks}, so {later}")
+            return
+        paths = [os.path.join(".", path) for path in (folder, recording) if path]
+        analyst = sidecar.Sidecar("analysis", "there is no report", __name__, paths)
+    except OSError as error:
+        say(f"cannot start the analysis ({error.strerror}), but {later}")
+        return
     deadline = time.monotonic() + _CAP_S
-    while analyst.poll() is None:
-        woken = signal.sigtimedwait(relay.AWAITED, max(deadline - time.monotonic(), 0))
-        if woken is None or woken.si_signo in relay.ENDING:
-            analyst.kill()
-            break
-    if analyst.returncode != 0:
-        say(f"the recording is saved. For its report: mlprobe report {shlex.quote(str(folder))}")
+    while not analyst.has_ended():
+        if relay.arrives(relay.ENDING, _LOOK_S) or time.monotonic() > deadline:
+            analyst.dismiss()
+    if analyst.exit_code != 0:
+        say(later)
 
 
 def _another_finishes_later(folder: Path, own: Path) -> bool:
@@ -59,15 +63,18 @@ def _another_finishes_later(folder: Path, own: Path) -> bool:
 
 def main(folder: Path, recording: Path | None = None) -> None:
     if recording and _another_finishes_later(folder, recording):
+        sidecar.settle()
         say(f"recorded in {folder}. The last node to finish writes the report.")
         return
 
     from rich.console import Console
 
+    from mlprobe.commands.report import local_engine
     from mlprobe.inputs import analyze_paths
     from mlprobe.views import files, terminal
 
-    analysis = analyze_paths([folder])
+    analysis = analyze_paths([folder], local_engine())
+    sidecar.settle()
     report = None
     try:
         report = files.write_report(analysis, folder)
@@ -79,5 +86,6 @@ if __name__ == "__main__":
     try:
         main(*map(Path, sys.argv[1:]))
     except Exception as error:  # the job's output is no place for our traceback
-        say(str(error) if isinstance(error, MlprobeError) else f"the analysis failed: {error!r}")
-        sys.exit(1)
+        sidecar.settle()
+        say(f"no report was written: {cause_of(error)}.")
+        os._exit(sidecar.GAVE_UP)

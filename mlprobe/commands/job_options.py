@@ -8,8 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from mlprobe.agents.budget import DEFAULT_PERCENT
-from mlprobe.agents.wrapper import file_name
+from mlprobe.agents.recording_file import file_name
 from mlprobe.errors import MlprobeError
+
+# Whatever acts on the job or takes a task beside it. docs/running.md says what each does.
+OPTIONAL = (
+    *("hook", "python_stacks", "python_gc", "jvm_stacks", "spark_event_log", "mpi_samples"),
+    *("witness", "report"),
+)
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +39,21 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         help="the CPU that recording may use, as a share of the job's. More gives denser samples"
         " (default: 1, and 5 for the first half minute)",
     )
+    parser.add_argument(
+        "--without",
+        type=_optional_parts,
+        action="extend",
+        default=[],
+        metavar="NAMES",
+        help=f"turn these off, with commas between: {', '.join(OPTIONAL)}",
+    )
+
+
+def _optional_parts(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in OPTIONAL]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is none of {', '.join(OPTIONAL)}")
+    return names
 
 
 def _percent(text: str) -> float:
@@ -44,7 +65,7 @@ def _percent(text: str) -> float:
 
 def agent_settings(args: argparse.Namespace) -> dict[str, Any]:
     """Every agent finds these under "settings" in its brief."""
-    return {"packets": args.packets, "budget": args.budget}
+    return {"packets": args.packets, "budget": args.budget, "without": args.without}
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:

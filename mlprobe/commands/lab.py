@@ -57,7 +57,7 @@ def execute(args: argparse.Namespace) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
     exit_code = run_lab(plan)
     try:
-        if set(folder.glob(f"*{SUFFIX}")) - earlier:
+        if set(folder.glob(f"*{SUFFIX}")) - earlier and "report" not in args.without:
             closing.report_on(folder)
     finally:
         relay.exit_like(exit_code)

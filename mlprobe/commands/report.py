@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import os
 import sys
 from pathlib import Path
 
 from rich.console import Console
 
+from mlprobe.agents import room
 from mlprobe.analyzers import engines
 from mlprobe.errors import MlprobeError, say
 from mlprobe.inputs import analyze_paths, home_of
@@ -44,11 +46,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def local_engine() -> engines.Engine:
+    """A pool takes a task for each core and two threads, which a running job may need."""
+    return engines.local if room.tasks(os.getpid()).spare >= (os.cpu_count() or 1) + 2 else map
+
+
 def execute(args: argparse.Namespace) -> int:
     if args.master and args.engine != "spark":
         raise MlprobeError("--master is for Spark. Add --engine spark.")
     on_spark = engines.spark(args.master or "local[*]") if args.engine == "spark" else None
-    with on_spark or contextlib.nullcontext(engines.local) as engine, StatusLine() as status:
+    with on_spark or contextlib.nullcontext(local_engine()) as engine, StatusLine() as status:
         analysis = analyze_paths(args.paths, engine, status.show)
     first = args.paths[0]
     report = None

@@ -1,20 +1,19 @@
 """`mlprobe run`."""
 
 import argparse
-import contextlib
 import os
 import re
 import shlex
 import sys
 
-from mlprobe.errors import MlprobeError
+from mlprobe.errors import MlprobeError, cause_of
 
 if sys.platform != "linux":
     raise MlprobeError("recording needs Linux. Reports can be made anywhere.")
 
-from mlprobe.agents import launchers, relay, wrapper
+from mlprobe.agents import launchers
 from mlprobe.agents.connection import DEFAULT_SSH, Hosts
-from mlprobe.commands import closing, viewer
+from mlprobe.agents.job import Job
 from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
 
 
@@ -24,7 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--no-hook",
-        action="store_true",
+        action="append_const",
+        dest="without",
+        const="hook",
+        default=[],
         help="add nothing to the job's environment, even where a sensor needs it",
     )
     parser.add_argument(
@@ -73,15 +75,19 @@ def hosts_from(args: argparse.Namespace) -> Hosts | None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    command, hosts = job_command(args), hosts_from(args)
-    job_id = launchers.job_id(os.environ)
-    folder = args.output or new_folder(launchers.run_name(os.environ))
-    with viewer.viewing(folder) if args.live else contextlib.nullcontext():
-        outcome = wrapper.run_job(
-            command, folder, job_id, not args.no_hook, settings=agent_settings(args), hosts=hosts
-        )
+    job, hosts = Job(job_command(args)), hosts_from(args)
+    try:  # under a tight `ulimit -v` or `-n`, even loading can fail
+        from mlprobe.agents import relay, wrapper
+        from mlprobe.commands import closing, viewer
+
+        job_id = launchers.job_id(os.environ)
+        folder = args.output or new_folder(launchers.run_name(os.environ))
+    except Exception as error:
+        job.run_unrecorded(cause_of(error))
+    view = viewer.viewing(folder) if args.live else None
+    outcome = wrapper.run_job(job, folder, job_id, agent_settings(args), hosts, view)
     try:
-        if outcome.recording:
-            closing.report_on(folder, outcome.recording)
+        if outcome.recording and "report" not in args.without:
+            closing.report_on(outcome.recording.parent, outcome.recording)
     finally:  # whatever becomes of the report, the job's own ending is what callers see
         relay.exit_like(outcome.exit_code)

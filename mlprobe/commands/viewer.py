@@ -6,54 +6,42 @@ the job.
 
 import contextlib
 import os
+import select
 import signal
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlprobe.errors import say
+from mlprobe.agents import room, sidecar
+from mlprobe.errors import cause_of, say
 from mlprobe.views.live.escapes import RELEASE
 
 _FINISH_S = 2.0
-_ORPHAN_LOOK_S = 0.2
+_LOOK_S = 0.2
+_TASKS = 3  # it draws, analyses and watches in a thread each
 _NICENESS = 10
 
 
 @contextlib.contextmanager
 def viewing(folder: Path) -> Iterator[None]:
     """Show the run that starts in `folder` while this is open."""
+    viewer = None
     try:
-        viewer = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, folder, str(time.time()), str(os.getpid())],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C and Ctrl-Z are for the job
-        )
+        if (tasks := room.tasks(os.getpid())).spare < _TASKS:
+            say(f"{tasks}, so there is no live view. The job may need the rest.")
+        else:
+            arguments = [os.path.join(".", folder), time.time(), os.getpid()]
+            viewer = sidecar.Sidecar("live view", "it shows no more", __name__, arguments)
     except OSError as error:
         say(f"cannot start the live view ({error.strerror}). The job runs without it.")
-        yield
-        return
     try:
         yield
     finally:
-        if not _dismiss(viewer) and os.isatty(2):
+        if viewer and not viewer.finish(_FINISH_S, quietly=True) and os.isatty(2):
             with contextlib.suppress(OSError):
                 os.write(2, RELEASE.encode())
-
-
-def _dismiss(viewer: "subprocess.Popen[bytes]") -> bool:
-    """End the viewer. Return whether it cleared up after itself."""
-    if viewer.poll() is not None:
-        return False
-    viewer.terminate()
-    try:
-        return viewer.wait(_FINISH_S) == 0
-    except subprocess.TimeoutExpired:
-        viewer.kill()
-        return False
 
 
 def _in_foreground(wrapper: int) -> bool:
@@ -66,21 +54,23 @@ def _in_foreground(wrapper: int) -> bool:
     return foreground_group in (group, b"-1")
 
 
-def _end_with(wrapper: int) -> None:
-    while os.getppid() == wrapper:
-        time.sleep(_ORPHAN_LOOK_S)
+def _watch(wrapper: int, farewell: list[str]) -> None:
+    """End the view when our input closes, or when the job may need its tasks."""
+    watch = room.TaskWatch()
+    while not select.select([0], [], [], _LOOK_S)[0]:
+        if (tasks := watch.look([wrapper])).spare < 0:
+            farewell.append(f"{tasks}, so the live view ends. The job and its recording go on.")
+            break
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def main(folder: Path, since: float, wrapper: int) -> None:
+def main(folder: Path, since: float, wrapper: int, farewell: list[str]) -> None:
     os.nice(_NICENESS)
-    # Schedulers signal every process of a job, and the job may well carry on.
-    for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
-        signal.signal(number, signal.SIG_IGN)
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+    threading.Thread(target=_watch, args=[wrapper, farewell], daemon=True).start()
+    ending = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    for number in ending:
         signal.signal(number, lambda *_: sys.exit(0))
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    threading.Thread(target=_end_with, args=[wrapper], daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ending)
 
     from rich.console import Console
 
@@ -88,6 +78,7 @@ def main(folder: Path, since: float, wrapper: int) -> None:
     from mlprobe.views.live import log, panel
     from mlprobe.views.live.feed import Feed
 
+    sidecar.settle(handled=ending)
     feed, console = Feed(Monitor(folder, since)), Console(stderr=True)
     if os.isatty(2) and not console.is_dumb_terminal:
         panel.show_panel(feed, console, lambda: _in_foreground(wrapper))
@@ -96,9 +87,13 @@ def main(folder: Path, since: float, wrapper: int) -> None:
 
 
 if __name__ == "__main__":
+    farewell: list[str] = []
     try:
-        main(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))
+        main(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), farewell)
     except Exception as error:  # the job's output is no place for our traceback
-        say(f"the live view failed ({error!r}). The job and its recording go on.")
+        farewell.append(f"the live view ends: {cause_of(error)}. The job and its recording go on.")
     finally:
+        if farewell:
+            sidecar.settle()
+            say(farewell[0])
         os._exit(0)  # at once: the analysis may be in the middle of a round

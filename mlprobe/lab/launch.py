@@ -10,14 +10,14 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 
+from mlprobe import interpreter
 from mlprobe.agents import relay
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.plan import Plan
 
 _UNSHARE = "--user --map-root-user --net --mount --pid --fork --mount-proc"
-_PASSED_ON = relay.ENDING | {signal.SIGUSR1, signal.SIGUSR2}
+_PASSED_ON = relay.RELAYED - relay.STOPPING - {signal.SIGCONT, signal.SIGWINCH}
 
 
 def program(name: str) -> str:
@@ -67,7 +67,7 @@ def run_lab(plan: Plan, stdout: int | None = None) -> int:
     switch = subprocess.Popen(
         [
             *(program("unshare"), *_UNSHARE.split()),
-            *(sys.executable, "-P", "-m", "mlprobe.lab.switch", str(report_outcome)),
+            *(*interpreter.command(), "-m", "mlprobe.lab.switch", str(report_outcome)),
         ],
         stdin=subprocess.PIPE,
         stdout=stdout,
@@ -80,7 +80,7 @@ def run_lab(plan: Plan, stdout: int | None = None) -> int:
     with switch.stdin, open(outcome) as result, contextlib.suppress(BrokenPipeError):
         switch.stdin.write(plan.to_json().encode() + b"\n")
         while switch.poll() is None:
-            if (number := signal.sigwait(relay.AWAITED)) in _PASSED_ON:
+            if (number := relay.next_signal().si_signo) in _PASSED_ON:
                 with contextlib.suppress(BrokenPipeError):
                     switch.stdin.write(bytes([number]))
         if exit_code := result.read():

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from mlprobe.agents import relay, wrapper
+from mlprobe.agents.job import Job
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.network import batch
 from mlprobe.lab.plan import MASTER_PORT, Plan, address, address6, host_name, interface
@@ -35,13 +36,9 @@ def main() -> None:
         "HOSTNAME": host_name(rank),
     }
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    additions = {name: str(value) for name, value in variables.items()}
-    outcome = wrapper.run_job(
-        *(plan.command, Path(plan.folder), plan.job_id),
-        additions=additions,
-        cgroup=sys.argv[2],
-        settings=plan.settings,
-    )
+    job = Job(plan.command, cgroup=sys.argv[2])
+    job.environment |= {name: str(value) for name, value in variables.items()}
+    outcome = wrapper.run_job(job, Path(plan.folder), plan.job_id, plan.settings)
     relay.exit_like(outcome.exit_code)
 
 

@@ -1,6 +1,7 @@
 """A CPU limit for each node, where cgroups allow one."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,5 +49,19 @@ def _make(name: str, quota_us: int) -> Path:
             folder.rmdir()
     raise MlprobeError(
         "--cpus needs a cgroup with the CPU controller that you may write to.\n"
-        "Try: systemd-run --user --scope -p CPUWeight=100 mlprobe lab ..."
+        + how_to_get_one(ROOT, Path("/proc/self/cgroup").read_text())
     )
+
+
+def how_to_get_one(root: Path, membership: str) -> str:
+    """`systemd-run --user` can hand out only what systemd has delegated to the user."""
+    if user := re.search(r"^0::(/user\.slice/user-(\d+)\.slice)/", membership, re.MULTILINE):
+        with contextlib.suppress(OSError):
+            manager = Path(f"{root}{user[1]}", f"user@{user[2]}.service")
+            if "cpu" in (manager / "cgroup.controllers").read_text().split():
+                return "Try: systemd-run --user --scope -p CPUWeight=100 mlprobe lab ..."
+            return (
+                "Run the lab as root, or have an administrator add Delegate=cpu with"
+                " `systemctl edit user@.service`."
+            )
+    return "Run the lab as root. In Docker, add --privileged."

@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from mlprobe import interpreter
 from mlprobe.agents import relay
 from mlprobe.errors import MlprobeError, say
 from mlprobe.lab.launch import program
@@ -37,7 +38,7 @@ def _start_nodes(plan: Plan, cgroups: list[str]) -> list[int]:
         subprocess.Popen(
             [
                 *(program("unshare"), "--net", "--uts"),
-                *(sys.executable, "-P", "-m", "mlprobe.lab.node", str(rank), cgroup),
+                *(*interpreter.command(), "-m", "mlprobe.lab.node", str(rank), cgroup),
             ],
             stdin=subprocess.PIPE,
             process_group=0,

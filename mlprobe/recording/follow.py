@@ -24,6 +24,13 @@ def newest_run_folder(parent: Path) -> Path:
     return max(written_at, key=written_at.__getitem__).parent
 
 
+def _has_begun(path: Path) -> bool:
+    """A recording is made before its job starts, and is empty until the agent has loaded."""
+    with contextlib.suppress(OSError):
+        return path.stat().st_size > 0
+    return False
+
+
 class RunFollower:
     """The tails of a folder's latest run, if any of its agents started after `since`."""
 
@@ -35,7 +42,7 @@ class RunFollower:
         self._settled_at = 0.0
 
     def tails(self) -> list[Tail]:
-        paths = set(self._folder.rglob(f"*{SUFFIX}"))
+        paths = set(filter(_has_begun, self._folder.rglob(f"*{SUFFIX}")))
         # Grouping walks every file from its start, so it is only done while nodes are joining.
         if paths != self._paths or time.monotonic() < self._settled_at:
             self._group()

@@ -1,19 +1,20 @@
 """Lets mlprobe's stack sampler read this process under Yama's ptrace_scope=1.
 
-This runs inside the job, on whatever Python the job uses. It must never raise or print.
+This runs inside the job, on whatever Python the job uses. It must never raise or print, and
+Python 2 must be able to parse it.
 """
 
 import os
 import sys
 
 
-def _grant() -> None:
+def _grant():  # type: () -> None
     import ctypes
 
     prctl = ctypes.CDLL(None).prctl
     arguments = [ctypes.c_ulong(n) for n in (int(os.environ["MLPROBE_AGENT_PID"]), 0, 0, 0)]
 
-    def set_ptracer() -> None:
+    def set_ptracer():  # type: () -> None
         prctl(0x59616D61, *arguments)
 
     set_ptracer()
