@@ -1,8 +1,24 @@
+import contextlib
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
+CHECKOUT = Path(__file__).parents[1]
+# Last, so that `tests` and `benchmarks` are found here, and `mlprobe` where it is installed.
+sys.path.append(str(CHECKOUT))
 pytest.register_assert_rewrite("tests.harness")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _away_from_the_checkout(tmp_path_factory):
+    """There, `python -m` and `python -c` would import the source instead of what is installed."""
+    folder = tmp_path_factory.mktemp("cwd")
+    for name in ("tests", "benchmarks"):
+        (folder / name).symlink_to(CHECKOUT / name)
+    with contextlib.chdir(folder):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -25,11 +25,9 @@ def test_parameters_on_the_driver_match_one_process():
     assert 0 < result["to_accuracy_s"] < result["train_s"]
 
 
-def test_the_other_modes_learn_and_a_dead_executor_is_named(monkeypatch, pytestconfig, tmp_path):
+def test_the_other_modes_learn_and_a_dead_executor_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv(EVENTS_VARIABLE, "1")
-    output = subprocess.check_output(
-        [sys.executable, "-m", spark_session.__name__, tmp_path], cwd=pytestconfig.rootpath
-    )
+    output = subprocess.check_output([sys.executable, "-m", spark_session.__name__, tmp_path])
     events = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
     in_rdd, *fitted = [event["result"] for event in events if "result" in event]
     assert_matches_reference(in_rdd, *spark_session.IN_RDD)
