@@ -29,7 +29,6 @@ def test_a_budget_that_makes_no_sense_is_refused(text):
     assert done.returncode == 2 and "not a percentage" in done.stderr
 
 
-@pytest.mark.alone
 def test_a_crowded_job_gets_lower_rates_that_are_reported_and_lose_no_bytes(tmp_path):
     summary = profile(tmp_path, sys.executable, CROWDED, 8, env=os.environ | {"MARKS": os.devnull})
     lowered = {row["name"] for row in summary["sensors"] if "--budget" in (row["reason"] or "")}

@@ -1,6 +1,7 @@
 """Snapshots of a run that is still going."""
 
 import os
+import shutil
 
 import pytest
 
@@ -8,7 +9,8 @@ from benchmarks.generate import Job, SyntheticNode, generate
 from mlprobe.analyzers.live import monitor
 from mlprobe.analyzers.live.monitor import Monitor
 from mlprobe.inputs import analyze_paths
-from tests.harness import job, profile, wait_until
+from tests.corpus.case import CASES
+from tests.harness import wait_until
 
 
 def started(folder, job, seconds):
@@ -19,7 +21,7 @@ def started(folder, job, seconds):
 
 
 def test_the_tail_of_a_short_real_run_is_judged_as_the_whole_is(tmp_path):
-    profile(tmp_path, *job("alone.py", "fed_by_process"))
+    shutil.copytree(CASES["fed_by_process"].folder, tmp_path, dirs_exist_ok=True)
     snapshot = Monitor(tmp_path).refresh()
     live, whole = snapshot.judged.analysis.summary, analyze_paths([tmp_path]).summary
     assert snapshot.over

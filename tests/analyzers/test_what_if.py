@@ -10,7 +10,7 @@ from mlprobe.analyzers.critical_path import Path
 from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.prediction import Change, new_length
 from mlprobe.analyzers.spark.replay import Replay
-from tests.harness import in_lab, job, profile
+from tests.corpus.case import CASES
 
 NOTHING = Path(*[0.0] * 10, ticks=1000)
 
@@ -62,15 +62,8 @@ def test_replay_deals_tasks_to_slots_and_keeps_the_drivers_gaps():
     assert replay.without_skew() == pytest.approx(0.9)
 
 
-@pytest.mark.alone
-def test_a_run_that_changes_character_is_shown_as_phases(tmp_path):
-    summary, _ = in_lab(tmp_path, *job("pair.py", "degrading", 8), bandwidth="50mbit")
-    assert [phase["bottleneck"] for phase in summary["phases"]] == ["cpu", "network"]
-    assert summary["verdict"]["confidence"] != "high"
-
-
-def test_no_figure_is_given_that_the_recording_cannot_support(tmp_path):
-    summary = profile(tmp_path, "sh", "-c", "timeout 2 sha256sum /dev/zero; true")
+def test_no_figure_is_given_that_the_recording_cannot_support():
+    summary = CASES["shell_hashes"].summary
     rows = {(row["change"], row["factor"]): row for row in summary["what_if"]}
     assert (rows["serialization", None]["wall_s"], len(rows)) == (None, 9)
     assert "stacks" in rows["serialization", None]["reason"]

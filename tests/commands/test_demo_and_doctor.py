@@ -1,9 +1,8 @@
 import os
-
-import pytest
+import re
 
 from mlprobe.lab.launch import why_unavailable
-from tests.harness import mlprobe, require, summary_in, verdict
+from tests.harness import mlprobe, require, roles, summary_in
 
 
 def without_namespaces(folder):
@@ -13,19 +12,22 @@ def without_namespaces(folder):
     return os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
-@pytest.mark.alone
 def test_the_demo_shows_two_verdicts_side_by_side(tmp_path):
     require(not why_unavailable(), "user namespaces")
     done = mlprobe("demo", "-o", tmp_path)
     assert done.returncode == 0, done.stderr
-    assert any("CPU-bound" in line and "Network-bound" in line for line in done.stdout.splitlines())
+    fast, slow = (summary_in(tmp_path / link)["verdict"] for link in ("10gbit", "25mbit"))
+    left, right = (re.escape(verdict["headline"].split()[0]) for verdict in (fast, slow))
+    assert re.search(f"{left}.*{right}", done.stdout)
     assert len(list(tmp_path.glob("*/report.html"))) == 2
 
 
 def test_the_demo_profiles_a_local_run_where_namespaces_are_forbidden(tmp_path):
     done = mlprobe("demo", "-o", tmp_path / "out", env=without_namespaces(tmp_path))
     assert "Operation not permitted" in done.stderr
-    assert (done.returncode, verdict(summary_in(tmp_path / "out"))) == (0, "cpu")
+    summary = summary_in(tmp_path / "out")
+    assert (done.returncode, summary["exit_code"], summary["complete"]) == (0, 0, True)
+    assert "worker" in roles(summary)
 
 
 def test_doctor_says_what_works_and_what_would_fix_the_rest(tmp_path):

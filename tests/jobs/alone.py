@@ -9,6 +9,8 @@ import sys
 import threading
 import time
 
+import own_clock
+
 END = time.monotonic() + 3
 shrink = codec.dumps
 
@@ -115,4 +117,6 @@ def syncs(path):
 
 
 if __name__ == "__main__":
+    started_at = time.time()
     globals()[sys.argv[1]](*sys.argv[2:])
+    own_clock.note(started_at)

@@ -4,6 +4,7 @@ import argparse
 import random
 import time
 
+import own_clock
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, Dataset
@@ -41,7 +42,7 @@ records = [{"id": i, "scores": [i / 3, i / 7], "name": str(i)} for i in range(10
 loader = iter(DataLoader(Rows(), batch_size=32, num_workers=1)) if args.fault == "loader" else None
 lottery = random.Random(0)
 
-start = time.perf_counter()
+started_at, start = time.time(), time.perf_counter()
 steps = 0
 done = torch.zeros(1)
 while not done and steps < args.steps:
@@ -60,6 +61,7 @@ while not done and steps < args.steps:
     steps += 1
     done[0] = time.perf_counter() - start > args.seconds
     dist.all_reduce(done)
+own_clock.note(started_at, role="worker", steps=steps)
 if rank == 0:
     print(steps / (time.perf_counter() - start))
 dist.destroy_process_group()

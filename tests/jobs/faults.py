@@ -15,6 +15,8 @@ import tempfile
 import threading
 import time
 
+import own_clock
+
 FAULT, BROKEN = sys.argv[1], sys.argv[2] == "broken"
 STEPS = int(sys.argv[3]) if sys.argv[3:] else 60
 RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -209,9 +211,10 @@ def gil_contention():
 if __name__ == "__main__":
     steps = globals()[FAULT]()
     next(steps)
-    start = time.perf_counter()
+    started_at, start = time.time(), time.perf_counter()
     for _ in range(STEPS - 1):
         next(steps)
+    own_clock.note(started_at)
     if RANK == 0:
         print(json.dumps({"train_s": time.perf_counter() - start}))
     steps.close()

@@ -11,6 +11,8 @@ import time
 from pickle import dumps as pack
 from pickle import loads as unpack
 
+import own_clock
+
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 ADDRESS = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
 SECONDS = float(sys.argv[2]) if sys.argv[2:] else 4
@@ -177,10 +179,15 @@ def timed(sock):
     except SystemExit:
         sent -= len(data) + 4
     shares = {name: seconds / sum(spent.values()) for name, seconds in spent.items()}
+    account.update(role="worker", activities=shares, sent_bytes=sent)
     print(json.dumps({"rank": RANK, "shares": shares, "sent_bytes": sent}) + "\n", end="")
 
 
+sockets = connect()
+started_at, account = time.time(), {}
 try:
-    globals()[sys.argv[1]](*connect())
+    globals()[sys.argv[1]](*sockets)
 except ConnectionError:
     sys.exit(0 if RANK else 1)
+finally:
+    own_clock.note(started_at, **account)

@@ -4,6 +4,7 @@ import random
 import sys
 import time
 
+import own_clock
 from pyspark import SparkConf, SparkContext
 
 conf = SparkConf().set("spark.ui.enabled", "false").set("spark.some.secret", "hunter2")
@@ -57,7 +58,8 @@ def even_keys():
     keyed(hot=False)
 
 
-start = time.perf_counter()
+started_at, start = time.time(), time.perf_counter()
 globals()[sys.argv[1]]()
+own_clock.note(started_at)
 print(time.perf_counter() - start)
 context.stop()

@@ -1,0 +1,29 @@
+"""Stored recordings of real jobs, each against its known answer. README.md has the method."""
+
+from fnmatch import fnmatch
+
+import pytest
+
+from tests.corpus.aspects import aspects_of, judge
+from tests.corpus.case import CASES
+from tests.corpus.expected_failures import REASONS, why_it_fails
+
+ASKED = {f"{c.name}:{aspect}": (c, aspect) for c in CASES.values() for aspect in aspects_of(c)}
+
+
+def marked(name):
+    reason = why_it_fails(*ASKED[name])
+    # A crash of the analysis is never expected.
+    failure = pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError)
+    return pytest.param(*ASKED[name], id=name, marks=[failure] if reason else [])
+
+
+@pytest.mark.parametrize(("case", "aspect"), [marked(name) for name in ASKED])
+def test_the_answer_is_right(case, aspect):
+    right, expected, actual = judge(case, aspect)
+    if not right:
+        raise AssertionError(f"expected {expected}, but got {actual}\n{case.why}")
+
+
+def test_each_expected_failure_names_an_aspect_that_is_asked():
+    assert [p for p in REASONS if not any(fnmatch(name, p) for name in ASKED)] == []

@@ -1,0 +1,54 @@
+"""Runs a command beside something that is no part of it. Usage: beside.py WHAT COMMAND..."""
+
+import http.server
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+
+class Tracker(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        time.sleep(0.025)  # its database
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def tracker(command):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Tracker)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{server.server_port}/metrics"
+    return subprocess.call(command, env=os.environ | {"TRACKER_URL": url})
+
+
+def slow_server(command):
+    def serve():
+        with listener.accept()[0] as client:
+            while client.recv(1):
+                time.sleep(0.05)
+                client.sendall(b"x")
+
+    listener = socket.create_server(("127.0.0.1", 7001))
+    threading.Thread(target=serve, daemon=True).start()
+    return subprocess.call(command)
+
+
+def busy_programs(command):
+    """Two for each core."""
+    others = [subprocess.Popen(["sha256sum", "/dev/zero"]) for _ in [*os.sched_getaffinity(0)] * 2]
+    try:
+        return subprocess.call(command)
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+
+
+sys.exit(globals()[sys.argv[1]](sys.argv[2:]))
