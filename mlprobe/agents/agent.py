@@ -21,7 +21,6 @@ from mlprobe.agents import room, sidecar
 from mlprobe.agents.budget import DEFAULT_PERCENT, Budget
 from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.agents.scopes import scope_of
-from mlprobe.agents.secrets import mask_command
 from mlprobe.agents.sensors.cgroup import Cgroup
 from mlprobe.agents.sensors.flows import Flows
 from mlprobe.agents.sensors.gpu import Gpu
@@ -227,7 +226,7 @@ def _header(brief: dict[str, Any]) -> Header:
     return Header(
         node=brief["node"],
         started_at=brief["started_at"],
-        command=mask_command(brief["command"]),
+        command=brief["command"],
         job_id=brief["job_id"],
         cores=os.cpu_count() or 0,
         memory_bytes=psutil.virtual_memory().total,

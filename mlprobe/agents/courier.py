@@ -16,10 +16,11 @@ from typing import Any, BinaryIO
 from mlprobe.agents import linux, room, sidecar
 from mlprobe.agents.connection import BEAT, BEAT_S, END, GREETING, SILENCE_S, Hosts, opening_line
 from mlprobe.agents.recording_file import RecordingFile
-from mlprobe.agents.secrets import mask_command
 from mlprobe.errors import cause_of, printable, say
 from mlprobe.recording.framing import BY_FIRST_LINE, CURRENT
 from mlprobe.recording.header import Header
+from mlprobe.recording.masking.commands import mask_command
+from mlprobe.recording.masking.labels import mask_message
 from mlprobe.recording.writer import Writer, chunk_of
 
 SENSOR = "remote_agent"
@@ -151,7 +152,7 @@ class _Link:
         say(reason, "The job and the other hosts are not affected.")
         with contextlib.suppress(OSError):
             if self._file:
-                row = [self._recorded_us, SENSOR, "partial", reason]
+                row = [self._recorded_us, SENSOR, "partial", mask_message(reason)]
                 self._file.write(chunk_of({"sensors": row}, self._recorded_us, self._framing))
                 self._file.flush()
             else:
@@ -161,7 +162,7 @@ class _Link:
         header = Header(
             node=self._host.rpartition("@")[2],
             started_at=self._brief["started_at"],
-            command=mask_command(self._brief["command"]),
+            command=self._brief["command"],
             job_id=self._brief["job_id"],
             reached_as=self._host,
         )

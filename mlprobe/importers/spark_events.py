@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from mlprobe.recording.masking.labels import mask_stage_name
+
 _KIND = re.compile(rb'\s*\{\s*"Event"\s*:\s*"([^"]*)"')
 _ACRONYMS = {"id": "ID", "cpu": "CPU", "jvm": "JVM", "gc": "GC", "ids": "IDs"}
-_LONGEST_NAME = 200
 
 
 def _spark_key(name: str) -> str:
@@ -155,7 +156,7 @@ class Application:
         if stage and (key := (stage.stage_id, stage.stage_attempt_id)) not in self._stages:
             self._stages.add(key)
             # A name that the user gave may be a whole query, with its literals.
-            name = stage.stage_name.partition("\n")[0][:_LONGEST_NAME]
+            name = mask_stage_name(stage.stage_name)
             self._add("spark_stages", self._serial, *key, name)
 
     def _task_ended(self, event: _Event) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.framing import BY_FIRST_LINE, Damage, Framing, expand
 from mlprobe.recording.header import Header
+from mlprobe.recording.masking.rows import mask_cells, mask_header
 from mlprobe.recording.schema import FORMAT, MAGIC, TABLES
 
 DAMAGE = (Damage, msgspec.DecodeError, UnicodeDecodeError)
@@ -32,17 +33,14 @@ class ChunkFile:
             with path.open("rb") as file:
                 self.framing = _framing_of(path, file.readline(64))
                 first = next(self.framing.walk(file))
-                self.header = msgspec.msgpack.decode(expand(first.body), type=Header)
+                self.header = mask_header(msgspec.msgpack.decode(expand(first.body), type=Header))
+                self.layouts = TABLES | self.header.tables
                 self.rows_offset = file.tell()
                 self._index(file)
         except OSError as error:
             raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
         except (StopIteration, *DAMAGE):
             raise MlprobeError(f"{path} is cut or damaged before its first whole chunk") from None
-
-    @property
-    def layouts(self) -> dict[str, str]:
-        return TABLES | self.header.tables
 
     @property
     def end_us(self) -> int:
@@ -69,13 +67,17 @@ class ChunkFile:
                     return
                 yield t_us, chunk
 
+    def cells(self, table: str, packed: msgspec.Raw) -> list[Any]:
+        """A table's rows in one chunk. An older mlprobe kept more of the job's text."""
+        return mask_cells(table, _CELLS.decode(packed), self.layouts)
+
     def _decode(
         self, file: BinaryIO, index: int, tables: Container[str] | None
     ) -> dict[str, list[Any]]:
         file.seek(self._offsets[index] + self.framing.head_bytes)
         packed = TABLES_OF_CHUNK.decode(expand(file.read(self._sizes[index])))
         wanted = (table for table in packed if tables is None or table in tables)
-        return {table: _CELLS.decode(packed[table]) for table in wanted}
+        return {table: self.cells(table, packed[table]) for table in wanted}
 
     def _index(self, file: BinaryIO) -> None:
         closed_us, damaged = -1, False

@@ -124,7 +124,7 @@ class Tail:
     def _pick(self, tables: dict[str, msgspec.Raw], table: str, *names: str) -> list[Row]:
         if table not in tables:
             return []
-        cells, columns = msgspec.msgpack.decode(tables[table]), self._columns[table]
+        cells, columns = self._file.cells(table, tables[table]), self._columns[table]
         return list(zip(*(cells[columns.index(n) :: len(columns)] for n in names), strict=True))
 
     def _take(self, t_us: int, packed: bytes) -> None:
@@ -172,7 +172,7 @@ class Tail:
                 continue
             for table, raw in TABLES_OF_CHUNK.decode(expand(chunk.packed)).items():
                 if table not in _KEYS:
-                    cells[table] += msgspec.msgpack.decode(raw)
+                    cells[table] += self._file.cells(table, raw)
         tables = {table: as_table(self._layouts[table], cells[table]) for table in cells}
 
         earlier = tables["thread_samples"][tables["thread_samples"].t_us < start_us]

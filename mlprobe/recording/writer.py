@@ -1,4 +1,4 @@
-"""Appends rows to a recording, one compressed chunk for each flush."""
+"""Appends rows to a recording, one masked and compressed chunk for each flush."""
 
 import time
 from collections import defaultdict
@@ -11,6 +11,8 @@ import zstandard
 from mlprobe.errors import printable
 from mlprobe.recording.framing import CURRENT, Framing
 from mlprobe.recording.header import Header
+from mlprobe.recording.masking.rows import mask_cells, mask_header
+from mlprobe.recording.schema import TABLES
 
 _COMPRESSOR = zstandard.ZstdCompressor(level=3, write_checksum=True)
 
@@ -21,8 +23,9 @@ class Writer:
         self._origin = time.monotonic() if origin is None else origin
         self._file = to.open("xb") if isinstance(to, Path) else to
         self._cells: defaultdict[str, list[Any]] = defaultdict(list)
+        self._layouts = TABLES | header.tables
         self._file.write(CURRENT.first_line)
-        self._append(msgspec.structs.asdict(header), 0)
+        self._append(msgspec.structs.asdict(mask_header(header)), 0)
 
     def now_us(self) -> int:
         return int((time.monotonic() - self._origin) * 1e6)
@@ -32,6 +35,8 @@ class Writer:
 
     def flush(self, t_us: int) -> None:
         cells, self._cells = self._cells, defaultdict(list)
+        for table, rows in cells.items():
+            mask_cells(table, rows, self._layouts)
         self._append(cells, t_us)
 
     def close(self, t_us: int) -> None:

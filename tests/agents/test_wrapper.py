@@ -227,8 +227,8 @@ def test_nodes_derive_one_folder_from_the_launchers_job_id(tmp_path):
 def test_secrets_and_the_environment_stay_out_of_the_recording(tmp_path):
     from mlprobe.recording.chunks import ChunkFile
 
-    command = ["sh", "-c", "sleep 1; true", "--api-key", "hunter2", os.fsdecode(b"caf\xe9")]
+    command = ["sh", "-c", "sleep 1; true", "--api-key", "hunter2", os.fsdecode(b"caf\xe9.py")]
     summary = profile(tmp_path, *command, env=os.environ | {"DB_URL": "hunter2"})
-    assert summary["processes"][0]["command"][-2:] == ["***", "caf\\xe9"]
+    assert summary["processes"][0]["command"][-2:] == ["***", "caf\\xe9.py"]
     recording = ChunkFile(next(tmp_path.glob("*.mlprobe")))
     assert "hunter2" not in repr([recording.header, *recording.chunks()])

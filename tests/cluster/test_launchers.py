@@ -5,6 +5,7 @@ import pytest
 
 from mlprobe.agents import launchers
 from mlprobe.inputs import analyze_paths
+from mlprobe.recording.masking.commands import mask_command
 from tests.cluster.places import JOBS, in_private_network, ranks
 from tests.harness import MLPROBE, profile, require, require_module, require_program, summary_in
 
@@ -48,7 +49,9 @@ def test_each_task_of_srun_joins_its_steps_run(tmp_path):
 def test_a_process_that_two_agents_recorded_counts_once(tmp_path):
     summary = profile(tmp_path, *MLPROBE, "run", "-o", tmp_path, "--", *SPIN)
     assert len(list(tmp_path.glob("*.mlprobe"))) == 2
-    assert [p["command"] for p in summary["processes"] if p["role"] == "worker"] == [SPIN]
+    assert [p["command"] for p in summary["processes"] if p["role"] == "worker"] == [
+        mask_command(SPIN)
+    ]
 
 
 def test_the_nearest_launcher_gives_the_rank(tmp_path):

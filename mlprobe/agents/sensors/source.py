@@ -129,6 +129,10 @@ class Source:
                 self._arguments[node.lineno] += (
                     (scope, _dotted(a)) for a in node.args if _dotted(a)
                 )
+        elif isinstance(node, ast.JoinedStr | ast.Constant):
+            # A line that begins inside a literal would be taken for code, and so not masked.
+            for index in range(node.lineno, node.end_lineno or 0):
+                self._lines[index] = ""
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]

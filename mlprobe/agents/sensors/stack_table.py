@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from typing import NamedTuple
 
-from mlprobe.agents.secrets import mask_source
 from mlprobe.agents.sensors.source import SourceFiles, module_name
 from mlprobe.agents.sensors.tree import Process
 from mlprobe.recording.writer import Writer
@@ -13,7 +12,6 @@ from mlprobe.recording.writer import Writer
 # through hundreds of files that training never meets again.
 _LIBRARY_LINE_US = 80_000
 _IMPORT_DISCOUNT = 5
-_LONGEST_LINE = 240
 
 
 class Frame(NamedTuple):
@@ -72,5 +70,5 @@ class StackTable:
             if not source:  # before Python 3.9, a script's name is relative
                 source = self._files.of_path(f"/proc/{process.pid}/cwd/{frame.file}")
         if source:
-            text = mask_source(source.text(frame.line)[:4096])[:_LONGEST_LINE]
+            text = source.text(frame.line)
             self._writer.add("sources", self._frames[frame], text, source.calls(frame.line))

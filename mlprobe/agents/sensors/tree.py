@@ -11,8 +11,8 @@ from mlprobe.agents import linux
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.launchers import launcher_variables
 from mlprobe.agents.scopes import Scope
-from mlprobe.agents.secrets import mask_command
 from mlprobe.agents.sensors.sensor import Sensor
+from mlprobe.recording.masking.commands import MOST_READ
 from mlprobe.recording.writer import Writer
 
 _US_PER_CLOCK_TICK = 1_000_000 // os.sysconf("SC_CLK_TCK")
@@ -170,7 +170,7 @@ class Tree(Sensor):
         variables = {}
         with contextlib.suppress(psutil.Error, OSError):
             source = psutil.Process(process.pid)
-            process.command = source.cmdline()
+            process.command = source.cmdline()[: MOST_READ + 1]
             process.executable = source.exe()
             variables = launcher_variables(source.environ())
         process.command = process.command or [process.stat.name]
@@ -179,7 +179,7 @@ class Tree(Sensor):
         self.writer.add(
             "processes",
             *(t_us, process.serial, process.parent, process.pid),
-            *(mask_command(process.command), process.executable, variables),
+            *(process.command, process.executable, variables),
         )
 
     def _record_usage(self, t_us: int, process: Process) -> None:

@@ -1,0 +1,58 @@
+"""What is kept of other text: messages, names of threads and stages, and job ids."""
+
+import functools
+import hashlib
+import os
+import re
+
+from mlprobe.recording.masking.shapes import (
+    MASK,
+    is_name,
+    is_words,
+    mask_path,
+    mask_url,
+    names_credential,
+)
+
+_LONGEST_MESSAGE = 1000
+_URL = re.compile(r"\b([a-z][a-z0-9+]{1,15}://)(\S*[^\s.,)'\"`])")
+_LOGIN = re.compile(r"[^\s:/]+:(?!//)\S+@")
+_SETTING = re.compile(r"(?<![\w.-])(?:([\w.-]+)=|(--[\w-]+) (?!-))(?=(\S+))")
+# Shorter stretches are left alone, so that a message's paths and abbreviations survive.
+_LONG_STRETCH = re.compile(r"[^\s/]{12,}")
+_SYMBOL = re.compile(r"[!#$%&*?^~;]")
+# Spark names a stage after its call site, unless the user or a vendor gives it the query's text.
+_CALL_SITE = re.compile(r"([\w$<>]+) at (\S+):(\d{1,6})")
+_NUMBERED_JOB = re.compile(r"\d{1,10}(?:[._]r?\d{1,10}){0,3}|#[\da-f]{16}")
+
+
+@functools.lru_cache(maxsize=4096)
+def mask_message(text: str) -> str:
+    """Our own sentences, which may quote another program's, and the names of threads."""
+    text = _URL.sub(lambda url: mask_url(*url.groups()), text[: 4 * _LONGEST_MESSAGE])
+    text = _LOGIN.sub(f"{MASK}@", text)
+    text = _LONG_STRETCH.sub(lambda found: found[0] if _is_plain(found[0]) else MASK, text)
+    for found in reversed(list(_SETTING.finditer(text))):
+        if names_credential(found[1] or found[2]):
+            text = text[: found.end()] + re.sub(r"\S+", MASK, text[found.end() :], count=1)
+    return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE].rpartition(" ")[0]
+
+
+def _is_plain(stretch: str) -> bool:
+    return is_words(stretch) and len(_SYMBOL.findall(stretch.replace(MASK, ""))) <= 1
+
+
+def mask_stage_name(name: str) -> str:
+    site = _CALL_SITE.fullmatch(name)
+    if not site or not is_name(re.sub(r"[$<>]", ".", site[1])):
+        return name and MASK
+    bracketed = re.fullmatch(r"<(.*)>", site[2])  # as in <console> and <stdin>
+    file = f"<{mask_path(bracketed[1])}>" if bracketed else mask_path(site[2])
+    return f"{site[1]} at {file}:{site[3]}"
+
+
+def mask_job_id(job_id: str) -> str:
+    """Users choose some ids. All that matters of those is whether two are the same."""
+    if _NUMBERED_JOB.fullmatch(job_id):
+        return job_id
+    return "#" + hashlib.sha256(os.fsencode(job_id)).hexdigest()[:16]

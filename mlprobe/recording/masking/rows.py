@@ -1,0 +1,51 @@
+"""Which parts of a recording hold the job's own text, and how each is masked."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from mlprobe.errors import printable
+from mlprobe.recording.header import Header
+from mlprobe.recording.masking.commands import mask_command
+from mlprobe.recording.masking.labels import mask_job_id, mask_message, mask_stage_name
+from mlprobe.recording.masking.shapes import mask_path, mask_value
+from mlprobe.recording.masking.source import mask_source
+
+
+def _mask_variables(variables: dict[str, str]) -> dict[str, str]:
+    return {name: mask_value("", value) for name, value in dict(variables).items()}
+
+
+# The other columns of text hold addresses, the kernel's words, and the names of code and its files.
+_MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
+    "processes": {
+        "command:list": mask_command,
+        "executable:str": lambda path: mask_path(printable(path)),
+        "variables:dict": _mask_variables,
+    },
+    "threads": {"name:str": mask_message},
+    "sources": {"text:str": mask_source, "calls:list": lambda calls: [*map(mask_source, calls)]},
+    "spark_executors": {"id:str": mask_message},
+    "spark_stages": {"name:str": mask_stage_name},
+    "sensors": {"reason:str": mask_message},
+}
+
+
+def mask_cells(table: str, cells: list[Any], layouts: Mapping[str, str]) -> list[Any]:
+    """Mask a table's rows, which are laid end to end, in place."""
+    if masks := _MASKS.get(table):
+        columns = layouts[table].split()
+        for index, column in enumerate(columns):
+            if mask := masks.get(column):
+                cells[index :: len(columns)] = map(mask, cells[index :: len(columns)])
+    return cells
+
+
+def mask_header(header: Header) -> Header:
+    return msgspec.structs.replace(
+        header,
+        command=mask_command(header.command),
+        job_id=header.job_id and mask_job_id(header.job_id),
+        reached_as=mask_message(header.reached_as),
+    )
