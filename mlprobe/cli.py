@@ -40,6 +40,8 @@ def _dispatch() -> int:
             command = importlib.import_module(f"mlprobe.commands.{verb}")
             command.configure(subparser)
     args = parser.parse_args()
+    if not sys.stdout and args.verb not in ("run", "lab", "attach", "train"):
+        parser.exit(2, "mlprobe: standard output is closed. Send it to /dev/null instead.\n")
     status: int = command.execute(args)
     return status
 

@@ -15,9 +15,9 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "there is not enough memory (see `ulimit -v`)"
     if isinstance(error, OSError) and error.strerror:
-        if error.filename is None:
+        if not isinstance(error.filename, str | bytes | os.PathLike):
             return f"the system refused: {error.strerror}"
-        return f"cannot use {error.filename}: {error.strerror}"
+        return f"cannot use {os.fsdecode(error.filename)}: {error.strerror}"
     last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
     return f"it failed with {type(error).__name__}: {last_line[:300]}"
 

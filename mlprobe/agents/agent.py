@@ -44,8 +44,6 @@ from mlprobe.recording.writer import Writer
 _SURVEY_US = 1_000_000
 # Ticks come at least every 1.5 s, and a busy machine adds little to that.
 _GAP_US = 5_000_000
-# Each look is a round trip on a network file system.
-_DISK_LOOK_US = 5_000_000
 # Children inherit limits, so the youngest processes show those of the ones that fork.
 _YOUNGEST = 16
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.EROFS)
@@ -72,7 +70,7 @@ class Agent:
         """`channels` were opened before the job began, and go by their address family."""
         closings = channels.get(socket.AF_NETLINK)
         self._origin = brief["origin"]
-        self._file, self._next_disk_look_us = file, 0
+        self._file = file
         self._tasks = room.TaskWatch()
         self._wrapper_pid, self._wrapper_is_there = brief["wrapper"], True
         stream = open(os.dup(file.descriptor), "wb") if file else sys.stdout.buffer  # noqa: SIM115
@@ -119,11 +117,11 @@ class Agent:
             self._writer.add("ticks", t_us)
             self._each(lambda sensor, t_us=t_us: sensor.tick(t_us))
             self._mind_the_gap(last_us, t_us)
-            self._mind_the_room(t_us)
+            self._mind_the_tasks()
             if t_us >= next_survey_us:
                 next_survey_us = t_us + _SURVEY_US
                 self._survey(t_us)
-                self._writer.flush(t_us)
+                self._flush(t_us)
             if self._hears_the_end(self._budget.pause_s()):
                 break
         self._mind_the_gap(t_us, self._writer.now_us())
@@ -135,7 +133,7 @@ class Agent:
         """Leave the job's processes as they were found. The recording stays open-ended."""
         with contextlib.suppress(Exception):
             self._itself.report("partial", f"The recording stops early: {why}.")
-            self._writer.flush(self._wind_up())
+            self._flush(self._wind_up())
         with contextlib.suppress(Exception):
             self._keep_if_alone()
 
@@ -175,15 +173,15 @@ class Agent:
                 "For some seconds nothing was sampled: the agent was stopped, or got no CPU.",
             )
 
-    def _mind_the_room(self, t_us: int) -> None:
+    def _mind_the_tasks(self) -> None:
         youngest = islice(reversed(self._tree.processes), _YOUNGEST)
         if (tasks := self._tasks.look(youngest)).spare_for_agent < 0:
             raise _GiveWay(f"{tasks}, so the agent gives its own back", sidecar.NO_ROOM)
-        if self._file and t_us >= self._next_disk_look_us:
-            self._next_disk_look_us = t_us + _DISK_LOOK_US
-            if self._file.crowds_the_disk():
-                why = f"the disk of {self._file.path.parent} is nearly full"
-                raise _GiveWay(why, sidecar.GAVE_UP)
+
+    def _flush(self, t_us: int) -> None:
+        if self._file and self._file.crowds_the_disk():
+            raise _GiveWay(f"the disk of {self._file.path.parent} is nearly full", sidecar.GAVE_UP)
+        self._writer.flush(t_us)
 
     def _survey(self, t_us: int) -> None:
         self._each(lambda sensor: sensor.survey(t_us))
@@ -206,8 +204,8 @@ class Agent:
             except Exception as error:
                 if sensor is self._tree:
                     raise
-                sensor.fell_short(f"It failed and was switched off: {error!r}")
-                say(f"the {sensor.name} sensor failed ({error!r}); recording goes on without it.")
+                sensor.fell_short(f"It was switched off: {cause_of(error)}.")
+                say(f"recording goes on without the {sensor.name} sensor: {cause_of(error)}.")
                 self._sensors.remove(sensor)
 
 

@@ -5,6 +5,7 @@ It is a process of its own, briefed by the wrapper, and it winds up when its sta
 
 import asyncio
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -141,6 +142,8 @@ class _Link:
             size, t_us = self._framing.unpack(head)
             pending += head + await stream.readexactly(size)
             self._file = self._file or self._open()
+            if self._place and self._place.crowds_the_disk():
+                raise OSError(errno.ENOSPC, "its disk is nearly full")
             self._file.write(pending)
             self._file.flush()
             pending, self._recorded_us, self._heard_at = b"", t_us, time.monotonic()

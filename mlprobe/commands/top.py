@@ -1,6 +1,7 @@
 """`mlprobe top`."""
 
 import argparse
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -29,6 +30,7 @@ def execute(args: argparse.Namespace) -> int:
     folder = args.folder or newest_run_folder(Path("reports"))
     if not folder.is_dir():
         raise MlprobeError(f"{folder} is not a run's folder")
+    os.scandir(folder).close()  # a search would pass over a folder that it may not read
     monitor = Monitor(folder)
     if not monitor.follower.tails():
         problems = "\n".join(monitor.follower.problems)

@@ -5,6 +5,8 @@ import math
 import os
 import subprocess
 
+import pytest
+
 from mlprobe.agents import room
 from tests.harness import require
 
@@ -32,8 +34,8 @@ def test_free_space_is_judged_in_the_processs_own_mounts(tmp_path):
         assert room.disk_bytes(pid, "missing") == 0
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 def test_another_users_limit_on_tasks_binds_its_threads_and_not_our_processes():
-    require(os.geteuid() == 0, "root, to be another user")
     user = ["setpriv", "--reuid", str(3_000_000 + os.getpid())]
     with waiting("ulimit -u 40", *user) as pid, waiting("true", *user):
         inside = room.tasks(pid, inside=True)
