@@ -3,16 +3,16 @@
 import contextlib
 import os
 import re
-import shutil
 import time
-from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
+from mlprobe.agents import scratch
 from mlprobe.agents.sensors import jfr
-from mlprobe.agents.sensors.hotspot import Jvm
+from mlprobe.agents.sensors.flight_recorder import KIND, FlightRecorder
+from mlprobe.agents.sensors.hotspot import Talk
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.threads import Threads
@@ -22,31 +22,34 @@ from mlprobe.recording.writer import Writer
 
 # Starting Flight Recorder costs a JVM about a second of CPU, so passing ones are left alone, and so
 # are the ones that only start others.
-_MIN_AGE_US = 2_000_000
+_MIN_AGE_US = 1_500_000
 _ONLY_STARTS_OTHERS = re.compile(
     r"org\.apache\.spark\.(launcher|deploy\.(master|worker|history))\."
 )
-_SETTINGS = Path(__file__).with_name("samples.jfc")
-# The default of 64 cuts off the shuffle that lies beneath deep serialization.
-_STACK_DEPTH = 192
-# A JVM aborts if Flight Recorder cannot write, so it is stopped well before the disk is full.
-_FREE_BYTES = 512 << 20
 _READ_EVERY_US = 4_000_000
 _STOP_S = 3.0
-_FALLBACK = "Thread names and Spark's event log stand in for its stacks."
+# CPU that no sample stands for is a loss once it is more than starting Flight Recorder takes, and
+# more than this part of what the JVM used.
+_UNSAMPLED_US, _UNSAMPLED_PART = 3_000_000, 0.1
+_FALLBACK = "Thread names and Spark's event log stand in for the stacks."
 
 
 @dataclass
 class _Target:
     process: Process
     thread_serials: dict[int, int]
-    # A conversation with the JVM, which goes on a little at each tick.
-    talk: Generator[None, None, None] | None = None
-    recording: bool = False
-    repository: Path | None = None
-    chunks: dict[str, jfr.Chunk] = field(default_factory=dict)
+    first_cpu_us: int
+    sampled_cpu_us: int  # its CPU time when samples last arrived
+    recorder: FlightRecorder | None = None
+    talk: Talk[None] | None = None  # it goes on a little at each tick
+    obstacle: str = ""
+    has_samples: bool = False
+    given_up: bool = False
     # A chunk reads the wall clock once, as it begins, and counts steadily from there.
-    origins_us: dict[str, int] = field(default_factory=dict)
+    origins_us: dict[jfr.Chunk, int] = field(default_factory=dict)
+    # In a pid namespace of its own: our ids of its threads, by its ids.
+    tids: dict[int, int] = field(default_factory=dict)
+    tids_tried: int = 0
 
 
 class JvmStacks(Sensor):
@@ -62,128 +65,132 @@ class JvmStacks(Sensor):
         self._table = table
         self._targets: dict[Process, _Target] = {}
         self._read_us = 0
-        self._started_any = False
-        self._label = f"mlprobe-{os.getpid()}"
+        self._losses: dict[str, None] = {}
 
     def tick(self, t_us: int) -> None:
-        for target in self._targets.values():
-            if target.talk:
+        for target in list(self._targets.values()):
+            if not target.process.alive:
+                self._let_go(target)
+            elif target.talk:
+                self._map_tids(target)
                 self._advance(target)
 
     def survey(self, t_us: int) -> None:
         for process in self._tree.processes.values():
             if process not in self._targets and _is_worth_attaching(t_us, process):
-                target = self._targets[process] = _Target(process, self._threads.serials(process))
-                target.talk = self._start(target)
-        if due := t_us - self._read_us >= _READ_EVERY_US:
+                cpu_us = process.stat.cpu_us
+                target = _Target(process, self._threads.serials(process), cpu_us, cpu_us)
+                target.talk = self._record(target)
+                self._targets[process] = target
+        if t_us - self._read_us >= _READ_EVERY_US:
             self._read_us = t_us
-        for target in list(self._targets.values()):
-            self._watch_repository(target)
-            if due or not target.process.alive:
+            for target in self._targets.values():
                 self._read(target)
-            if not target.process.alive:
-                del self._targets[target.process]
-                for chunk in target.chunks.values():
-                    chunk.close()
 
     def finish(self, t_us: int) -> None:
-        """A JVM that outlives the job is left as it was found."""
+        """A JVM that outlives the recording is left as it was found."""
         for target in self._targets.values():
-            if target.process.alive:
-                target.talk = self._wind_up(target, target.talk)
+            if target.recorder:
+                target.recorder.stop()
+            else:
+                target.talk = None
         deadline = time.monotonic() + _STOP_S
         while any(t.talk for t in self._targets.values()) and time.monotonic() < deadline:
             self._tree.refresh(t_us)
             self.tick(t_us)
             time.sleep(0.01)
-        for target in self._targets.values():
-            self._read(target)
+        for target in list(self._targets.values()):
+            self._let_go(target)
+        scratch.sweep(KIND)
+
+    def shortfall(self) -> str | None:
+        return " ".join([*self._losses, _FALLBACK]) if self._losses else None
+
+    def _record(self, target: _Target) -> Talk[None]:
+        def follow(path: Path) -> None:
+            target.origins_us[jfr.Chunk(path)] = self._wall.origin_us()
+
+        target.recorder = FlightRecorder(target.process.pid, follow)
+        yield from target.recorder.run()
 
     def _advance(self, target: _Target) -> None:
         assert target.talk
         try:
-            next(target.talk)
-            if target.process.alive:
-                return
+            target.obstacle = next(target.talk) or target.obstacle
+            return
         except StopIteration:
             pass
-        except (Unavailable, OSError, psutil.Error) as error:
-            if not target.recording and psutil.pid_exists(target.process.pid):
-                state = "partial" if self._started_any else "off"
-                self.report(state, f"A JVM gave no stacks. {error} {_FALLBACK}")
-        target.talk.close()
+        except Unavailable as error:
+            if not _is_ending(target.process):
+                self._lose(target, str(error))
+        except (OSError, psutil.Error) as error:
+            if not _is_ending(target.process):
+                cause = getattr(error, "strerror", None) or type(error).__name__
+                target.obstacle = f"It could not be reached ({cause})."
         target.talk = None
 
-    def _start(self, target: _Target) -> Generator[None, None, None]:
-        jvm = Jvm(target.process.pid)
-        temporary = [
-            a.partition("=")[2] for a in target.process.command if a.startswith("-Djava.io.tmpdir=")
-        ]
-        if (
-            _free_bytes(Path(f"/proc/{target.process.pid}/cwd", *temporary[-1:] or ["/tmp"]))
-            < _FREE_BYTES
-        ):
-            raise Unavailable("Its temporary folder is nearly full. Free some space there.")
-        yield from jvm.open_socket()
-        yield from jvm.command(f"JFR.configure stackdepth={_STACK_DEPTH}")
-        said = yield from jvm.command(
-            f'JFR.start name={self._label} settings="{_SETTINGS}" maxsize=32m'
-        )
-        if "Started recording" not in said:
-            reason = said.strip().partition("\n")[0]
-            raise Unavailable(f"Flight Recorder did not start ({reason}). A full JDK has it.")
-        target.recording = self._started_any = True
-        self.delivered()
-        said = yield from jvm.command("JFR.configure")
-        if found := re.search(r"Repository path: (/.*)", said):
-            target.repository = jvm.root / found[1].lstrip("/")
+    def _lose(self, target: _Target, why: str) -> None:
+        self._read(target)
+        lost = "stacks for only part of its run" if target.has_samples else "no stacks"
+        self._losses[f"A JVM gave {lost}. {why}"] = None
+        target.given_up = True
 
-    def _wind_up(
-        self, target: _Target, under_way: Generator[None, None, None] | None
-    ) -> Generator[None, None, None]:
-        yield from under_way or ()  # a start that has been asked for cannot be called off
-        if target.recording:
-            yield from self._stop(target)
+    def _let_go(self, target: _Target) -> None:
+        self._read(target)
+        if not target.given_up and (why := _why_unsampled(target)):
+            self._lose(target, why)
+        if target.talk:
+            target.talk.close()
+        for chunk in target.origins_us:
+            chunk.close()
+        if target.recorder:
+            target.recorder.close(ended=not target.process.alive)
+        del self._targets[target.process]
 
-    def _stop(self, target: _Target) -> Generator[None, None, None]:
-        yield from Jvm(target.process.pid).command(f"JFR.stop name={self._label}")
-        target.recording = False
-
-    def _watch_repository(self, target: _Target) -> None:
-        if not (target.recording and target.repository):
-            return
-        with contextlib.suppress(OSError):  # the JVM is exiting
-            # Names start with the time, so that older chunks sort first.
-            newest = max(target.chunks, default="")
-            for path in target.repository.iterdir():
-                if path.stem > newest:
-                    target.chunks[path.stem] = jfr.Chunk(path)
-                    target.origins_us[path.stem] = self._wall.origin_us()
-            if not target.talk and _free_bytes(target.repository) < _FREE_BYTES:
-                self.report(
-                    "partial", f"Flight Recorder was stopped: the disk is nearly full. {_FALLBACK}"
-                )
-                target.talk = self._stop(target)
+    def _map_tids(self, target: _Target) -> None:
+        recorder, serials = target.recorder, target.thread_serials
+        if recorder and recorder.jvm.has_own_pids and len(serials) > target.tids_tried:
+            for tid in list(serials)[target.tids_tried :]:
+                with contextlib.suppress(OSError):  # it has ended
+                    target.tids[recorder.jvm.inner_tid(tid)] = tid
+            target.tids_tried = len(serials)
 
     def _read(self, target: _Target) -> None:
-        for name, chunk in sorted(target.chunks.items()):
-            for sample in [] if chunk.finished else chunk.new_samples():
-                if (thread := target.thread_serials.get(sample.tid)) is not None:
+        for chunk, origin_us in list(target.origins_us.items()):
+            for sample in chunk.new_samples():
+                tid = target.tids.get(sample.tid, -1) if target.tids else sample.tid
+                if (thread := target.thread_serials.get(tid)) is not None:
                     stack = self._table.serial(target.process, sample.frames)
-                    t_us = sample.unix_us - target.origins_us[name]
+                    t_us = sample.unix_us - origin_us
                     self.writer.add("jvm_samples", t_us, thread, int(sample.native), stack)
-            if chunk.finished and name != max(target.chunks):
-                target.chunks.pop(name).close()
-                del target.origins_us[name]
+                    target.has_samples, target.sampled_cpu_us = True, target.process.stat.cpu_us
+                    target.obstacle = ""
+                    self.delivered()
+            if chunk.finished:
+                chunk.close()
+                del target.origins_us[chunk]
 
 
 def _is_worth_attaching(t_us: int, process: Process) -> bool:
+    # The kernel hides the executable of another user's process, but not its name.
     return (
-        os.path.basename(process.executable) == "java"
+        os.path.basename(process.executable or process.stat.name) == "java"
         and t_us - process.image_us >= _MIN_AGE_US
         and not any(map(_ONLY_STARTS_OTHERS.match, process.command))
     )
 
 
-def _free_bytes(path: Path) -> int:
-    return shutil.disk_usage(path).free
+def _why_unsampled(target: _Target) -> str:
+    cpu_us = target.process.stat.cpu_us
+    allowed_us = max(_UNSAMPLED_US, _UNSAMPLED_PART * (cpu_us - target.first_cpu_us))
+    if cpu_us - target.sampled_cpu_us > allowed_us:
+        return target.obstacle or "It went on using CPU, and no samples came."
+    return "" if target.has_samples else target.obstacle
+
+
+def _is_ending(process: Process) -> bool:
+    """Its memory goes first, and its limits and files with it, before it shows as a zombie."""
+    try:
+        return not Path(f"/proc/{process.pid}/cmdline").read_bytes()
+    except OSError:
+        return True
