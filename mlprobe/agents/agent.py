@@ -79,7 +79,6 @@ class Agent:
         wall = WallClock(writer.now_us)
         self._budget = Budget(brief.get("settings", {}).get("budget", DEFAULT_PERCENT))
         self._tree = tree = Tree(writer, scope_of(brief), self._budget)
-        spark_log = brief.get("spark_log")
         threads = Threads(writer, tree, self._budget)
         holdings = Holdings(writer, tree)
         stacks = StackTable(writer)
@@ -96,7 +95,7 @@ class Agent:
             Rdma(writer, tree),
             PythonStacks(writer, tree, threads, stacks, self._budget),
             MpiSamples(writer, tree, threads, stacks),
-            SparkLog(writer, tree, holdings, Path(spark_log) if spark_log else None, wall),
+            SparkLog(writer, tree, holdings, wall),
             JvmStacks(writer, tree, threads, stacks, wall),
         ]
         if brief.get("settings", {}).get("packets"):

@@ -1,14 +1,21 @@
-"""Turns on Spark's event log, where that cannot disturb the user's own settings."""
+"""Turns on Spark's event log, where that cannot disturb Spark or the user's own settings.
+
+Spark does not start if it cannot write its log, and a job can change its user, mounts and limits
+after we have started it. So this only offers the log. spark_hook/spark-class.sh decides, inside the
+job and at the moment when Spark starts. A job that cannot see that file gets no log and no error.
+"""
 
 import contextlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from mlprobe.agents import scratch
+
+KIND = "spark"
 # Spark reads this as true. If the log shows another spelling, the user's code turned logging on.
 OUR_TRUE = "tRue"
 
@@ -31,24 +38,48 @@ _SETTINGS_SUFFIXES = (
 )
 # These bound the delay before the job starts.
 _MOST_FILES, _MOST_BYTES = 200, 256 << 10
-# Spark fails to start if it cannot write its log.
-_FREE_BYTES = 1 << 30
+_HOOKS = Path(__file__).resolve().with_name("spark_hook")
+_OFFER, _REFUSAL = "MLPROBE_SPARK_LOG", "MLPROBE_SPARK_REFUSAL"
+_OWN_SETTINGS = "the job sets its own or may run in cluster mode"
+_REFUSALS = {
+    "agent": "Spark ran in a pid namespace of its own",
+    "settings": _OWN_SETTINGS,
+    "limits": "Spark ran under `ulimit -f`, with -n or -u under 1024, or without chmod",
+    "space": f"neither {' nor '.join(scratch.PLACES)} has {scratch.FREE_BYTES >> 30} GiB free"
+    " outside the job's temporary folder",
+}
 
 
-def prepare_event_log(command: list[str], environment: dict[str, str]) -> str | None:
-    """If this job could be Spark's, and has no log of its own, add ours to the environment.
-
-    The raw log holds Spark's settings, so it goes to a private folder and not to the run's.
-    """
+def prepare_event_log(command: list[str], environment: dict[str, str], agent: int) -> None:
+    """If this job could be Spark's, and has no log of its own, offer ours in the environment."""
     home = _spark_home(command, environment)
-    if not home or _HANDS_OFF.search("\n".join(_settings(command, environment, home))):
-        return None
-    if shutil.disk_usage(tempfile.gettempdir()).free < _FREE_BYTES:
-        return None
-    folder = Path(tempfile.mkdtemp(prefix="mlprobe-spark-"))
-    ours = f"-Dspark.eventLog.enabled={OUR_TRUE} -Dspark.eventLog.dir={folder.as_uri()}"
-    environment["SPARK_SUBMIT_OPTS"] = f"{ours} {environment.get('SPARK_SUBMIT_OPTS', '')}".strip()
-    return str(folder)
+    if not home or _has_own_bash_env(environment):
+        return
+    if _HANDS_OFF.search("\n".join(_settings(command, environment, home))):
+        return
+    offer = [scratch.prefix(KIND, agent), str(scratch.FREE_BYTES >> 10), *scratch.PLACES]
+    # Bash expands this, and says nothing of a file that is missing. The file is named for the
+    # script, so only spark-class finds one. Another user, who might be refused it aloud, gets a
+    # digit after "root" and so finds none.
+    for_us = f"/proc/self/root${{EUID:0:EUID!={os.geteuid()}}}"
+    hooks = re.sub(r'[$`"\\]', r"\\\g<0>", str(_HOOKS))
+    environment |= {_OFFER: " ".join(offer), "BASH_ENV": f"{for_us}{hooks}/${{0##*/}}.sh"}
+
+
+def why_no_log(environment: dict[str, str], user: int) -> str:
+    """Why ours was not added, from the environment and user of a driver that runs without it."""
+    if user != os.geteuid():
+        return "Spark ran as another user"
+    if _has_own_bash_env(environment):
+        return "the job sets BASH_ENV, which we would need"
+    if _OFFER not in environment:
+        return f"{_OWN_SETTINGS}, or was not started with our hook"
+    unseen = "Spark was not started by spark-submit, or could not see mlprobe's files"
+    return _REFUSALS.get(environment.get(_REFUSAL, ""), unseen)
+
+
+def _has_own_bash_env(environment: dict[str, str]) -> bool:
+    return bool(theirs := environment.get("BASH_ENV")) and f"/{_HOOKS.name}/" not in str(theirs)
 
 
 def _spark_home(command: list[str], environment: dict[str, str]) -> Path | None:

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mlprobe.agents import linux, relay, room, sidecar, spark_setup, yama
+from mlprobe.agents import linux, relay, room, scratch, sidecar, spark_setup, yama
 from mlprobe.agents.connection import Hosts
 from mlprobe.agents.job import Job
 from mlprobe.agents.recording_file import RecordingFile
@@ -79,7 +79,6 @@ class _Run:
         self._node = socket.gethostname()
         self._until_the_end = ExitStack()
         self._if_it_never_starts = ExitStack()
-        self._spark_log: str | None = None
 
     def start(self, view: AbstractContextManager[None] | None) -> None:
         room.prove_tasks(_TASKS_TO_START)
@@ -106,9 +105,7 @@ class _Run:
 
     def _ask_for_spark_log(self, environment: dict[str, str]) -> None:
         with contextlib.suppress(Exception):  # the job matters more than its stages
-            self._spark_log = spark_setup.prepare_event_log(self._job.command, environment)
-        if self._spark_log:
-            self._if_it_never_starts.callback(os.rmdir, self._spark_log)
+            spark_setup.prepare_event_log(self._job.command, environment, self._agent.pid)
 
     def _fork(self, environment: dict[str, str], hooked: bool) -> None:
         self._failure, failed = os.pipe()
@@ -138,7 +135,7 @@ class _Run:
         _let_go(self._inherited)
         brief: dict[str, Any] = self._began | {"command": self._job.command, "job_id": job_id}
         brief |= {"wrapper": os.getpid(), "settings": self._settings}
-        here = {"node": self._node, "job": self._pid, "spark_log": self._spark_log}
+        here = {"node": self._node, "job": self._pid}
         self._agent.tell(brief | here)
         if hosts:
             _start_courier(brief | {"hosts": asdict(hosts), "folder": str(self._folder)})
@@ -164,6 +161,7 @@ class _Run:
         self._until_the_end.close()
         for child in list(Sidecar.running.values()):
             child.finish()
+        scratch.sweep()  # an agent that was killed has left its folders
         return self._file.keep()
 
 

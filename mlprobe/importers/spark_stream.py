@@ -107,6 +107,10 @@ class LogFile:
                 yield line
                 yield from _LINE.findall(whole)
 
+    @property
+    def read_bytes(self) -> int:
+        return self._file.tell()
+
     def close(self) -> bytes:
         """Return what follows the last line end."""
         self._file.close()

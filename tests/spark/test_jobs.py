@@ -1,108 +1,117 @@
-"""Real Spark jobs that know nothing of mlprobe."""
+"""What only a live Spark can show. Verdicts on Spark jobs are tested on stored recordings."""
 
 import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from mlprobe.recording.chunks import ChunkFile
-from tests.harness import (
-    JOBS,
-    in_lab,
-    job,
-    mlprobe,
-    profile,
-    require_module,
-    require_program,
-    roles,
-    summary_in,
-    verdict,
+from tests.harness import mlprobe, require_module, require_program, summary_in, wait_until
+from tests.spark.watching import (
+    PRIVATE,
+    cells,
+    folders_of,
+    jvms_of,
+    require_namespaces,
+    running,
+    sensor,
 )
+
+PATIENCE_S = 120
+# Two stages of three tasks, and between them a wait for the test.
+JOB = """
+import os, sys, time
+from pyspark import SparkConf, SparkContext
+
+context = SparkContext(conf=SparkConf().set("spark.some.secret", "hunter2"))
+print(context.range(100, numSlices=3).sum(), flush=True)
+while not os.path.exists(os.environ["GO_ON"]):
+    time.sleep(0.1)
+print(context.range(10, numSlices=3).sum())
+context.stop()
+"""
+OUTPUT = "4950\n45\n"
 
 
 @pytest.fixture
 def spark(tmp_path):
-    """An environment that keeps Spark on loopback, with its scratch files in view."""
+    """Options for a process that keep Spark light, on loopback, and silent but for errors."""
     require_module("pyspark")
     require_program("java")
-    (tmp_path / "tmp").mkdir()
-    return os.environ | {
+    (tmp_path / "job.py").write_text(JOB)
+    (tmp_path / "spark-defaults.conf").write_text(
+        "spark.master local[1]\nspark.ui.enabled false\nspark.ui.showConsoleProgress false\n"
+        "spark.driver.extraJavaOptions -XX:TieredStopAtLevel=1 -XX:+UseSerialGC\n"
+    )
+    (tmp_path / "log4j2.properties").write_text(
+        "rootLogger.level=error\nrootLogger.appenderRef.out.ref=out\n"
+        "appender.out.type=Console\nappender.out.name=out\nappender.out.target=SYSTEM_OUT\n"
+    )
+    environment = os.environ | {
         "SPARK_LOCAL_IP": "127.0.0.1",
+        "PYTHONWARNINGS": "ignore",
+        "SPARK_CONF_DIR": str(tmp_path),
         "PYSPARK_PYTHON": sys.executable,
-        "PYSPARK_SUBMIT_ARGS": "--master local[2] pyspark-shell",
-        "TMPDIR": str(tmp_path / "tmp"),
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
+        "GO_ON": str(tmp_path / "go_on"),
     }
+    yield {"env": environment, "cwd": tmp_path}
+    (tmp_path / "go_on").touch()
 
 
-def state_of(summary, sensor):
-    return {row["state"] for row in summary["sensors"] if row["name"] == sensor}
+def wait_for(folder, table):
+    wait_until(lambda: cells(folder, table) or cells(folder, "outcome"), PATIENCE_S)
+    assert not cells(folder, "outcome")
 
 
-def test_python_arithmetic_is_compute_and_sparks_settings_are_not_kept(tmp_path, spark):
-    summary = profile(tmp_path, *job("spark_job.py", "arithmetic"), env=spark)
-    assert verdict(summary, "activity") == ("cpu", "compute")
-    assert [p["slots"] for p in summary["processes"] if p["role"] == "worker"] == [2]
-    assert [stage["tasks"] for stage in summary["stages"]] == [8]
-    assert state_of(summary, "jvm_stacks") == state_of(summary, "spark_event_log") == {"ok"}
+def finish(run, tmp_path):
+    (tmp_path / "go_on").touch()
+    return run.communicate(timeout=PATIENCE_S)[0], run.returncode
+
+
+def test_a_python_job_gets_stages_and_stacks_and_its_settings_are_not_kept(tmp_path, spark):
+    with running(tmp_path, sys.executable, "job.py", **spark) as run:
+        wait_for(tmp_path, "spark_tasks")
+        wait_for(tmp_path, "jvm_samples")
+        (jvm,) = jvms_of(run)
+        assert len(folders_of(jvm.pid)) == 2
+        assert finish(run, tmp_path) == (OUTPUT, 0)
+    assert [stage["tasks"] for stage in summary_in(tmp_path)["stages"]] == [3, 3]
+    assert sensor(tmp_path, "spark_event_log") == ("ok", "")
     recording = ChunkFile(next(tmp_path.glob("*.mlprobe")))
     assert "hunter2" not in repr([recording.header, *recording.chunks()])
-    assert not list((tmp_path / "tmp").glob("mlprobe-*"))
+    wait_until(lambda: not folders_of(jvm.pid))
 
 
-def test_passes_over_cached_objects_are_serialization_and_the_users_log_is_kept(tmp_path, spark):
-    history = tmp_path / "history"
-    history.mkdir()
-    (tmp_path / "spark-defaults.conf").write_text(
-        f"spark.eventLog.enabled true\nspark.eventLog.dir {history}\n"
-    )
-    spark["SPARK_CONF_DIR"] = str(tmp_path)
-    summary = profile(tmp_path / "run", *job("spark_job.py", "cached_objects"), env=spark)
-    assert verdict(summary, "activity") == ("cpu", "serialization")
-    (log,) = history.glob("[!.]*")
+def test_the_users_own_log_is_read_through_the_jobs_mounts_and_kept(tmp_path, spark):
+    require_namespaces()
+    for name in ("history", "elsewhere"):
+        (tmp_path / name).mkdir()
+    with (tmp_path / "spark-defaults.conf").open("a") as settings:
+        settings.write(f"spark.eventLog.enabled true\nspark.eventLog.dir {tmp_path}/elsewhere\n")
+    script = "mount --bind history elsewhere && exec spark-submit job.py"
+    with running(tmp_path, *PRIVATE, "sh", "-c", script, **spark) as run:
+        wait_for(tmp_path, "spark_tasks")
+        assert finish(run, tmp_path) == (OUTPUT, 0)
+    (log,) = (tmp_path / "history").glob("[!.]*")
     alone = json.loads(mlprobe("report", "--json", log, cwd=tmp_path).stdout)
-    assert [s["run_s"] for s in summary["stages"]] == [s["run_s"] for s in alone["stages"]]
-    assert len(alone["stages"]) == 20
+    assert [s["run_s"] for s in summary_in(tmp_path)["stages"]] == [
+        s["run_s"] for s in alone["stages"]
+    ]
+    assert (len(alone["stages"]), alone["complete"]) == (2, True)
 
 
-def test_a_wide_repartition_is_shuffle_and_locally_never_network(tmp_path, spark):
-    summary = profile(tmp_path, *job("spark_job.py", "repartition"), env=spark)
-    assert verdict(summary, "activity") == ("cpu", "shuffle")
-    assert summary["serialization_within"]["shuffle"] > 0.1
-    assert summary["resources"]["network"] == 0
-
-
-@pytest.mark.alone
-def test_a_standalone_cluster_on_a_slow_link_is_network_bound(tmp_path, spark):
-    import pyspark
-
-    spark |= {"SPARK_HOME": str(Path(pyspark.__file__).parent), "SCRATCH": str(tmp_path / "tmp")}
-    command = ["bash", JOBS / "standalone.sh", JOBS / "spark_job.py", "repartition", 1]
-    summary, _ = in_lab(tmp_path / "run", *command, bandwidth="30mbit", env=spark)
-    assert verdict(summary, "activity") == ("network", "shuffle")
-    assert roles(summary).count("worker") == 2
-    kinds = [flow["kind"] for flow in summary["flows"] if flow["local"].startswith("10.")]
-    assert kinds[0] == "shuffle"
-    assert "control" in kinds
-
-
-@pytest.mark.parametrize(
-    ("options", "attaches"),
-    [
-        ([], True),
-        (["-Xrs"], True),
-        (["-XX:+DisableAttachMechanism"], False),
-        (["-XX:+DisableAttachMechanism", "-Xrs", "-XX:-UsePerfData"], False),
-    ],
-)
-def test_attaching_never_kills_a_jvm_or_prints_on_its_streams(tmp_path, options, attaches):
-    require_program("javac")
-    subprocess.run(["javac", "-d", tmp_path, JOBS / "Busy.java"], check=True)
-    java = ["java", *options, "-cp", tmp_path, "Busy", 11 if attaches else 5]
-    done = mlprobe("run", "-o", tmp_path, "--", "sh", "-c", 'exec "$@" 2>&1', "sh", *java)
-    assert (done.returncode, done.stdout) == (0, "done\n")
-    summary = summary_in(tmp_path)
-    assert verdict(summary, "activity") == ("cpu", "serialization" if attaches else "unknown")
-    assert state_of(summary, "jvm_stacks") == {"ok" if attaches else "off"}
+def test_spark_that_outlives_the_job_ends_well_and_its_log_then_goes(tmp_path, spark):
+    script = "(spark-submit job.py; echo $?) >output 2>&1 & read line"
+    with running(tmp_path, "sh", "-c", script, stdin=subprocess.PIPE, **spark) as run:
+        wait_for(tmp_path, "spark_tasks")
+        (jvm,) = jvms_of(run)
+        run.communicate("\n", timeout=PATIENCE_S)
+    assert any("spark" in folder.name for folder in folders_of(jvm.pid))
+    (tmp_path / "go_on").touch()
+    wait_until(lambda: not folders_of(jvm.pid), PATIENCE_S)
+    wait_until(lambda: (tmp_path / "output").read_text().count("\n") > 2)
+    assert (tmp_path / "output").read_text().endswith(OUTPUT + "0\n")
+    assert "ERROR" not in (tmp_path / "output").read_text()
