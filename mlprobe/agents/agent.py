@@ -39,6 +39,7 @@ from mlprobe.agents.sensors.tree import Tree
 from mlprobe.agents.wall_clock import WallClock
 from mlprobe.errors import cause_of, say
 from mlprobe.recording.header import Header
+from mlprobe.recording.ranks import rank_of
 from mlprobe.recording.writer import Writer
 
 _SURVEY_US = 1_000_000
@@ -225,6 +226,7 @@ def _header(brief: dict[str, Any]) -> Header:
         started_at=brief["started_at"],
         command=brief["command"],
         job_id=brief["job_id"],
+        rank=rank_of(os.environ),
         cores=os.cpu_count() or 0,
         memory_bytes=psutil.virtual_memory().total,
         kernel=os.uname().release,

@@ -11,6 +11,7 @@ class Header(msgspec.Struct, kw_only=True):
     started_at: float  # Unix time
     command: list[str]
     job_id: str | None = None
+    rank: int | None = None  # if the launcher started this agent for one rank
     cores: int = 0
     memory_bytes: int = 0
     kernel: str = ""

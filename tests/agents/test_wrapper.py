@@ -219,8 +219,9 @@ def test_agents_that_overlap_are_one_run_and_a_later_one_is_another(tmp_path):
 
 
 def test_nodes_derive_one_folder_from_the_launchers_job_id(tmp_path):
-    for _ in range(2):
-        mlprobe("run", "--", "sleep", "0.6", cwd=tmp_path, env=os.environ | {"SLURM_JOB_ID": "41"})
+    for rank in "01":
+        variables = {"SLURM_JOB_ID": "41", "SLURM_PROCID": rank}
+        mlprobe("run", "--", "sleep", "0.6", cwd=tmp_path, env=os.environ | variables)
     assert len(summary_in(tmp_path / "reports" / "job-41")["processes"]) == 2
 
 

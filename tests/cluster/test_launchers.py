@@ -46,6 +46,16 @@ def test_each_task_of_srun_joins_its_steps_run(tmp_path):
     assert_one_report_of_two_ranks(tmp_path, done)
 
 
+def test_open_mpis_repeating_id_names_two_runs(tmp_path):
+    require_program("mpirun")
+    show = "import os; from mlprobe.agents.launchers import job_id; print(job_id(os.environ))"
+    first, second = (
+        in_private_network(tmp_path, "mpirun", "-n", 2, sys.executable, "-c", show).stdout.split()
+        for _ in range(2)
+    )
+    assert first[0] == first[1] != second[0] == second[1]
+
+
 def test_a_process_that_two_agents_recorded_counts_once(tmp_path):
     summary = profile(tmp_path, *MLPROBE, "run", "-o", tmp_path, "--", *SPIN)
     assert len(list(tmp_path.glob("*.mlprobe"))) == 2
@@ -67,6 +77,10 @@ def test_the_nearest_launcher_gives_the_rank(tmp_path):
         ("SLURM_JOB_ID=5 OMPI_COMM_WORLD_RANK=0 PMIX_NAMESPACE=9", "5.9"),
         ("SLURM_JOB_ID=5 OMPI_COMM_WORLD_RANK=1 PMIX_NAMESPACE=9 SLURM_STEP_ID=0", "5.9"),
         ("TORCHELASTIC_RUN_ID=none", None),
+        ("LSB_JOBID=5 LSB_JOBINDEX=0", "5"),
+        ("LSB_JOBID=5 LSB_JOBINDEX=3", "5_3"),
+        ("SLURM_JOB_ID=5 SLURM_STEP_ID=0 SLURM_PTY_PORT=9 SLURM_STEP_NUM_TASKS=1", None),
+        ("SLURM_JOB_ID=5 SLURM_STEP_ID=1 SLURM_PTY_PORT=9 SLURM_STEP_NUM_TASKS=2", "5.1"),
     ],
 )
 def test_job_ids(variables, expected):
