@@ -13,11 +13,7 @@ from numpy.typing import NDArray
 from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.stacks import Label, Stack
 from mlprobe.recording.header import Header
-
-_RANKS = (
-    *("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"),
-    *("TF_TASK_INDEX", "DMLC_WORKER_ID"),
-)
+from mlprobe.recording.ranks import MPI_RANK_VARIABLES, RANK_VARIABLES
 
 
 class State(IntEnum):
@@ -148,7 +144,7 @@ class Process:
         process: Process | None = self
         while process:
             parent = process.parent
-            given = [name for name in _RANKS if process.variables.get(name, "").isdecimal()]
+            given = [name for name in RANK_VARIABLES if process.variables.get(name, "").isdecimal()]
             for name in given:
                 if not parent or parent.variables.get(name) != process.variables[name]:
                     return int(process.variables[name])
@@ -167,7 +163,9 @@ class Process:
     @property
     def is_mpi_rank(self) -> bool:
         """Its peers may be reached through shared memory, and leave no other trace."""
-        return "mpi" in self.libraries and any(name in self.variables for name in _RANKS[1:5])
+        return "mpi" in self.libraries and any(
+            name in self.variables for name in MPI_RANK_VARIABLES
+        )
 
     def descendants(self) -> "list[Process]":
         found = self.children[:]

@@ -16,6 +16,7 @@ from mlprobe.analyzers.spark.cluster import find_cluster, task_window
 from mlprobe.analyzers.spark.ledger import fill_spark_ledger, follow_slots
 from mlprobe.analyzers.waits import Causes, follow
 from mlprobe.analyzers.window import Window, counted_time, end_of_startup, training_window
+from mlprobe.recording.ranks import SIZE_VARIABLES
 
 
 @dataclass
@@ -39,8 +40,9 @@ class Run:
     @property
     def ranks(self) -> int:
         """As the launcher told them, recorded or not."""
-        names = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
-        sizes = (process.variables.get(name, "") for process in self.counted for name in names)
+        sizes = (
+            process.variables.get(name, "") for process in self.counted for name in SIZE_VARIABLES
+        )
         return max((int(size) for size in sizes if size.isdecimal()), default=1)
 
     def cell_seconds(self) -> Counter[Cell]:
