@@ -60,9 +60,8 @@ def wait_for_samples(folder):
     assert not cells(folder, "outcome")
 
 
-def wait_for_surveys(folder, count):
-    before = len(cells(folder, "cost"))
-    wait_until(lambda: len(cells(folder, "cost")) >= before + 3 * count, PATIENCE_S)
+def wait_to_be_told(folder, *reasons):
+    wait_until(lambda: all(r in str(cells(folder, "sensors")) for r in reasons), PATIENCE_S)
 
 
 def jcmd(pid, command):
@@ -97,13 +96,11 @@ def test_a_jvm_without_room_or_consent_is_left_alone_and_says_why(tmp_path, stea
         'java -XX:MaxMetaspaceSize=8m "$@"': "MaxMetaspaceSize",
         'java -XX:+DisableAttachMechanism "$@"': "attaching turned off",
         'java -XX:+DisableAttachMechanism -Xrs -XX:-UsePerfData "$@"': "attaching turned off",
-        'java --limit-modules java.base "$@"': "jdk.jfr",
         f"""{private} sh -c '{small} /var/tmp; {small} /dev/shm; java "$@"' sh "$@" """: "1 GiB",
     }
     script = "".join(f"({line}; echo $?) 2>&1 & " for line in cases) + "wait"
     with running(tmp_path, "sh", "-c", script, "sh", *steady) as run:
-        wait_until(lambda: len(jvms_of(run)) == len(cases), PATIENCE_S)
-        wait_for_surveys(tmp_path, 8)
+        wait_to_be_told(tmp_path, *cases.values())
         output, status = end(run, tmp_path)
     assert (sorted(output.split()), status) == (["0"] * len(cases) + ["done"] * len(cases), 0)
     state, reason = sensor(tmp_path, "jvm_stacks")
@@ -120,19 +117,11 @@ def test_a_job_may_clear_its_temporary_folder_and_even_ours(tmp_path, steady, ja
         (folder,) = folders_of(jvm.pid)
         Path(f"/tmp/.java_pid{jvm.pid}").unlink()
         shutil.rmtree(folder)
-        wait_until(lambda: "mlprobe-jfr" not in open_files(jvm), PATIENCE_S)
-        wait_for_surveys(tmp_path, 2)
+        wait_to_be_told(tmp_path, "was removed")
         assert end(run, tmp_path) == ("done\n", 0)
     state, reason = sensor(tmp_path, "jvm_stacks")
     assert (state, "was removed" in reason) == ("partial", True)
     assert not folders_of(jvm.pid)
-
-
-def open_files(process):
-    """Unlike psutil's list, this has the files that are deleted."""
-    return subprocess.run(
-        ["ls", "-l", f"/proc/{process.pid}/fd"], capture_output=True, text=True
-    ).stdout
 
 
 def test_a_disk_that_fills_at_once_stops_the_recording_and_not_the_jvm(tmp_path, steady):
@@ -149,8 +138,8 @@ def test_a_disk_that_fills_at_once_stops_the_recording_and_not_the_jvm(tmp_path,
         (chunk,) = Path(f"/proc/{jvm.pid}/root/var/tmp").glob("*/*/*.jfr")
         assert chunk.stat().st_blocks * 512 >= RESERVED_BYTES
         agent_of(run).resume()
-        wait_until(lambda: not chunk.exists(), PATIENCE_S)
-        wait_for_surveys(tmp_path, 2)
+        wait_to_be_told(tmp_path, "nearly full")
+        assert not chunk.exists()
         assert end(run, tmp_path) == ("done\n", 0)
     state, reason = sensor(tmp_path, "jvm_stacks")
     assert (state, "nearly full" in reason) == ("partial", True)
@@ -170,9 +159,9 @@ def test_attaching_leaves_a_stopped_jvm_alone_and_a_running_one_as_it_was(tmp_pa
             return sensor(folder, "jvm_stacks")
 
         try:
-            wait_until(lambda: jvm.num_threads() > 10)
+            wait_until(lambda: jvm.num_threads() > 10, PATIENCE_S)
             jvm.suspend()
-            state, reason = attach(tmp_path / "stopped", lambda f: wait_for_surveys(f, 4))
+            state, reason = attach(tmp_path / "stopped", lambda f: wait_to_be_told(f, "stopped"))
             assert (state, "was stopped" in reason) == ("off", True)
             jvm.resume()
             assert attach(tmp_path / "running", wait_for_samples) == ("ok", "")

@@ -31,6 +31,9 @@ _STOP_S = 3.0
 # CPU that no sample stands for is a loss once it is more than starting Flight Recorder takes, and
 # more than this part of what the JVM used.
 _UNSAMPLED_US, _UNSAMPLED_PART = 3_000_000, 0.1
+# An obstacle that lasts this long is more than a JVM's slow start.
+_OBSTACLE_US = 5_000_000
+_NONE = "No JVM gave stacks."
 _FALLBACK = "Thread names and Spark's event log stand in for the stacks."
 
 
@@ -43,6 +46,7 @@ class _Target:
     recorder: FlightRecorder | None = None
     talk: Talk[None] | None = None  # it goes on a little at each tick
     obstacle: str = ""
+    obstacle_us: int = 0
     has_samples: bool = False
     given_up: bool = False
     # A chunk reads the wall clock once, as it begins, and counts steadily from there.
@@ -104,7 +108,9 @@ class JvmStacks(Sensor):
         scratch.sweep(KIND)
 
     def shortfall(self) -> str | None:
-        return " ".join([*self._losses, _FALLBACK]) if self._losses else None
+        if not self._losses:
+            return None
+        return _FALLBACK if self.has_delivered else " ".join([_NONE, *self._losses, _FALLBACK])
 
     def _record(self, target: _Target) -> Talk[None]:
         def follow(path: Path) -> None:
@@ -116,7 +122,8 @@ class JvmStacks(Sensor):
     def _advance(self, target: _Target) -> None:
         assert target.talk
         try:
-            target.obstacle = next(target.talk) or target.obstacle
+            if why := next(target.talk):
+                self._meet_obstacle(target, why)
             return
         except StopIteration:
             pass
@@ -129,11 +136,22 @@ class JvmStacks(Sensor):
                 target.obstacle = f"It could not be reached ({cause})."
         target.talk = None
 
+    def _meet_obstacle(self, target: _Target, why: str) -> None:
+        now_us = self.writer.now_us()
+        if why != target.obstacle:
+            target.obstacle, target.obstacle_us = why, now_us
+        if now_us - target.obstacle_us >= _OBSTACLE_US and not target.has_samples:
+            self._say(why)
+
     def _lose(self, target: _Target, why: str) -> None:
         self._read(target)
-        lost = "stacks for only part of its run" if target.has_samples else "no stacks"
-        self._losses[f"A JVM gave {lost}. {why}"] = None
+        self._say(why)
         target.given_up = True
+
+    def _say(self, why: str) -> None:
+        """It is `partial` for now, since another JVM may yet give stacks."""
+        self._losses[why] = None
+        self.report("partial", f"A JVM's stacks are missing, in whole or part. {why}")
 
     def _let_go(self, target: _Target) -> None:
         self._read(target)
