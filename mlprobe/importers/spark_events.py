@@ -8,8 +8,14 @@ import msgspec
 
 from mlprobe.recording.masking.labels import mask_stage_name
 
-_KIND = re.compile(rb'\s*\{\s*"Event"\s*:\s*"([^"]*)"')
+_KIND = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"Event"\s*:\s*"([^"]*)"')
+_TASK_ID = re.compile(rb'"Task ID"\s*:\s*(\d{1,18})')
 _ACRONYMS = {"id": "ID", "cpu": "CPU", "jvm": "JVM", "gc": "GC", "ids": "IDs"}
+
+
+def kind_of(line: bytes) -> str | None:
+    """Spark writes an event's kind first, so it can be told without parsing the line."""
+    return kind[1].decode("latin-1") if (kind := _KIND.match(line)) else None
 
 
 def _spark_key(name: str) -> str:
@@ -55,6 +61,10 @@ class _Task(_Record, frozen=True):
     host: str = ""
 
 
+class _EndReason(_Record, frozen=True):
+    reason: str = ""
+
+
 class _Stage(_Record, frozen=True):
     stage_id: int
     stage_attempt_id: int = 0
@@ -79,11 +89,13 @@ class _Event(_Record, frozen=True):
     stage_id: int = 0
     stage_attempt_id: int = 0
     task_info: _Task | None = None
+    task_end_reason: _EndReason | None = None
     task_metrics: _Metrics | None = None
     stage_info: _Stage | None = None
     executor_id: str = ""
     executor_info: _Executor | None = None
     spark_properties: _Settings | None = None
+    rollover_number: int | None = None
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -99,6 +111,13 @@ class Application:
         self.bad_lines = 0
         self.ended = False
         self.log_enabled = ""
+        self.began = False
+        self.rollover_numbers: list[int] = []  # Databricks counts a log's parts from 0
+        # Spark numbers tasks as it starts them, so these show a gap between two parts.
+        self.unstarted_tasks = 0
+        self._last_start = b""
+        self._parts = 0
+        self._at_seam = False
         self._serial = serial
         self._add = add
         self._from_unix_us = from_unix_us
@@ -114,12 +133,19 @@ class Application:
             "SparkListenerApplicationStart": self._milestone,
             "SparkListenerApplicationEnd": self._milestone,
             "SparkListenerEnvironmentUpdate": self._configured,
+            "DBCEventLoggingListenerMetadata": self._rolled_over,
         }
+
+    def begin_part(self) -> None:
+        self._parts += 1
+        self._at_seam = True
 
     def feed(self, line: bytes) -> None:
         # Most of a log's bytes are in events that need not even be parsed.
-        if (kind := _KIND.match(line)) and kind[1].decode("latin-1") not in self._handlers:
+        if (kind := kind_of(line)) is not None and kind not in self._handlers:
             self.events += 1
+            if kind == "SparkListenerTaskStart":
+                self._task_started(line)
         elif line.strip():
             try:
                 event = _decode(line.removeprefix(codecs.BOM_UTF8))
@@ -137,8 +163,20 @@ class Application:
             self.log_enabled = settings.log_enabled
             self._task_cpus = max(int(settings.task_cpus), 1)
 
+    def _rolled_over(self, event: _Event) -> None:
+        if event.rollover_number is not None:
+            self.rollover_numbers.append(event.rollover_number)
+
+    def _task_started(self, line: bytes) -> None:
+        if self._at_seam and (self._parts > 1 or not self.began):
+            last, this = (_TASK_ID.search(text) for text in (self._last_start, line))
+            if this:
+                self.unstarted_tasks += max(int(this[1]) - (int(last[1]) + 1 if last else 0), 0)
+        self._last_start, self._at_seam = line, False
+
     def _milestone(self, event: _Event) -> None:
         self.ended = event.event.endswith("End")
+        self.began |= not self.ended
         self._add("spark_applications", self._us(event.timestamp), self._serial, int(self.ended))
 
     def _executor_changed(self, event: _Event) -> None:
@@ -160,6 +198,9 @@ class Application:
             self._add("spark_stages", self._serial, *key, name)
 
     def _task_ended(self, event: _Event) -> None:
+        # When an executor is lost, Spark ends its finished tasks again, as they must rerun.
+        if event.task_end_reason and event.task_end_reason.reason == "Resubmitted":
+            return
         if not (task := event.task_info) or task.launch_time <= 0:
             raise ValueError("a task without a start")
         if task.executor_id not in self._executors:  # Spark 1.2 and older do not announce them

@@ -1,6 +1,9 @@
 import gzip
+import io
 import json
 import struct
+import tarfile
+import zipfile
 from pathlib import Path
 
 import lz4.block
@@ -10,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlprobe.errors import MlprobeError
+from mlprobe.importers.spark_log import read_log
 from mlprobe.importers.spark_stream import MAX_LINE_BYTES, LogFile
 from mlprobe.inputs import analyze_paths
 from tests.harness import mlprobe, verdict
@@ -18,8 +22,8 @@ PUBLIC = Path(__file__).parents[3] / "shared" / "public-data" / "spark"
 public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public logs are not here")
 
 
-def summary_of(path):
-    return analyze_paths([path]).summary
+def summary_of(*paths):
+    return analyze_paths(list(paths)).summary
 
 
 def total(summary, key):
@@ -94,6 +98,16 @@ def test_unfinished_public_logs():
     assert summary_of(PUBLIC / "eventlog_v2_local-1623876083964")["wall_s"] == 133.857
 
 
+@public
+def test_a_databricks_folder_and_its_parts(tmp_path):
+    folder = PUBLIC / "db_sim_eventlog"
+    for paths in ([folder], sorted(folder.iterdir())):
+        summary = summary_of(*paths)
+        assert (len(summary["stages"]), total(summary, "tasks")) == (4, 2801)
+        assert (total(summary, "run_s"), summary["complete"]) == (pytest.approx(1401.278), True)
+    assert not summary_of(folder / "eventlog")["complete"]
+
+
 def log(tasks=10, cpu_ms=900, fetch_ms=0, remote_bytes=0):
     start = 1_600_000_000_000
     secret = {"Spark Properties": {"spark.hadoop.fs.s3a.secret.key": "hunter2"}}
@@ -139,24 +153,134 @@ def from_windows(data):
     return b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n").rstrip()
 
 
-@pytest.mark.parametrize("pack", [in_frames, as_lz4, gzip.compress, from_windows])
-def test_every_packing_gives_the_same_summary(tmp_path, pack):
+def in_members(data):
+    return b"".join(gzip.compress(data[at : at + 500]) for at in range(0, len(data), 500))
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return packed.getvalue()
+
+
+def as_download(data):
+    return zipped({"application_1_2_1.lz4": as_lz4(data), "__MACOSX/._x": "?", "notes.txt": "Hi\n"})
+
+
+@pytest.mark.parametrize(
+    "pack", [in_frames, as_lz4, gzip.compress, in_members, from_windows, as_download]
+)
+def test_every_packing_gives_the_same_rows(tmp_path, pack):
     (tmp_path / "plain").write_bytes(log())
     (tmp_path / "packed").write_bytes(pack(log()))
-    assert summary_of(tmp_path / "packed") == summary_of(tmp_path / "plain")
+    assert read_log(tmp_path / "packed") == read_log(tmp_path / "plain")
 
 
-def test_a_rolling_log_is_read_in_number_order_from_its_last_compaction(tmp_path):
-    lines = log().splitlines(keepends=True)
-    for number, line in enumerate(lines, 2):
-        (tmp_path / f"events_{number}_app{'.compact' * (number == 2)}").write_bytes(line)
-    (tmp_path / "events_1_app").write_bytes(lines[1])
-    summary = summary_of(tmp_path)
-    assert (total(summary, "tasks"), summary["complete"]) == (10, True)
+def twelve_parts(layout):
+    """One task a part, as file names and contents."""
+    *ends, last = log(tasks=12).splitlines(keepends=True)[1:]
+    parts = {}
+    for index, line in enumerate(ends):
+        start = {"Event": "SparkListenerTaskStart", "Task Info": {"Task ID": index}}
+        head = {"Event": "DBCEventLoggingListenerMetadata", "Rollover Number": index}
+        text = json.dumps(head if layout == "counted" else start).encode() + b"\n" + line
+        text += last * (index == 11)
+        if layout == "numbered":
+            parts[f"events_{index + 1}_app-1.zstd"] = zstandard.compress(text)
+        elif index < 11:
+            parts[f"eventlog-2024-02-29--{index + 5:02}-00.gz"] = gzip.compress(text)
+        else:
+            parts["eventlog"] = text
+    return parts | {"appstatus_app-1": b""}
+
+
+def as_given(folder, form, parts):
+    if form == "zip":
+        members = {f"eventlog_v2_app-1/{name}": parts[name] for name in sorted(parts)}
+        (folder / "logs.zip").write_bytes(zipped({"eventlog_v2_app-1/": b""} | members))
+        return [folder / "logs.zip"]
+    for name, data in parts.items():
+        (folder / name).write_bytes(data)
+    return [folder] if form == "folder" else sorted(folder.iterdir())
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.sampled_from(["numbered", "dated", "counted"]),
+    st.sampled_from(["folder", "listed", "zip"]),
+    st.sets(st.integers(0, 11), max_size=3),
+)
+def test_parts_are_read_in_order_and_any_that_is_missing_shows(
+    tmp_path_factory, layout, form, lost
+):
+    parts = twelve_parts(layout)
+    kept = {name: parts[name] for index, name in enumerate(parts) if index not in lost}
+    read = read_log(*as_given(tmp_path_factory.mktemp("log"), form, kept))
+    launches_s = [t_us // 10**6 % 100 for t_us in read.cells["spark_tasks"][4::19]]
+    assert launches_s == [index for index in range(12) if index not in lost]
+    assert read.complete == (not lost)
+    # Without its last parts, a log is only unfinished.
+    has_gap = any(index < max(set(range(12)) - lost) for index in lost)
+    assert ("lacks" in " ".join(read.notes)) == has_gap
+
+
+@pytest.mark.parametrize("form", ["folder", "zip"])
+def test_a_compacted_log_is_read_from_there_and_is_never_complete(tmp_path, form):
+    parts = twelve_parts("numbered")
+    parts["events_3_app-1.zstd.compact"] = parts["events_3_app-1.zstd"]
+    done = mlprobe("report", "--json", *as_given(tmp_path, form, parts), cwd=tmp_path)
+    summary = json.loads(done.stdout)
+    assert (total(summary, "tasks"), summary["complete"]) == (10, False)
+    assert "compacted" in done.stdout + done.stderr
+
+
+def test_a_part_that_is_cut_short_is_a_loss_and_one_unpacked_beside_itself_is_not(tmp_path):
+    parts, name = twelve_parts("dated"), "eventlog-2024-02-29--07-00"
+    twice = parts | {name: gzip.decompress(parts[f"{name}.gz"])}
+    summary = summary_of(*as_given(tmp_path, "folder", twice))
+    assert (total(summary, "tasks"), summary["complete"]) == (12, True)
+    parts[f"{name}.gz"] = parts[f"{name}.gz"][:-4]
+    read = read_log(*as_given(tmp_path, "zip", parts))
+    assert (read.complete, name in read.notes[0]) == (False, True)
+
+
+def test_of_several_attempts_the_last_is_read(tmp_path):
+    attempts = {f"application_17_0042_{n}.zstd": in_frames(log(tasks=n)) for n in (2, 10, 9)}
+    (tmp_path / "logs.zip").write_bytes(zipped(attempts))
+    analysis = analyze_paths([tmp_path / "logs.zip"])
+    assert total(analysis.summary, "tasks") == 10
+    assert "3 attempts" in analysis.notes[0]
+
+
+def test_a_task_that_is_resubmitted_counts_once(tmp_path):
+    first, task, *rest = log().splitlines(keepends=True)
+    again = json.loads(task) | {"Task End Reason": {"Reason": "Resubmitted"}}
+    (tmp_path / "log").write_bytes(
+        b"".join([first, task, json.dumps(again).encode(), b"\n", *rest])
+    )
+    summary = summary_of(tmp_path / "log")
+    assert (total(summary, "tasks"), total(summary, "run_s"), summary["complete"]) == (10, 10, True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
+def test_a_damaged_zip_is_refused_or_incomplete_or_right(tmp_path_factory, where, flip):
+    packed = bytearray(zipped({"app-1": log()}))
+    packed[int(where * len(packed))] ^= flip
+    path = tmp_path_factory.getbasetemp() / "damaged.zip"
+    path.write_bytes(packed)
+    try:
+        read = read_log(path)
+    except MlprobeError:
+        return
+    assert not read.complete or len(read.cells["spark_tasks"]) == 10 * 19
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.sampled_from([bytes, in_frames, as_lz4]), st.lists(st.floats(0, 1), max_size=4))
+@given(
+    st.sampled_from([bytes, in_frames, as_lz4, in_members]), st.lists(st.floats(0, 1), max_size=4)
+)
 def test_a_log_read_while_it_grows_gives_the_same_lines(tmp_path_factory, pack, pauses):
     path, packed = tmp_path_factory.mktemp("log") / "events", pack(log())
     path.touch()
@@ -197,10 +321,20 @@ def test_a_log_cut_in_mid_line_is_reported_without_its_settings(tmp_path):
     assert "CPU-bound" in mlprobe("report", "app.inprogress", cwd=tmp_path).stdout
 
 
+BLANK = zstandard.compress(b"\n" * (MAX_LINE_BYTES // 4))
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: zstandard.compress(b"\n" * 4 * MAX_LINE_BYTES), "expands over"),
+        (lambda: zipped({"a": zstandard.compress(b"\n" * 4 * MAX_LINE_BYTES)}), "expands over"),
+        (lambda: zipped({f"events_{n}_a": BLANK for n in range(1, 9)}), "expands over"),
+        (lambda: zipped({"a": log()}, zipfile.ZIP_BZIP2), "other than deflate"),
+        (lambda: zipped({"a": log()})[:-30], "cut short"),
+        (lambda: zipped({"app-1": log(), "app-2": log()}), r"2 logs \(app-1, app-2\)"),
+        (lambda: zipped({}), "holds no Spark event log"),
+        (lambda: gzip.compress(tarfile.TarInfo("a").tobuf() + log()), "packed with tar"),
         (lambda: b"x" * (MAX_LINE_BYTES + 1), "line over"),
         (lambda: b"\x82SNAPPY\0" + bytes(20), "snappy"),
         (lambda: b"a,b\n1,2\n" * 500, "not an mlprobe recording or a Spark event log"),
@@ -211,3 +345,8 @@ def test_what_is_past_a_limit_or_foreign_is_refused(tmp_path, make, message):
     (tmp_path / "log").write_bytes(make())
     with pytest.raises(MlprobeError, match=message):
         summary_of(tmp_path / "log")
+
+
+def test_two_logs_are_not_merged(tmp_path):
+    with pytest.raises(MlprobeError, match="not the parts of one"):
+        summary_of(*as_given(tmp_path, "listed", {"app-1": log(), "app-2": log()}))

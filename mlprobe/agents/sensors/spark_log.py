@@ -16,7 +16,8 @@ from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.agents.wall_clock import WallClock
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.spark_events import Application
-from mlprobe.importers.spark_stream import LogFile, rolled_files
+from mlprobe.importers.spark_parts import gaps_in, rolled_files
+from mlprobe.importers.spark_stream import LogFile
 from mlprobe.recording.writer import Writer
 
 # PySpark's JVM outlives its script by a moment, and closes the log as it goes.
@@ -149,6 +150,8 @@ class SparkLog(Sensor):
             log.file = LogFile(log.path if log.path.exists() else finished)
         # Listed first, so that a part with a successor is known to be whole when it is read.
         parts = rolled_files(log.path) if log.path.is_dir() else []
+        if not log.file:
+            self._losses |= dict.fromkeys(gaps_in(parts))
         later = (
             parts[parts.index(log.file.path) + 1 :]
             if log.file and log.file.path in parts
