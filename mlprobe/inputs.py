@@ -10,7 +10,7 @@ from mlprobe.errors import MlprobeError
 from mlprobe.importers.packets.capture import read_captures
 from mlprobe.importers.packets.files import is_capture
 from mlprobe.importers.spark_log import read_log
-from mlprobe.importers.spark_stream import is_rolling_log
+from mlprobe.importers.spark_parts import is_rolling_log
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
 from mlprobe.recording.schema import MAGIC, SUFFIX
@@ -28,10 +28,8 @@ def analyze_paths(
                 "Give captures on their own, or record with `mlprobe run --packets`."
             )
         return analyze_capture(read_captures(captures))
-    if logs := [path for path in paths if _is_spark_log(path)]:
-        if len(paths) > 1:
-            raise MlprobeError(f"{logs[0]} is not a recording. Give a Spark event log on its own.")
-        return analyze_spark_log(read_log(logs[0]))
+    if any(_is_spark_log(path) for path in paths):
+        return analyze_spark_log(read_log(*paths))
     files = [file for path in paths for file in _recordings(path, notes)]
     # The same recording may have been given twice, or copied into two folders.
     distinct = {
