@@ -83,6 +83,7 @@ class Agent:
         threads = Threads(writer, tree, self._budget)
         holdings = Holdings(writer, tree)
         stacks = StackTable(writer)
+        self._python_stacks = PythonStacks(writer, tree, threads, stacks, self._budget)
         # Threads and flows come together, because the two must describe the same instant.
         self._sensors: list[Sensor] = [
             tree,
@@ -94,7 +95,7 @@ class Agent:
             Cgroup(writer, brief.get("job") or os.getpid()),
             Gpu(writer, holdings),
             Rdma(writer, tree),
-            PythonStacks(writer, tree, threads, stacks, self._budget),
+            self._python_stacks,
             MpiSamples(writer, tree, threads, stacks),
             SparkLog(writer, tree, holdings, wall),
             JvmStacks(writer, tree, threads, stacks, wall),
@@ -122,7 +123,7 @@ class Agent:
                 next_survey_us = t_us + _SURVEY_US
                 self._survey(t_us)
                 self._flush(t_us)
-            if self._hears_the_end(self._budget.pause_s()):
+            if self._rests_to_the_end():
                 break
         self._mind_the_gap(t_us, self._writer.now_us())
         t_us = self._wind_up()
@@ -140,6 +141,17 @@ class Agent:
     def _job_goes_on(self) -> bool:
         # If the wrapper is killed the job lives on, and so do we.
         return self._wrapper_is_there or self._tree.job_alive
+
+    def _rests_to_the_end(self) -> bool:
+        """Wait for the next tick, and read the busiest threads' stacks meanwhile."""
+        stacks = self._python_stacks
+        parts = self._budget.stacks_per_tick if stacks.busiest else 1
+        for _ in range(parts - 1):
+            if self._hears_the_end(self._budget.pause_s(parts)):
+                return True
+            if stacks in self._sensors:
+                self._each(lambda _: stacks.glance(self._writer.now_us()), only=stacks)
+        return self._hears_the_end(self._budget.pause_s(parts))
 
     def _hears_the_end(self, within_s: float) -> bool:
         if not select.select([0] * self._wrapper_is_there, [], [], within_s)[0]:
@@ -193,9 +205,9 @@ class Agent:
         samplers_us = int((samplers.ru_utime + samplers.ru_stime) * 1e6)
         self._writer.add("cost", t_us, time.process_time_ns() // 1000, samplers_us)
 
-    def _each(self, action: Callable[..., None]) -> None:
+    def _each(self, action: Callable[..., None], only: Sensor | None = None) -> None:
         """Call every sensor. One that fails is switched off, and the rest carry on."""
-        for sensor in self._sensors[:]:
+        for sensor in [only] if only else self._sensors[:]:
             try:
                 action(sensor)
             except Unavailable as error:

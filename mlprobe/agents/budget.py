@@ -2,21 +2,32 @@
 
 import random
 
-DEFAULT_PERCENT = 1.0
+DEFAULT_PERCENT = 0.5
 # Short runs need dense samples, so the start gets more.
-_EARLY_PERCENT = 5.0
+_EARLY_PERCENT = 2.0
 EARLY_US = 30_000_000
-# We aim below the budget, because starting up and parsing source come in lumps.
-_EARLY_AIM, _LATE_AIM = 0.65, 0.8
+# We aim below the budget, because starting up and parsing source come in lumps. What is left over
+# is saved for the moments at which the job turns to new work.
+_EARLY_AIM, _LATE_AIM = 0.75, 0.85
+_NEW_WORK_US = 10_000_000
+# New work may spend this part of the savings, which leaves some for what comes after it.
+_NEW_WORK_PART = 0.6
+_MOST_SAVED_S = 60.0  # of the late budget
+# A job that uses this many times the CPU that it ever did has begun new work.
+_BUSIER = 2.0
+_IDLE_CORES = 0.1
 # A job that mostly waits still needs samples, and leaves cores free to take them.
 _MIN_CORES = 2.0
-# The rest goes to stack samplers.
-_AGENT_PART = 0.55
+# For py-spy, while any is running.
+_SAMPLERS_PART = 0.5
 
 _MAX_TICK_HZ, _MIN_TICK_HZ = 50.0, 1.0
+_FIRST_TICK_HZ = 25.0
 _MAX_STACK_HZ = 100.0
+# A stack costs a fraction of a tick, and a line's share needs far more samples than a verdict.
+_STACKS_PER_TICK = 6
 # A job on many cores could afford more, but its recording would grow by as much.
-_LATE_HZ_PER_PERCENT = 10.0
+_LATE_TICK_HZ_PER_PERCENT, _LATE_STACK_HZ_PER_PERCENT = 20.0, 120.0
 # Overspending is paid back over this time.
 _REPAY_S = 20.0
 
@@ -24,41 +35,81 @@ _REPAY_S = 20.0
 class Budget:
     def __init__(self, percent: float = DEFAULT_PERCENT) -> None:
         """`percent` is of the CPU that the job uses."""
-        self.tick_hz = _MAX_TICK_HZ
+        self.tick_hz = _FIRST_TICK_HZ
+        self.stacks_per_tick = round(_MAX_STACK_HZ / _FIRST_TICK_HZ)
         self.job_cores = 0.0
+        self.samplers_running = False
         self._percent = percent
         self._last = (0, 0.0)
-        self._debt_s = 0.0
-
-    def _cores(self, t_us: int) -> float:
-        percent = max(self._percent * _LATE_AIM, _EARLY_PERCENT * _EARLY_AIM * (t_us < EARLY_US))
-        return percent / 100 * max(self.job_cores, _MIN_CORES)
+        self._debt_s = self._saved_s = 0.0
+        self._most_job_cores = _IDLE_CORES
+        self._dense_until_us = EARLY_US
+        self._extra_cores = 0.0
 
     def agent_cores(self, t_us: int) -> float:
-        return self._cores(t_us) * _AGENT_PART
+        return self._cores(t_us) * (1 - _SAMPLERS_PART * self.samplers_running)
 
     def sampler_cores(self, t_us: int) -> float:
-        return self._cores(t_us) * (1 - _AGENT_PART)
+        return self._cores(t_us) * _SAMPLERS_PART
 
-    def most_hz(self, t_us: int) -> float:
-        late_hz = min(_LATE_HZ_PER_PERCENT * max(self._percent, 1), _MAX_STACK_HZ)
-        return _MAX_STACK_HZ if t_us < EARLY_US else late_hz
+    def dense_us(self, t_us: int) -> int:
+        """For how much longer the rates are raised."""
+        return max(self._dense_until_us - t_us, 0)
+
+    def most_stack_hz(self, t_us: int) -> float:
+        late_hz = _LATE_STACK_HZ_PER_PERCENT * max(self._percent, DEFAULT_PERCENT)
+        return _MAX_STACK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_STACK_HZ)
+
+    def notice_new_work(self, t_us: int) -> None:
+        """The job has begun something that it has not done before, so sample it densely."""
+        if self.dense_us(t_us) > _NEW_WORK_US / 2:
+            return
+        before = self._cores(max(t_us, self._dense_until_us))
+        early = self._allowed(0) * _EARLY_AIM
+        affordable = self._saved_s * _NEW_WORK_PART / _NEW_WORK_US * 1e6
+        self._extra_cores = min(max(early - before, 0), affordable)
+        self._dense_until_us = t_us + _NEW_WORK_US
+        # What made the start-up dear, such as new files to parse, says little of what follows.
+        self._debt_s = 0.0
+        late_hz = _LATE_TICK_HZ_PER_PERCENT * self._percent
+        self._set_rates(t_us, max(self.tick_hz, late_hz * self._cores(t_us) / before / 2))
 
     def adapt(self, t_us: int, agent_cpu_s: float) -> None:
-        """Steer the tick rate by the agent's CPU time since the last call."""
+        """Steer the rates by the agent's CPU time since the last call."""
         (then_us, then_cpu_s), self._last = self._last, (t_us, agent_cpu_s)
         if not then_us or agent_cpu_s <= then_cpu_s:
             return
-        elapsed_s, allowed = (t_us - then_us) / 1e6, self.agent_cores(t_us)
+        elapsed_s, aim = (t_us - then_us) / 1e6, self.agent_cores(then_us)
         used = (agent_cpu_s - then_cpu_s) / elapsed_s
-        if then_us >= EARLY_US:
-            owed_s = self._debt_s + (used - allowed) * elapsed_s
-            self._debt_s = min(max(owed_s, 0), allowed * _REPAY_S / 2)
+        if not self.dense_us(then_us):
+            owed_s = self._debt_s + (used - aim) * elapsed_s
+            self._debt_s = min(max(owed_s, 0), aim * _REPAY_S / 2)
+        spare = self._allowed(then_us) - used - (self._cores(then_us) - aim)
+        most_saved_s = _MOST_SAVED_S * self._allowed(EARLY_US)
+        self._saved_s = min(max(self._saved_s + spare * elapsed_s, 0), most_saved_s)
         # Limited steps keep one costly second, spent parsing source, from halving the detail.
-        step = min(max((allowed - self._debt_s / _REPAY_S) / used, 0.75), 1.33)
-        most_hz = min(_MAX_TICK_HZ, self.most_hz(t_us))
-        self.tick_hz = min(max(self.tick_hz * step, _MIN_TICK_HZ), most_hz)
+        step = min(max((aim - self._debt_s / _REPAY_S) / used, 0.75), 1.33)
+        self._set_rates(t_us, self.tick_hz * step * self.agent_cores(t_us) / aim)
+        if self.job_cores > _BUSIER * self._most_job_cores:
+            self.notice_new_work(t_us)
+        self._most_job_cores = max(self._most_job_cores, self.job_cores)
 
-    def pause_s(self) -> float:
-        """Jittered, so that ticks do not lock on to the training step."""
-        return random.uniform(0.5, 1.5) / self.tick_hz
+    def pause_s(self, parts: int = 1) -> float:
+        """One of so many parts of the time between ticks, jittered to stay off the job's rhythm."""
+        return random.uniform(0.5, 1.5) / self.tick_hz / parts
+
+    def _set_rates(self, t_us: int, tick_hz: float) -> None:
+        late_hz = _LATE_TICK_HZ_PER_PERCENT * max(self._percent, DEFAULT_PERCENT)
+        most_hz = _MAX_TICK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_TICK_HZ)
+        self.tick_hz = min(max(tick_hz, _MIN_TICK_HZ), most_hz)
+        self.stacks_per_tick = min(round(self.most_stack_hz(t_us) / self.tick_hz), _STACKS_PER_TICK)
+
+    def _allowed(self, t_us: int) -> float:
+        percent = max(self._percent, _EARLY_PERCENT * (t_us < EARLY_US))
+        return percent / 100 * max(self.job_cores, _MIN_CORES)
+
+    def _cores(self, t_us: int) -> float:
+        late = self._allowed(EARLY_US) * _LATE_AIM
+        if t_us < EARLY_US:
+            return max(late, self._allowed(t_us) * _EARLY_AIM)
+        return late + self._extra_cores * (t_us < self._dense_until_us)

@@ -9,12 +9,24 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_PTRACER = 0x59616D61
 
+# The number of `get_robust_list`, and where glibc keeps that list in a thread's record.
+_ROBUST_LISTS = {"x86_64": (274, 0x2E0), "aarch64": (100, 0xE0)}
+
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def prctl(option: int, value: int) -> None:
     """Set a process option. One that this kernel lacks is ignored."""
     _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def pthread_of(tid: int) -> int | None:
+    """A thread's `pthread_t`, if it is glibc's: the kernel knows a list that lies inside that."""
+    call, offset = _ROBUST_LISTS.get(os.uname().machine, (0, 0))
+    head, size = ctypes.c_ulong(), ctypes.c_ulong()
+    if not call or _libc.syscall(call, tid, ctypes.byref(head), ctypes.byref(size)) != 0:
+        return None
+    return head.value and head.value - offset
 
 
 def identity(*kinds: str) -> str:

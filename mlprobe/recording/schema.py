@@ -36,6 +36,10 @@ TABLES: dict[str, str] = {
     # A stack is its innermost frame on top of the stack `parent`, which is -1 at the root.
     "stacks": "stack parent frame",
     "stack_samples": "t_us thread span_us stack",
+    # Each stretch of a Python process's sampling. `direct` is 1 for our own reader, whose row that
+    # covers a tick was read at that tick, and 0 for py-spy. Of the `taken` rounds, `lost` failed or
+    # cut a stack from its root.
+    "stack_windows": "t_us process span_us direct taken lost",
     # `native` is 1 for a thread inside a native method, where it may have been blocked.
     "jvm_samples": "t_us thread native stack",
     # The ticks at which a Python process was collecting garbage.

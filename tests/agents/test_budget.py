@@ -19,8 +19,21 @@ def test_the_tick_rate_settles_where_the_budget_is_kept(percent):
     for second in range(200):
         cpu_s += budget.tick_hz * tick_cpu_s
         budget.adapt(EARLY_US + second * 1_000_000, cpu_s)
-    used = budget.tick_hz * tick_cpu_s + budget.sampler_cores(EARLY_US)
-    assert 0.7 * percent < used / 2 * 100 < percent
+    assert 0.7 * percent < budget.tick_hz * tick_cpu_s / 2 * 100 < percent
+
+
+def test_work_that_begins_late_is_sampled_densely_and_the_budget_still_holds():
+    budget, cpu_s, ticks = Budget(), 0.0, []
+    for second in range(1, 78):
+        t_us = second * 1_000_000
+        ticks.append(budget.tick_hz)
+        # A start-up that gets dear enough to bring the rate down to its floor.
+        cpu_s += budget.tick_hz * 0.0008 + 0.01 * (45 < second <= 67)
+        budget.adapt(t_us, cpu_s)
+        if second == 67:
+            budget.notice_new_work(t_us)
+    assert ticks[66] < 2 and sum(ticks[67:76]) > 100
+    assert cpu_s < 2 * (0.02 * 30 + 0.005 * 47)
 
 
 @pytest.mark.parametrize("text", ["0", "80", "nan", "much"])
@@ -32,7 +45,7 @@ def test_a_budget_that_makes_no_sense_is_refused(text):
 def test_a_crowded_job_gets_lower_rates_that_are_reported_and_lose_no_bytes(tmp_path):
     summary = profile(tmp_path, sys.executable, CROWDED, 8, env=os.environ | {"MARKS": os.devnull})
     lowered = {row["name"] for row in summary["sensors"] if "--budget" in (row["reason"] or "")}
-    assert lowered >= {"threads", "flows", "python_stacks"}
+    assert lowered >= {"threads", "flows"}
     ours = [flow for flow in summary["flows"] if flow["pid"]]
     assert len(ours) >= 1900
     assert len({flow["sent_bytes"] for flow in ours}) == 1  # each carried the same pings

@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +18,9 @@ import msgspec
 from mlprobe.agents import linux
 from mlprobe.agents.sensors.stack_table import Frame
 
+_COUNTS = re.compile(r"Samples: (\d+) Errors: (\d+)")
+# A thread's root does change, as when Python shuts down, but then for longer than this.
+_CUT_ROUNDS = 3
 _THREAD_LABEL = re.compile(r"thread \((?:(\d+)|0x\w+)\)(?:: (.*))?", re.DOTALL)
 
 
@@ -61,10 +66,18 @@ class Window:
         self.rate_hz = rate_hz
         self.started_us = started_us
         self.cpu_s = 0.0
-        # In memory: they need no disk, and leave nothing behind.
-        self._trace = os.memfd_create("trace")
-        self._log = os.memfd_create("log")
-        self._process = subprocess.Popen(
+        self.accident = ""  # what was done to it from outside
+        with contextlib.ExitStack() as files:
+            # In memory: they need no disk, and leave nothing behind.
+            self._trace = os.memfd_create("trace")
+            files.callback(os.close, self._trace)
+            self._log = os.memfd_create("log")
+            files.callback(os.close, self._log)
+            self._process = self._start(program, pid, rate_hz)
+            self._files = files.pop_all()
+
+    def _start(self, program: str, pid: int, rate_hz: int) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
             [
                 *(program, "record", "--pid", str(pid), "--rate", str(rate_hz)),
                 *("--nonblocking", "--idle", "--threads", "--full-filenames"),
@@ -93,8 +106,13 @@ class Window:
 
     def has_exited(self) -> bool:
         if self._process.returncode is None:
-            pid, status, usage = os.wait4(self._process.pid, os.WNOHANG)
-            if pid:
+            pid, status, usage = os.wait4(self._process.pid, os.WNOHANG | os.WUNTRACED)
+            if pid and os.WIFSTOPPED(status):
+                self.accident = "was stopped"
+                os.kill(pid, signal.SIGKILL)
+            elif pid:
+                if os.WIFSIGNALED(status) and not self.accident:
+                    self.accident = f"was killed by signal {os.WTERMSIG(status)}"
                 self._process.returncode = os.waitstatus_to_exitcode(status)
                 self.cpu_s = usage.ru_utime + usage.ru_stime
         return self._process.returncode is not None
@@ -103,11 +121,39 @@ class Window:
         self._process.kill()
         self._process.wait()
         trace = os.pread(self._trace, os.fstat(self._trace).st_size, 0)
-        os.close(self._trace)
-        os.close(self._log)
+        self._files.close()
         with contextlib.suppress(msgspec.DecodeError):
             return list(parse_trace(trace))
         return []
+
+
+def count_rounds(log: str, spans: list[Span], rate_hz: int) -> tuple[int, int]:
+    """How many times py-spy read the process, and how many of those it lost or cut.
+
+    It walks a stack from the innermost frame, so one that changes meanwhile fails, or comes back
+    without its root. Its last line counts only the failures.
+    """
+    by_thread: defaultdict[int, list[Span]] = defaultdict(list)
+    for span in spans:
+        by_thread[span.handle].append(span)
+    cut = max((_cut_rounds(own, rate_hz) for own in by_thread.values()), default=0)
+    stacks, errors = map(int, counts.groups()) if (counts := _COUNTS.search(log)) else (0, 0)
+    # It counts each thread's stack as a sample, but a failed round as one error.
+    read = round(stacks / max(len(by_thread), 1))
+    return read + errors, errors + min(cut, read)
+
+
+def _cut_rounds(spans: list[Span], rate_hz: int) -> int:
+    stretches = [
+        (root, sum(span.end_us - span.start_us for span in group) * rate_hz / 1e6)
+        for root, group in groupby(spans, key=lambda span: span.frames[0][:2])
+    ]
+    totals: Counter[object] = Counter()
+    for root, rounds in stretches:
+        totals[root] += round(rounds)
+    usual = totals.most_common(1)[0][0]
+    # The trace stretches a stack over the failed rounds after it, so each counts once.
+    return sum(root != usual and rounds < _CUT_ROUNDS + 0.5 for root, rounds in stretches)
 
 
 def parse_trace(trace: bytes) -> Iterator[Span]:

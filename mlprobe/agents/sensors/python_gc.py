@@ -4,16 +4,19 @@ A callback in the job could time collections, but Python swallows an exception t
 one, and with it any Ctrl-C that arrives during a collection. Reading memory touches nothing.
 """
 
+import contextlib
 import os
 import re
 import struct
 from pathlib import Path
 
+from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter, UnknownLayout
 from mlprobe.agents.sensors.python_stacks import runs_python
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.recording.writer import Writer
 
+# Where we do not know the interpreter's layout, the flag is searched for.
 # In CPython 3.8 to 3.13 the collector's state holds three generations of 24 bytes, then a pointer
 # back to the first, a fourth generation, three sets of statistics, and the flag.
 _POINTER_OFFSET = 72
@@ -30,7 +33,7 @@ _BUSY_CORES = 0.1
 _MIN_AGE_US = 500_000
 _MOST_PROCESSES = 48
 _UNSEEN = (
-    "The collector's flag could not be read (it can be on Python 3.8 to 3.13, given ptrace), so"
+    "The collector's flag could not be read (it can be on Python 3.8 to 3.14, given ptrace), so"
     " collections count under the code that set them off."
 )
 
@@ -67,17 +70,9 @@ class PythonGc(Sensor):
 
     def _attach(self, process: Process) -> None:
         memory = address = None
-        try:
-            maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+        with contextlib.suppress(OSError):
             memory = os.open(f"/proc/{process.pid}/mem", os.O_RDONLY)
-            for first, last, last_of_bss in (*_STATIC.findall(maps), *_HEAP.findall(maps)):
-                start, end = int(first, 16), int(last_of_bss or last, 16)
-                if address := find_flag(
-                    os.pread(memory, min(end - start, _MOST_BYTES), start), start
-                ):
-                    break
-        except OSError:
-            pass
+            address = _known_flag(process.pid) or _search(process.pid, memory)
         if memory is not None and address:
             self._flags[process] = (memory, address)
             self.delivered()
@@ -86,6 +81,21 @@ class PythonGc(Sensor):
             os.close(memory)
         if os.path.exists(f"/proc/{process.pid}"):
             self.report("partial" if self._flags else "off", _UNSEEN)
+
+
+def _known_flag(pid: int) -> int | None:
+    with contextlib.suppress(UnknownLayout, *TORN), contextlib.closing(Interpreter(pid)) as python:
+        return python.main() and python.main() + python.layout.collecting
+    return None
+
+
+def _search(pid: int, memory: int) -> int | None:
+    maps = Path(f"/proc/{pid}/maps").read_text(errors="replace")
+    for first, last, last_of_bss in (*_STATIC.findall(maps), *_HEAP.findall(maps)):
+        start, end = int(first, 16), int(last_of_bss or last, 16)
+        if address := find_flag(os.pread(memory, min(end - start, _MOST_BYTES), start), start):
+            return address
+    return None
 
 
 def find_flag(content: bytes, base: int) -> int | None:

@@ -26,10 +26,11 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 @functools.lru_cache(maxsize=4096)
-def module_name(file: str) -> tuple[str, bool]:
+def module_name(file: str, root: str = "") -> tuple[str, bool]:
     """The file's dotted name, and whether it is an installed library rather than the user's code.
 
     A loose script is `__main__.NAME`, so that a `json.py` of the user's is not taken for json.
+    `root` is where we find the root folder of the process that named the file.
     """
     if file.startswith("jvm:"):
         return file[4:], True
@@ -39,7 +40,7 @@ def module_name(file: str) -> tuple[str, bool]:
         parts = file[installed.end() :].split("/")
     else:
         parts, folder = [os.path.basename(file)], os.path.dirname(file)
-        while os.path.basename(folder) and os.path.exists(f"{folder}/__init__.py"):
+        while os.path.basename(folder) and os.path.exists(f"{root}{folder}/__init__.py"):
             folder, package = os.path.split(folder)
             parts.insert(0, package)
         parts = parts if len(parts) > 1 else ["__main__", *parts]
@@ -177,7 +178,11 @@ class SourceFiles:
     """Parses each file once."""
 
     def __init__(self) -> None:
+        self.root = ""  # where we find the root folder of the processes that name these files
         self._sources: dict[str, Source | None] = {}
+
+    def module_name(self, path: str) -> tuple[str, bool]:
+        return module_name(path, self.root)
 
     def is_parsed(self, path: str) -> bool:
         return path in self._sources
@@ -191,9 +196,10 @@ class SourceFiles:
         if path not in self._sources:
             self._sources[path] = None
             try:
-                if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_FILE_BYTES:
-                    folder = None if module_name(path)[1] else Path(path).parent
-                    text = decode_source(Path(path).read_bytes())
+                file = Path(self.root + path)
+                if file.is_file() and file.stat().st_size <= _LARGEST_FILE_BYTES:
+                    folder = None if self.module_name(path)[1] else Path(path).parent
+                    text = decode_source(file.read_bytes())
                     self._sources[path] = Source(text, folder, self)
             except (OSError, SyntaxError, ValueError):
                 pass

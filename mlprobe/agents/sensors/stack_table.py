@@ -1,17 +1,27 @@
 """Writes sampled stacks, each frame and stack once, with the source lines that analysis needs."""
 
 import os
+import weakref
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from mlprobe.agents.sensors.source import SourceFiles, module_name
+from mlprobe.agents.sensors.program import Program
+from mlprobe.agents.sensors.source import SourceFiles
 from mlprobe.agents.sensors.tree import Process
 from mlprobe.recording.writer import Writer
 
 # Parsing a library's file takes tens of milliseconds, so a line has to earn it. Imports pass
 # through hundreds of files that training never meets again.
 _LIBRARY_LINE_US = 80_000
-_IMPORT_DISCOUNT = 5
+# A deeper stack keeps both its ends. Every frame of a new stack is a row of the recording.
+DEEPEST = 256
+# Recursion makes new stacks without end. Past this many they are forgotten, and written anew.
+_MOST_STACKS = 30_000
+# A line of the user's counts as new work for this long after it was first seen.
+_NEW_US = 2_000_000
+_NO_LINE, _IMPORTING = -1, -2
+_FRAME_BITS = 32
 
 
 class Frame(NamedTuple):
@@ -20,55 +30,124 @@ class Frame(NamedTuple):
     line: int
 
 
+GAP = Frame("(frames left out)", "<frozen mlprobe>", 0)
+
+
+class Stack(NamedTuple):
+    serial: int
+    leaf: int
+    line: int  # the innermost frame of the user's, `_NO_LINE` or `_IMPORTING`
+
+
+class Window(NamedTuple):
+    """A stretch of one process's sampling."""
+
+    start_us: int
+    end_us: int
+    direct: bool
+    taken: int  # rounds, each of which reads the process's threads once
+    lost: int  # those among them that failed, or that cut a stack from its root
+    has_stacks: bool
+
+
+_EMPTY = Stack(-1, -1, _NO_LINE)
+
+
 class StackTable:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._files = SourceFiles()
-        self._frames: dict[Frame, int] = {}
-        self._stacks: dict[tuple[int, int], int] = {}
-        self._leaf_us: Counter[Frame] = Counter()
-        self._captured: set[Frame] = set()
+        self._numbers: dict[Frame, int] = {}
+        # By frame number: the frame, and its top-level package if it is installed.
+        self._frames: list[tuple[Frame, str | None]] = []
+        self._stacks: dict[int, Stack] = {}  # by its parent's serial and its leaf
+        self._count = 0
+        self._leaf_us: Counter[int] = Counter()
+        self._captured: set[int] = set()
+        self._first_seen_us: dict[int, int] = {}
+        self._new_work_us = 0
+        self._files: dict[str, SourceFiles] = {}
+        self._programs: weakref.WeakKeyDictionary[Process, Program] = weakref.WeakKeyDictionary()
 
-    def serial(self, process: Process, frames: tuple[Frame, ...]) -> int:
-        stack = -1
+    def serial(self, process: Process, frames: Sequence[Frame]) -> int:
+        return self.stack(process, [self.number(process, frame) for frame in frames]).serial
+
+    def number(self, process: Process, frame: Frame) -> int:
+        if (number := self._numbers.get(frame)) is None:
+            number = self._numbers[frame] = len(self._frames)
+            module, installed = self._files_of(process).module_name(frame.file)
+            self._frames.append((frame, module.partition(".")[0] if installed else None))
+            self._writer.add("frames", number, frame.function, frame.file, module, frame.line)
+        return number
+
+    def stack(self, process: Process, frames: list[int]) -> Stack:
+        """The stack of these frames, which are given by number and outermost first."""
+        if len(frames) > DEEPEST:
+            frames = [*frames[: DEEPEST // 2], self.number(process, GAP), *frames[-DEEPEST // 2 :]]
+        stack, known = _EMPTY, self._stacks.get
         for frame in frames:
-            key = (stack, self._frame_serial(process, frame))
-            if key not in self._stacks:
-                self._stacks[key] = len(self._stacks)
-                self._writer.add("stacks", self._stacks[key], *key)
-            stack = self._stacks[key]
+            stack = known(stack[0] << _FRAME_BITS | frame) or self._extend(process, stack, frame)
         return stack
 
-    def add(
-        self, process: Process, thread: int, start_us: int, end_us: int, frames: tuple[Frame, ...]
-    ) -> None:
-        """Record a Python thread's stack."""
-        stack = self.serial(process, frames)
-        self._writer.add("stack_samples", start_us, thread, end_us - start_us, stack)
+    def add(self, process: Process, thread: int, start_us: int, end_us: int, stack: Stack) -> None:
+        """Record that a Python thread held a stack."""
+        span_us = end_us - start_us
+        self._writer.add("stack_samples", start_us, thread, span_us, stack.serial)
+        if stack.line == _IMPORTING:
+            return
+        if stack.leaf not in self._captured:
+            self._leaf_us[stack.leaf] += span_us
+            if self._leaf_us[stack.leaf] >= _LIBRARY_LINE_US:
+                self._capture(process, stack.leaf)
+        if start_us - self._first_seen_us.setdefault(stack.line, start_us) < _NEW_US:
+            self._new_work_us += span_us
 
-        if (leaf := frames[-1]) not in self._captured:
-            importing = any("importlib" in frame.file for frame in frames)
-            self._leaf_us[leaf] += (end_us - start_us) // (_IMPORT_DISCOUNT if importing else 1)
-            if self._leaf_us[leaf] >= _LIBRARY_LINE_US or self._files.is_parsed(leaf.file):
-                self._capture(process, leaf)
+    def take_new_work_us(self) -> int:
+        """The time on lines of the user's that are new, among the samples since the last call."""
+        taken, self._new_work_us = self._new_work_us, 0
+        return taken
 
-    def _frame_serial(self, process: Process, frame: Frame) -> int:
-        if (serial := self._frames.get(frame)) is None:
-            serial = self._frames[frame] = len(self._frames)
-            module, installed = module_name(frame.file)
-            self._writer.add("frames", serial, frame.function, frame.file, module, frame.line)
-            if not installed:
-                self._capture(process, frame)
-        return serial
+    def meet(self, process: Process, parent: Process | None) -> None:
+        """Learn what a process runs. Call this while it lives, and again after an exec."""
+        self._programs[process] = Program.of(process, self._programs.get(parent or process))
 
-    def _capture(self, process: Process, frame: Frame) -> None:
-        self._captured.add(frame)
+    def _extend(self, process: Process, parent: Stack, number: int) -> Stack:
+        frame, package = self._frames[number]
+        program = self._programs.get(process)
+        importing = parent.line == _IMPORTING or frame.file.startswith("<frozen importlib")
+        users = package is None or (not importing and program and package == program.package)
+        if number not in self._captured and (
+            users or (not importing and self._files_of(process).is_parsed(frame.file))
+        ):
+            self._capture(process, number)
+        if len(self._stacks) >= _MOST_STACKS:
+            self._stacks.clear()
+        line = _IMPORTING if importing else number if users else parent.line
+        stack = self._stacks[parent.serial << _FRAME_BITS | number] = Stack(
+            self._count, number, line
+        )
+        self._count += 1
+        self._writer.add("stacks", stack.serial, parent.serial, number)
+        return stack
+
+    def _files_of(self, process: Process) -> SourceFiles:
+        program = self._programs.get(process)
+        mounts = program.mounts if program else ""
+        if mounts not in self._files:
+            self._files[mounts] = SourceFiles()
+        files = self._files[mounts]
+        if mounts and process.alive:
+            files.root = f"/proc/{process.pid}/root"
+        return files
+
+    def _capture(self, process: Process, number: int) -> None:
+        self._captured.add(number)
+        self._leaf_us.pop(number, None)
+        frame, files = self._frames[number][0], self._files_of(process)
+        program = self._programs.get(process)
         if frame.file == "<string>" and "-c" in process.command[:-1]:
-            source = self._files.of_text(process.command[process.command.index("-c") + 1])
-        else:
-            source = self._files.of_path(frame.file if os.path.isabs(frame.file) else "")
-            if not source:  # before Python 3.9, a script's name is relative
-                source = self._files.of_path(f"/proc/{process.pid}/cwd/{frame.file}")
+            source = files.of_text(process.command[process.command.index("-c") + 1])
+        else:  # before Python 3.9, a script's name is relative
+            source = files.of_path(os.path.join(program.folder if program else "/", frame.file))
         if source:
             text = source.text(frame.line)
-            self._writer.add("sources", self._frames[frame], text, source.calls(frame.line))
+            self._writer.add("sources", number, text, source.calls(frame.line))

@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mlprobe.agents.budget import Budget
@@ -60,6 +62,8 @@ class Threads(Sensor):
         self._ticks = 0
         self._ticked_us = 0
         self._has_schedstat = True
+        # The threads that this tick found to have run or changed, and when each was read before.
+        self.stirred: defaultdict[Process, dict[int, int]] = defaultdict(dict)
 
     def start(self) -> None:
         try:
@@ -78,7 +82,13 @@ class Threads(Sensor):
         """Serial numbers by thread id. The mapping stays current, and keeps ended threads."""
         return self._serials.setdefault(process, {})
 
+    def run_us(self, process: Process, tids: Iterable[int]) -> list[tuple[int, int]]:
+        """The CPU time so far of those of these threads that are alive."""
+        threads = self._live.get(process, {})
+        return [(tid, threads[tid].run_us) for tid in tids if tid in threads]
+
     def tick(self, t_us: int) -> None:
+        self.stirred.clear()
         self._ticks += 1
         for process in self._tree.processes.values():
             if len(self._live.get(process, ())) != process.stat.threads:
@@ -166,6 +176,7 @@ class Threads(Sensor):
             )
             thread.counters, thread.run_us, thread.queue_us = counters, run_us, queue_us
             thread.wait, thread.active_us = wait, t_us
+            self.stirred[thread.process][thread.tid] = t_us - span_us
             self.delivered()
         return True
 
@@ -197,4 +208,5 @@ class Threads(Sensor):
     def _drop(self, t_us: int, thread: _Thread) -> None:
         for fd in thread.files.values():
             os.close(fd)
+        self.stirred[thread.process][thread.tid] = self._ticked_us
         self.writer.add("thread_samples", t_us, thread.serial, 0, 0, 0, self._wait_serial(_GONE))

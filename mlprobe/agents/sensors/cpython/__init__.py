@@ -1,0 +1,1 @@
+"""Reads a CPython process through its memory, without pausing it or running anything in it."""
