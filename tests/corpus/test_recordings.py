@@ -3,7 +3,9 @@
 import hashlib
 import re
 
+import msgspec
 import pytest
+import zstandard
 
 from mlprobe.recording.chunks import ChunkFile
 from tests.corpus.case import CASES, RECORDINGS
@@ -12,6 +14,15 @@ MOST_BYTES = 10_000_000
 # Where checkouts, interpreters and people's files lie. The corpus is recorded under /srv.
 OWN_PATH = re.compile(r"(?<![\w.-])/(?:work|root|home|Users|opt|mnt)/[\w./-]*|\.pyenv|\.venv")
 KEPT_SHA256 = "2e4a58f307c1eb94615d0c61e246a5353e9b2a31aa4aa54468b72dfcabdb5fb7"
+
+
+def stored_chunks(path):
+    """As they are on disk. mlprobe's own reader masks what it reads."""
+    rest = path.read_bytes()
+    while (start := rest.find(zstandard.FRAME_HEADER)) >= 0:
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        yield msgspec.msgpack.decode(frame.decompress(rest[start:]))
+        rest = frame.unused_data
 
 
 def test_each_case_has_a_recording_and_each_recording_a_case():
@@ -26,8 +37,8 @@ def test_it_is_small():
 def test_a_recording_opens_whole_and_holds_no_path_or_name_of_its_machine(name):
     for path in CASES[name].folder.glob("*.mlprobe"):
         file = ChunkFile(path)
-        text = repr([file.header, *file.chunks(), CASES[name].clock])
-        assert file.closed
+        text = repr([*stored_chunks(path), CASES[name].clock])
+        assert file.closed and "started_at" in text[:200]
         assert OWN_PATH.findall(text) == []
         assert re.fullmatch(r"host0|node\d+", file.header.node)
 

@@ -51,6 +51,7 @@ def boosting():
     return started_at
 
 
+os.environ["PYTHONPATH"] = sys.path[0]  # so that the workers find own_clock
 worker = ["dask", "worker", SCHEDULER, "--nthreads=1", "--no-dashboard", "--interface=eth0"]
 daemons = [subprocess.Popen(worker) for _ in range(2 // SIZE)]
 if RANK == 0:
