@@ -20,12 +20,12 @@ _PACKETS, _FLOWS, _SEGMENT_BYTES, _KEPT_BYTES = 2_000_000, 64, 1448, 96
 # The time leaves out the imports, and takes in the summary and the page.
 _MEASURE = """
 import pathlib, sys, time
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.views.files import write_report
 path, began = pathlib.Path(sys.argv[1]), time.perf_counter()
 analysis = analyze_paths([path])
 write_report(analysis, path.parent)
-print(time.perf_counter() - began, sum(flow["sent_bytes"] for flow in analysis.summary["flows"]))
+print(time.perf_counter() - began, sum(flow["sent_bytes"] for flow in analysis.summary.as_dict()["flows"]))
 """
 
 

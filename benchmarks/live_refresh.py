@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from benchmarks.generate import Job, SyntheticNode
-from mlprobe.analyzers.live.judge import KEEP_S, Judge
-from mlprobe.analyzers.live.pulse import Pulse
+from mlprobe.analyzers.live.rates import Rates
+from mlprobe.analyzers.live.rolling import KEEP_S, RollingAnalysis
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.tail import Tail
 
@@ -28,16 +28,16 @@ def refresh_cost_s(folder: Path, age_s: int) -> float:
     nodes = [SyntheticNode(folder, job, rank) for rank in range(job.nodes)]
     for node in nodes:
         node.advance(age_s)
-    pulses = [Pulse(Tail(ChunkFile(node.path), KEEP_S)) for node in nodes]
-    tails = [pulse.tail for pulse in pulses]
+    agents = [Rates(Tail(ChunkFile(node.path), KEEP_S)) for node in nodes]
+    tails = [agent.tail for agent in agents]
     costs_s = []
     for _ in range(1 + _REFRESHES):
         for node in nodes:
             node.advance(1)
         began_s = time.process_time()
-        for pulse in pulses:
-            pulse.update()
-        Judge().advance(tails, tails, math.inf)
+        for agent in agents:
+            agent.update()
+        RollingAnalysis().advance(tails, tails, math.inf)
         costs_s.append(time.process_time() - began_s)
     cost_s = statistics.median(costs_s[1:])
     print(f"after {age_s} s: {cost_s * 1000:.0f} ms a refresh, {costs_s[0]:.1f} s to catch up")

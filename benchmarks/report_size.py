@@ -16,7 +16,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from benchmarks.generate import Job, generate
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.views.files import write_report
 
 # Nodes, seconds, and the most bytes that the report may take.

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from mlprobe.analyzers.catalog import tables_of
+from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.tables.catalog import tables_of
 from mlprobe.errors import MlprobeError, printable
-from mlprobe.inputs import analyze_paths
 
 __all__ = ["MlprobeError", "Profile", "load"]
 
@@ -35,4 +35,4 @@ def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Profile
     Raises `MlprobeError` if the input cannot be read.
     """
     analysis = analyze_paths([Path(one) for one in (path, *more)])
-    return Profile(analysis.summary, tables_of(analysis), analysis.notes)
+    return Profile(analysis.summary.as_dict(), tables_of(analysis), analysis.notes)

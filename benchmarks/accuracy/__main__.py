@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.accuracy.workloads import WORKLOADS, Setting, Workload
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 
 # Changes whose savings differ by less than a run's noise both count as the one that helped most.
 TIE = 0.03
@@ -158,7 +158,7 @@ def main():
         ]
         times = {s: statistics.median(one[s] for one in rounds) for s in folders}
         for base, folder in folders.items():
-            summary = analyze_paths([folder]).summary
+            summary = analyze_paths([folder]).summary.as_dict()
             own = list(cases_of(workload, base, times, summary, rounds[0][base]))
             cases += own
             for case in own:

@@ -15,11 +15,11 @@ import pandas as pd
 
 from benchmarks.predict.jobs import JOBS
 from benchmarks.predict.recording import MEASURED, record_missing
-from mlprobe.analyzers.scaling import ernest
-from mlprobe.analyzers.scaling.forecast import forecast
-from mlprobe.analyzers.scaling.recorded import timing_of
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.importers.sheets import Timing
-from mlprobe.inputs import analyze_paths
+from mlprobe.predict import ernest
+from mlprobe.predict.forecast import forecast
+from mlprobe.predict.recorded import timing_of
 
 TARGET = 0.12
 KEPT = MEASURED / "scaling.jsonl"

@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.predict.recording import MEASURED, LabRun, record_missing
-from mlprobe.analyzers.scaling.goal import Goal
-from mlprobe.analyzers.scaling.search import first_to_try, rank
 from mlprobe.importers.sheets import Machine, Timing
+from mlprobe.predict.goal import Goal
+from mlprobe.predict.search import first_to_try, rank
 
 TRAINER = "pmls --task mlp --rows 6000 --batch 500"
 BATCHES = 720  # in all, shared among the workers

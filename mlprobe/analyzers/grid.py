@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Series = NDArray[np.float64]  # one figure for each bin
+Series = NDArray[np.floating[Any]]  # one figure for each bin
 
 # A bin should hold several ticks, and a week-long run should not need millions of bins.
 _SHORTEST_BIN_S = 0.25

@@ -1,56 +1,222 @@
-"""summary.json. Its keys are a contract: docs/summary.md lists them."""
+"""summary.json, as types. Its keys are a contract: docs/summary.md lists them.
 
-from collections import Counter
+A key that an older file may lack has a default.
+"""
+
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import pandas as pd
 
-from mlprobe.analyzers.findings import find_all
-from mlprobe.analyzers.findings.finding import Evidence
-from mlprobe.analyzers.model import Cell, Process
-from mlprobe.analyzers.phases import find_phases
-from mlprobe.analyzers.run import Run
-from mlprobe.analyzers.spark.tasks import stage_rows
-from mlprobe.analyzers.stalls import stall_rows
-from mlprobe.analyzers.stragglers import find_straggling
-from mlprobe.analyzers.vocabulary import ACTIVITIES, EXCHANGES, RESOURCES
-from mlprobe.analyzers.what_if import WhatIfs
-from mlprobe.analyzers.wording import phase_rows, verdict_of
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Confidence, Resource, Role
 
 FORMAT = 1
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1.001)]
+_Key = TypeVar("_Key", Activity, Resource)
+_Row = TypeVar("_Row", bound="Record")
 
 
-def summarize(run: Run, flows: pd.DataFrame, lines: pd.DataFrame) -> dict[str, Any]:
-    grid, cells = run.grid, run.cell_seconds()
-    start_s, end_s = (round(grid.time_s(edge), 3) for edge in run.window)
-    flow_keys = ["node", "pid", "local", "remote", "sent_bytes", "received_bytes", "kind"]
-    straggling, stretches = find_straggling(run.causes, run.counted), find_phases(run)
-    what_ifs, phases = WhatIfs(run, stretches, straggling), phase_rows(run, stretches)
-    workers = {p: max(start_s, grid.time_s(p.ready)) for p in run.counted if p.role == "worker"}
-    stalls = stall_rows(workers, end_s)
-    verdict = verdict_of(run, what_ifs, straggling, phases, stalls)
-    return {
-        "format": FORMAT,
-        "exit_code": run.exit_code,
-        "complete": all(node.closed for node in run.nodes),
-        "started_at": timestamp(grid.origin),
-        "wall_s": round(grid.wall_s, 3),
-        "training": {"start_s": start_s, "end_s": end_s},
-        "verdict": verdict,
-        "phases": phases,
-        "stalls": stalls,
-        **both_axes(cells),
-        "serialization_within": _serialization_within(cells),
-        "overlap": round(run.overlap(), 4) if run.counted else None,
-        "processes": [_process(run, p) for node in run.nodes for p in node.processes],
-        "flows": records(flows[flow_keys]),
-        "stages": stage_rows(run.tasks),
-        "what_if": what_ifs.rows(has_verdict=verdict["bottleneck"] != "unknown"),
-        "findings": find_all(Evidence(run, what_ifs.whole, straggling, lines)),
-        "sensors": _sensors(run),
-        "clocks": [],
-    }
+def shares(seconds: Mapping[_Key, float], axis: type[_Key]) -> dict[_Key, float]:
+    """Rounded fractions that still sum to 1. With no time at all, everything is unknown."""
+    seconds = {key: time for key, time in seconds.items() if time > 0} or {axis.UNKNOWN: 1}
+    total = sum(seconds.values())
+    rounded = {key: round(float(seconds.get(key, 0) / total), 4) for key in axis}
+    largest = max(rounded, key=rounded.__getitem__)
+    rounded[largest] = round(rounded[largest] + 1 - sum(rounded.values()), 4)
+    return rounded
+
+
+class Record(msgspec.Struct, frozen=True):
+    def as_dict(self) -> dict[str, Any]:
+        """As JSON has it. NumPy's numbers become Python's."""
+        return dict(msgspec.to_builtins(self, enc_hook=lambda number: number.item()))
+
+
+class Training(Record, frozen=True):
+    start_s: Seconds | None = None
+    end_s: Seconds | None = None
+
+
+class Verdict(Record, frozen=True):
+    bottleneck: Bottleneck
+    activity: Activity = Activity.UNKNOWN
+    resource: Resource = Resource.UNKNOWN
+    reason: str | None = None
+    confidence: Confidence = Confidence.LOW
+    node: str | None = None
+    pid: int | None = None
+    headline: str = ""
+    evidence: list[str] = []
+    doubts: list[str] = []
+
+
+class Phase(Record, frozen=True):
+    start_s: float
+    end_s: float
+    bottleneck: Bottleneck
+    headline: str
+
+
+class Stall(Record, frozen=True):
+    start_s: float
+    duration_s: float
+    node: str
+    pid: int
+    at: str | None
+
+
+class Line(Record, frozen=True):
+    file: str
+    line: int
+    function: str
+    source: str
+    share: float
+
+
+class ProcessRow(Record, frozen=True, kw_only=True):
+    node: str | None
+    pid: int | None = None
+    command: list[str] = []
+    role: Role
+    role_evidence: list[str] = []
+    rank: int | None = None
+    slots: int | None = None
+    cpu_s: float | None = None
+    activities: dict[Activity, float] = {}
+    resources: dict[Resource, float] = {}
+
+
+class Flow(Record, frozen=True):
+    node: str | None
+    pid: int | None
+    local: str
+    remote: str
+    sent_bytes: int
+    received_bytes: int
+    kind: str | None = None
+    protocol: str = "tcp"
+
+
+class Messages(Record, frozen=True):
+    protocol: str
+    up_to_bytes: int
+    count: int
+    bytes: int
+
+
+class Packets(Record, frozen=True):
+    count: int
+    dropped: int | None
+    messages: list[Messages]
+
+
+class Stage(Record, frozen=True):
+    id: int
+    attempt: int
+    run_s: float
+    cpu_s: float | None
+    gc_s: float
+    deserialize_s: float
+    shuffle_read_bytes: int
+    shuffle_write_bytes: int
+    name: str | None = None
+    tasks: int | None = None
+    start_s: float | None = None
+    end_s: float | None = None
+
+
+class WhatIf(Record, frozen=True):
+    change: str
+    factor: int | float | None
+    label: str = ""
+    wall_s: float | None = None
+    low_s: float | None = None
+    high_s: float | None = None
+    saved_share: float | None = None
+    reason: str | None = None
+
+
+class LastStack(Record, frozen=True):
+    node: str
+    pid: int
+    at: str
+    stack: list[str]
+
+
+class FindingRow(Record, frozen=True, omit_defaults=True):
+    kind: str
+    node: str | None
+    cost_s: float | None
+    message: str
+    fix: str | None
+    stacks: list[LastStack] = []
+
+
+class Sensor(Record, frozen=True):
+    node: str | None
+    name: str
+    state: str
+    reason: str | None = None
+
+
+class ClockOffset(Record, frozen=True):
+    node: str
+    ahead_s: float
+    error_s: float | None  # `None` if no flow ties the node to the others
+
+
+class Summary(Record, frozen=True, kw_only=True):
+    format: int = FORMAT
+    exit_code: int | None = None
+    complete: bool
+    started_at: str | None = None
+    wall_s: Seconds | None
+    training: Training = Training()
+    workers: int | None = None
+    verdict: Verdict
+    phases: list[Phase] = []
+    stalls: list[Stall] = []
+    activities: dict[Activity, Share] = msgspec.field(default_factory=lambda: shares({}, Activity))
+    resources: dict[Resource, Share] = msgspec.field(default_factory=lambda: shares({}, Resource))
+    lines: list[Line] = []
+    serialization_within: dict[Activity, float] | None = None
+    overlap: float | None = None
+    processes: list[ProcessRow] = []
+    flows: list[Flow] = []
+    packets: Packets | None = None
+    stages: list[Stage] = []
+    what_if: list[WhatIf] = []
+    findings: list[FindingRow] = []
+    sensors: list[Sensor] = []
+    clocks: list[ClockOffset] = []
+
+    @property
+    def training_s(self) -> float | None:
+        start_s, end_s = self.training.start_s, self.training.end_s
+        return None if start_s is None or end_s is None else end_s - start_s
+
+    @property
+    def worker_count(self) -> int:
+        """An older file has only the processes to count."""
+        return self.workers or sum(p.slots or 1 for p in self.processes if p.role is Role.WORKER)
+
+    @property
+    def is_capture(self) -> bool:
+        """Whether packets are all there is."""
+        return bool(self.packets) and not self.processes
+
+
+class Analysis(msgspec.Struct, frozen=True):
+    """All that the views are given."""
+
+    summary: Summary
+    command: list[str]
+    tables: dict[str, pd.DataFrame]
+    # What the reader should know about the inputs, such as runs that were left out.
+    notes: list[str] = []
 
 
 def timestamp(unix_time: float) -> str:
@@ -63,56 +229,11 @@ def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def both_axes(cells: Counter[Cell]) -> dict[str, dict[str, float]]:
-    activities: Counter[str] = Counter()
-    resources: Counter[str] = Counter()
-    for cell, seconds in cells.items():
-        activities[cell.activity] += seconds
-        resources[cell.resource] += seconds
-    return {"activities": shares(activities, ACTIVITIES), "resources": shares(resources, RESOURCES)}
+def rows_as(row: type[_Row], table: pd.DataFrame) -> list[_Row]:
+    return [row(**cells) for cells in records(table[list(row.__struct_fields__)])]
 
 
-def shares(seconds: Counter[str], keys: tuple[str, ...]) -> dict[str, float]:
-    """Rounded fractions that still sum to 1. With no time at all, everything is unknown."""
-    seconds = +seconds or Counter(unknown=1)
-    rounded = {key: round(float(seconds[key] / seconds.total()), 4) for key in keys}
-    largest = max(rounded, key=rounded.__getitem__)
-    rounded[largest] = round(rounded[largest] + 1 - sum(rounded.values()), 4)
-    return rounded
-
-
-def _serialization_within(cells: Counter[Cell]) -> dict[str, float] | None:
-    """The share of the workers' time that is serialization beneath each other activity."""
-    within = dict.fromkeys((*EXCHANGES, "input"), 0.0)
-    for cell, seconds in cells.items():
-        if cell.activity == "serialization" and cell.enclosing in within:
-            within[cell.enclosing] += seconds
-    return (
-        {name: round(float(s / cells.total()), 4) for name, s in within.items()} if +cells else None
-    )
-
-
-def _process(run: Run, process: Process) -> dict[str, Any]:
-    # A process that lived wholly outside training is described by its whole life.
-    during = (
-        run.window.bins
-        if not process.brief and process.alive[run.window.bins].any()
-        else slice(None)
-    )
-    cells = Counter({cell: seconds[during].sum() for cell, seconds in process.cells.items()})
-    return {
-        "node": process.node,
-        "pid": process.pid,
-        "command": process.command,
-        "role": process.role,
-        "rank": process.rank if process.role == "worker" else None,
-        "slots": process.slots if process.role == "worker" else None,
-        "cpu_s": round(process.cpu_s, 3),
-        **both_axes(cells),
-    }
-
-
-def _sensors(run: Run) -> list[dict[str, Any]]:
-    rows = [row for node in run.nodes for row in records(node.sensors)]
-    # Agents that share a host mostly have the same to say.
-    return list({tuple(row.values()): row for row in rows}.values())
+def unread(reason: str) -> list[Sensor]:
+    """The sensors that an imported file lacks."""
+    names = ("threads", "flows", "python_stacks", "jvm_stacks")
+    return [Sensor(None, name, "off", reason) for name in names]

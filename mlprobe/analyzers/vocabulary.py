@@ -1,15 +1,64 @@
-"""The two axes of the ledger. Their names are part of summary.json."""
+"""The words of the ledger and the verdict. Their values are part of summary.json."""
 
-ACTIVITIES = (
-    "compute",
-    "serialization",
-    "shuffle",
-    "parameter_exchange",
-    "input",
-    "checkpoint",
-    "gc",
-    "idle",
-    "unknown",
-)
-RESOURCES = ("cpu", "cpu_queue", "network", "peer", "disk", "gpu", "idle", "unknown")
-EXCHANGES = ("parameter_exchange", "shuffle")
+from enum import StrEnum, auto
+
+
+class Activity(StrEnum):
+    """What the code was doing."""
+
+    COMPUTE = auto()
+    SERIALIZATION = auto()
+    SHUFFLE = auto()
+    PARAMETER_EXCHANGE = auto()
+    INPUT = auto()
+    CHECKPOINT = auto()
+    GC = auto()
+    IDLE = auto()
+    UNKNOWN = auto()
+
+
+class Resource(StrEnum):
+    """What it needed in order to go on."""
+
+    CPU = auto()
+    CPU_QUEUE = auto()
+    NETWORK = auto()
+    PEER = auto()
+    DISK = auto()
+    GPU = auto()
+    IDLE = auto()
+    UNKNOWN = auto()
+
+
+class Bottleneck(StrEnum):
+    """Where the time ends up once each wait is followed to its end."""
+
+    CPU = auto()
+    NETWORK = auto()
+    STRAGGLER = auto()
+    INPUT = auto()
+    DISK = auto()
+    GPU = auto()
+    IDLE = auto()
+    UNKNOWN = auto()
+
+
+class Role(StrEnum):
+    WORKER = auto()
+    DRIVER = auto()
+    SERVER = auto()
+    LOADER = auto()
+    LAUNCHER = auto()
+    OTHER = auto()
+
+
+class Confidence(StrEnum):
+    LOW = auto()
+    MEDIUM = auto()
+    HIGH = auto()
+
+
+EXCHANGES = (Activity.PARAMETER_EXCHANGE, Activity.SHUFFLE)
+ON_CPU = (Resource.CPU, Resource.CPU_QUEUE)
+# Those that train, and those that they exchange with.
+TEAM = (Role.WORKER, Role.SERVER, Role.DRIVER)

@@ -69,8 +69,8 @@ def main(folder: Path, recording: Path | None = None) -> None:
 
     from rich.console import Console
 
+    from mlprobe.analyzers.inputs import analyze_paths
     from mlprobe.commands.report import local_engine
-    from mlprobe.inputs import analyze_paths
     from mlprobe.views import files, terminal
 
     analysis = analyze_paths([folder], local_engine())

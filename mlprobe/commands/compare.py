@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from mlprobe.analyzers.comparison import compare, unsound
+from mlprobe.compare.comparison import compare, unsound
+from mlprobe.compare.runs import summaries_at
 from mlprobe.errors import MlprobeError, say
-from mlprobe.sides import summaries_at
 from mlprobe.views import comparison as view
 from mlprobe.views.files import write_whole
 

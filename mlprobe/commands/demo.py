@@ -9,9 +9,9 @@ from pathlib import Path
 from rich.console import Console
 
 from mlprobe.agents import relay
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.commands.job_options import new_folder
 from mlprobe.errors import MlprobeError, say
-from mlprobe.inputs import analyze_paths
 from mlprobe.lab.launch import run_lab, why_unavailable
 from mlprobe.lab.plan import Plan, parse_bandwidth
 from mlprobe.views import files, side_by_side

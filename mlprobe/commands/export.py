@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import printable, say
-from mlprobe.inputs import analyze_paths, home_of
 from mlprobe.views import parquet, perfetto
 
 _FORMATS = {

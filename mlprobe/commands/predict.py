@@ -8,13 +8,13 @@ from typing import Any
 
 from rich.console import Console
 
-from mlprobe.analyzers.scaling.forecast import forecast, usual_counts
-from mlprobe.analyzers.scaling.goal import Goal
-from mlprobe.analyzers.scaling.size import advice_on_size
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.quantities import Unit, money_unit, time_unit, typed
 from mlprobe.importers.sheets import MOST_WORKERS, read_machines
-from mlprobe.timings import Runs, on_listed_types, on_one_type, runs_at
+from mlprobe.predict.forecast import forecast, usual_counts
+from mlprobe.predict.goal import Goal
+from mlprobe.predict.runs import Runs, on_listed_types, on_one_type, runs_at
+from mlprobe.predict.size import advice_on_size
 from mlprobe.views import forecast as terminal
 from mlprobe.views import forecast_page
 from mlprobe.views.files import write_whole
@@ -99,7 +99,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _search(args: argparse.Namespace, runs: Runs) -> dict[str, Any]:
     # scikit-learn takes a second to load, and only this needs it.
-    from mlprobe.analyzers.scaling.search import first_to_try, offered_counts, rank
+    from mlprobe.predict.search import first_to_try, offered_counts, rank
 
     machines, currency = read_machines(args.machines)
     budget, named = args.budget or (None, "")

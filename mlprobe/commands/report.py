@@ -10,8 +10,8 @@ from rich.console import Console
 
 from mlprobe.agents import room
 from mlprobe.analyzers import engines
+from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import MlprobeError, say
-from mlprobe.inputs import analyze_paths, home_of
 from mlprobe.views import files, terminal
 from mlprobe.views.status_line import StatusLine
 

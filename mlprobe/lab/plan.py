@@ -8,12 +8,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
 from mlprobe.errors import MlprobeError
+from mlprobe.importers.quantities import rate_unit
 
 MOST_NODES = 250
 MASTER_PORT = 29500
 _Value = TypeVar("_Value")
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
-_RATE = re.compile(rf"{_NUMBER} ?([kmg]?)(?:bits?(?:/s)?|bps|b/s)", re.IGNORECASE)
+# MB/s is bytes to most people, and so is `mbps` to tc. Guessing would be wrong eightfold.
+_IN_BITS = re.compile(rf"{_NUMBER} ?([a-zA-Z]?(?i:bits?(?:/s)?|bps|b/s))(?<!Bps)(?<!B/s)")
 _SLOWEST, _FASTEST = 10_000, 1_000_000_000_000
 
 
@@ -90,13 +92,11 @@ def parse_bandwidth(text: str) -> int | None:
     text = text.strip()
     if text.lower() == "unlimited":
         return None
-    match = _RATE.fullmatch(text)
-    # MB/s is bytes to most people, and so is `mbps` to tc. Guessing would be wrong eightfold.
-    if not match or re.search(r"B(ps|/s)$", text):
+    if not (match := _IN_BITS.fullmatch(text)) or not (unit := rate_unit(match[2])):
         raise MlprobeError(
             f"cannot read the bandwidth {text!r}. Give bits a second, like 200mbit or 2.5gbit."
         )
-    rate = round(float(match[1]) * 1000 ** " kmg".index(match[2].lower() or " "))
+    rate = round(float(match[1]) * unit.scale)
     if not _SLOWEST <= rate <= _FASTEST:
         raise MlprobeError(f"the bandwidth must be between 10kbit and 1000gbit, not {text}.")
     return rate

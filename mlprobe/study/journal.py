@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from mlprobe.analyzers.summary import Summary
 from mlprobe.errors import MlprobeError
 from mlprobe.study.cells import PLATFORMS, TASKS, Cell
 from mlprobe.views.files import write_whole
@@ -29,7 +30,7 @@ class Figures(msgspec.Struct, kw_only=True):
     shared_cores: int | None  # how many there are, if the nodes are all one machine
     wire_bytes_per_s: float
     cpu_activities: dict[str, float]  # shares of the workers' time on a CPU
-    summary: dict[str, Any]
+    summary: Summary
 
     @property
     def bytes_per_sample(self) -> float:

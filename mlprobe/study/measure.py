@@ -7,10 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
+from msgspec.structs import replace
 
-from mlprobe.analyzers.analysis import analyze
-from mlprobe.analyzers.vocabulary import ACTIVITIES
+from mlprobe.analyzers.pipeline import analyze
+from mlprobe.analyzers.summary import Summary
+from mlprobe.analyzers.vocabulary import TEAM, Activity
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.schema import SUFFIX
@@ -28,7 +31,7 @@ def measure(folder: Path) -> Figures:
     began = datetime.fromisoformat(result["started_at"]).timestamp()
     # Left to itself, the profiler would take Spark's tasks that load the data for training too.
     analysis = analyze(files, timed=(began, began + result["train_s"]))
-    training, usage = analysis.summary["training"], analysis.tables["usage"]
+    training, usage = analysis.summary.training.as_dict(), analysis.tables["usage"]
     usage = usage[((usage.start_s + usage.end_s) / 2).between(*training.values())]
     length_s = training["end_s"] - training["start_s"]
     if length_s <= 0 or analysis.tables["ledger"].empty:
@@ -51,7 +54,7 @@ def measure(folder: Path) -> Figures:
         shared_cores=files[0].header.cores if len(machines) == 1 else None,
         wire_bytes_per_s=round(float(usage.sent_bytes.sum()) / length_s),
         cpu_activities=_cpu_activities(analysis.tables["ledger"]),
-        summary=without_paths(_abridged(analysis.summary)),
+        summary=_abridged(analysis.summary),
     )
 
 
@@ -74,16 +77,13 @@ def _result_in(output: Path) -> dict[str, Any]:
 def _cpu_activities(ledger: pd.DataFrame) -> dict[str, float]:
     seconds = ledger[ledger.resource == "cpu"].groupby("activity").seconds.sum()
     shares = seconds / seconds.sum() if seconds.sum() else pd.Series({"unknown": 1.0})
-    return {name: round(float(shares.get(name, 0)), 4) for name in ACTIVITIES}
+    return {name: round(float(shares.get(name, 0)), 4) for name in map(str, Activity)}
 
 
-def _abridged(summary: dict[str, Any]) -> dict[str, Any]:
+def _abridged(summary: Summary) -> Summary:
     processes = [
-        {key: value for key, value in process.items() if key != "command"}
-        for process in summary["processes"]
-        if process["role"] in ("worker", "server", "driver")
+        replace(process, command=[]) for process in summary.processes if process.role in TEAM
     ]
-    return {key: value for key, value in summary.items() if key not in ("flows", "stages")} | {
-        "processes": processes,
-        "sensors": [sensor for sensor in summary["sensors"] if sensor["state"] != "ok"],
-    }
+    sensors = [sensor for sensor in summary.sensors if sensor.state != "ok"]
+    kept = replace(summary, flows=[], stages=[], processes=processes, sensors=sensors)
+    return msgspec.convert(without_paths(kept.as_dict()), Summary)

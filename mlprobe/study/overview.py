@@ -90,7 +90,8 @@ def _row(cell: Cell, runs: list[Run], results: Results) -> dict[str, Any]:
 
 def _mean(runs: list[Figures]) -> dict[str, Any]:
     def shares(axis: str) -> dict[str, float]:
-        return {key: fmean(run.summary[axis][key] for run in runs) for key in runs[0].summary[axis]}
+        each = [getattr(run.summary, axis) for run in runs]
+        return {key: fmean(one.get(key, 0) for one in each) for key in each[0]}
 
     plain = ("accuracy", "cores", "cpu_s_per_sample", "bytes_per_sample", "wire_bytes_per_s")
     reached = [run.to_accuracy_s for run in runs if run.to_accuracy_s is not None]

@@ -41,7 +41,7 @@ class Progress:
         self._bar.advance(self._task)
         line = Text(f"{self._done:>{len(str(self._total))}}/{self._total} {run.name:<40} ")
         if figures := run.figures:
-            bottleneck = name_of(figures.summary["verdict"]["bottleneck"])
+            bottleneck = name_of(figures.summary.verdict.bottleneck)
             line.append(f"{figures.samples_per_s:>8,.0f} samples/s  {bottleneck}")
             line.append(", disturbed" * figures.disturbed, "yellow")
         else:

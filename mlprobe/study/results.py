@@ -44,5 +44,5 @@ def throughputs(runs: list[Figures]) -> list[float]:
 
 def bottleneck(runs: list[Figures]) -> str:
     """The verdict that most of the runs got, or `mixed`."""
-    [(name, count)] = Counter(run.summary["verdict"]["bottleneck"] for run in runs).most_common(1)
+    [(name, count)] = Counter(run.summary.verdict.bottleneck for run in runs).most_common(1)
     return str(name) if 2 * count > len(runs) else "mixed"

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy.special import ndtri, stdtrit
+from mlprobe.compare.noise import NORMAL_QUANTILE, t_quantile
 
-_QUANTILE = 0.975
 # With too few runs to measure it, one deviation is taken to be this much. Both are a little above
 # what the published study's repeats show, so that a single run settles only a clear case.
 ASSUMED_RATIO_SPREAD, ASSUMED_SHARE_SPREAD = 0.2, 0.08
@@ -43,5 +42,5 @@ def _margin(groups: Sequence[Sequence[float]], assumed: float) -> tuple[float, b
     deviation = math.sqrt(squares / max(freedom, 1))
     weight = math.sqrt(sum(1 / len(group) for group in groups))
     if freedom < _FEWEST_DEGREES_OF_FREEDOM:
-        return float(ndtri(_QUANTILE)) * max(deviation, assumed) * weight, False
-    return float(stdtrit(freedom, _QUANTILE)) * deviation * weight, True
+        return NORMAL_QUANTILE * max(deviation, assumed) * weight, False
+    return t_quantile(freedom) * deviation * weight, True

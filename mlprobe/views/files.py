@@ -4,13 +4,13 @@ import json
 import os
 from pathlib import Path
 
-from mlprobe.analyzers.analysis import Analysis
+from mlprobe.analyzers.summary import Analysis
 from mlprobe.errors import MlprobeError
 from mlprobe.views import html
 
 
 def summary_json(analysis: Analysis) -> str:
-    return json.dumps(analysis.summary, indent=2, allow_nan=False) + "\n"
+    return json.dumps(analysis.summary.as_dict(), indent=2, allow_nan=False) + "\n"
 
 
 def write_report(analysis: Analysis, folder: Path) -> Path:

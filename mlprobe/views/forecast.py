@@ -7,7 +7,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from mlprobe.analyzers.scaling.limit import NAMES
+from mlprobe.predict.limit import NAMES
 from mlprobe.units import duration, money, percent, plural
 from mlprobe.views import forecast_phrases as phrases
 from mlprobe.views.terminal import plain

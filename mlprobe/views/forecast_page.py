@@ -3,8 +3,8 @@
 import shlex
 from typing import Any
 
-from mlprobe.analyzers.scaling.limit import NAMES
 from mlprobe.errors import printable
+from mlprobe.predict.limit import NAMES
 from mlprobe.units import money
 from mlprobe.views import forecast_phrases
 from mlprobe.views.page import render_page

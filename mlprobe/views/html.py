@@ -2,16 +2,15 @@
 
 import shlex
 
-from mlprobe.analyzers import breakdown
-from mlprobe.analyzers.analysis import Analysis
-from mlprobe.analyzers.catalog import tables_of
-from mlprobe.analyzers.flames import flames
-from mlprobe.analyzers.matrix import traffic_matrix
-from mlprobe.analyzers.packets.lanes import DIRECTIONS, flow_timeline
-from mlprobe.analyzers.packets.messages import with_shares
-from mlprobe.analyzers.summary import records
-from mlprobe.analyzers.timeline import timeline
-from mlprobe.analyzers.vocabulary import ACTIVITIES, RESOURCES
+from mlprobe.analyzers.summary import Analysis, records
+from mlprobe.analyzers.tables import breakdown
+from mlprobe.analyzers.tables.catalog import tables_of
+from mlprobe.analyzers.tables.flames import flames
+from mlprobe.analyzers.tables.matrix import traffic_matrix
+from mlprobe.analyzers.tables.messages import with_shares
+from mlprobe.analyzers.tables.timeline import timeline
+from mlprobe.analyzers.tables.traffic import DIRECTIONS, flow_timeline
+from mlprobe.analyzers.vocabulary import Activity, Resource
 from mlprobe.views import palette
 from mlprobe.views.page import render_page
 
@@ -31,15 +30,15 @@ def render(analysis: Analysis) -> str:
         "timeline": timeline(tables) or flow_timeline(tables),
         "matrix": traffic_matrix(tables),
         "flames": flames(tables),
-        "training": summary["training"],
-        "phases": summary.get("phases") or [],
-        "stalls": summary.get("stalls") or [],
+        "training": summary.training.as_dict(),
+        "phases": [phase.as_dict() for phase in summary.phases],
+        "stalls": [stall.as_dict() for stall in summary.stalls],
         "colours": {
             "activities": palette.ACTIVITY_COLOURS,
             "resources": palette.RESOURCE_COLOURS,
             "directions": palette.DIRECTION_COLOURS,
         },
-        "names": {key: palette.name_of(key) for key in (*ACTIVITIES, *RESOURCES, *DIRECTIONS)},
+        "names": {key: palette.name_of(key) for key in (*Activity, *Resource, *DIRECTIONS)},
     }
     return render_page(
         "report.html",
@@ -55,9 +54,9 @@ def render(analysis: Analysis) -> str:
         flows=records(flows.head(_MOST_ROWS)),
         flow_count=len(flows),
         messages=records(with_shares(tables["messages"])),
-        capture=breakdown.is_capture(summary),
+        capture=summary.is_capture,
         stages=records(tables["stages"].sort_values("run_s", ascending=False).head(_MOST_ROWS)),
         nodes=records(tables["nodes"]),
-        processes=sorted(summary["processes"], key=lambda p: -(p["cpu_s"] or 0))[: _MOST_ROWS // 4],
-        blind_spots=breakdown.blind_spots(summary["sensors"]),
+        processes=sorted(summary.processes, key=lambda p: -(p.cpu_s or 0))[: _MOST_ROWS // 4],
+        blind_spots=breakdown.blind_spots(summary.sensors),
     )

@@ -3,8 +3,8 @@
 import importlib.util
 from pathlib import Path
 
-from mlprobe.analyzers.analysis import Analysis
-from mlprobe.analyzers.catalog import tables_of
+from mlprobe.analyzers.summary import Analysis
+from mlprobe.analyzers.tables.catalog import tables_of
 from mlprobe.errors import MlprobeError
 from mlprobe.views.files import write_whole
 

@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from mlprobe.analyzers.analysis import Analysis
-from mlprobe.analyzers.catalog import tables_of
-from mlprobe.analyzers.packets.lanes import flow_rates
-from mlprobe.analyzers.summary import records
-from mlprobe.analyzers.timeline import AXES, named_processes, stretches, usage_rates
+from mlprobe.analyzers.summary import Analysis, Summary, records
+from mlprobe.analyzers.tables.catalog import tables_of
+from mlprobe.analyzers.tables.timeline import AXES, named_processes, stretches, usage_rates
+from mlprobe.analyzers.tables.traffic import flow_rates
 from mlprobe.errors import printable
 from mlprobe.views.files import write_whole
 
@@ -55,16 +54,19 @@ def _slice(name: str, span: dict[str, Any], group: int, track: int, args: dict[s
     return {"ph": "X", "name": printable(name), "pid": group, "tid": track, **when, "args": args}
 
 
-def _job(summary: dict[str, Any], tracks: Iterator[int]) -> Iterator[Event]:
-    verdict = {key: printable(summary["verdict"][key]) for key in ("headline", "confidence")}
-    if (training := summary["training"]) and training["end_s"]:
+def _job(summary: Summary, tracks: Iterator[int]) -> Iterator[Event]:
+    verdict = {
+        "headline": printable(summary.verdict.headline),
+        "confidence": summary.verdict.confidence,
+    }
+    if summary.training.end_s:
         yield _name("thread", "training", _JOB, track := next(tracks))
-        yield _slice("training", training, _JOB, track, verdict)
-    if phases := summary.get("phases"):
+        yield _slice("training", summary.training.as_dict(), _JOB, track, verdict)
+    if phases := summary.phases:
         yield _name("thread", "phases", _JOB, track := next(tracks))
         for phase in phases:
-            args = {"headline": printable(phase["headline"])}
-            yield _slice(phase["bottleneck"], phase, _JOB, track, args)
+            args = {"headline": printable(phase.headline)}
+            yield _slice(phase.bottleneck, phase.as_dict(), _JOB, track, args)
 
 
 def _stages(stages: pd.DataFrame, tracks: Iterator[int]) -> Iterator[Event]:

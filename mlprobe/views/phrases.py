@@ -1,32 +1,30 @@
 """Wording that the terminal, the live view and the report share."""
 
-from typing import Any
-
-from mlprobe.analyzers.breakdown import head_count, is_capture, training_s
+from mlprobe.analyzers.summary import Summary, WhatIf
 from mlprobe.units import duration, percent, plural
 
 _NO_GAIN = "no gain"
 
 
-def extent(summary: dict[str, Any]) -> list[str]:
+def extent(summary: Summary) -> list[str]:
     """How large the run was, how long it took and how it ended, as far as each is known."""
-    if is_capture(summary):
-        return [plural(summary["packets"]["count"], "packet"), *started(summary)]
-    workers, nodes = head_count(summary)
-    parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if workers else []
-    trained_s, wall_s = training_s(summary), summary["wall_s"]
+    if summary.packets and summary.is_capture:
+        return [plural(summary.packets.count, "packet"), *started(summary)]
+    workers, nodes = summary.worker_count, len({process.node for process in summary.processes})
+    parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if nodes and workers else []
+    trained_s, wall_s = summary.training_s, summary.wall_s
     if trained_s:
         whole = "" if wall_s is None else f" of {duration(wall_s)}"
         parts.append(f"trained {duration(trained_s)}{whole}")
     elif wall_s is not None:
         parts.append(f"ran {duration(wall_s)}")
-    if summary["exit_code"]:
-        parts.append(f"exit {summary['exit_code']}")
+    if summary.exit_code:
+        parts.append(f"exit {summary.exit_code}")
     return parts
 
 
-def started(summary: dict[str, Any]) -> list[str]:
-    moment = summary["started_at"]
+def started(summary: Summary) -> list[str]:
+    moment = summary.started_at
     return [f"started {moment[:19].replace('T', ' ')} UTC"] if moment else []
 
 
@@ -37,19 +35,19 @@ def saving(saved_share: float) -> str:
     return f"saves {amount}" if saved_share > 0 else f"costs {amount}"
 
 
-def predictions(summary: dict[str, Any]) -> list[dict[str, Any]]:
+def predictions(summary: Summary) -> list[WhatIf]:
     """The what-ifs that would make a difference, the greatest saving first."""
-    given = [row for row in summary["what_if"] if saving(row["saved_share"] or 0) != _NO_GAIN]
-    return sorted(given, key=lambda row: -row["saved_share"])
+    given = [row for row in summary.what_if if saving(row.saved_share or 0) != _NO_GAIN]
+    return sorted(given, key=lambda row: -(row.saved_share or 0))
 
 
-def useless_changes(summary: dict[str, Any]) -> list[str]:
-    given = [row for row in summary["what_if"] if row["saved_share"] is not None]
-    return [row["label"] for row in given if saving(row["saved_share"]) == _NO_GAIN]
+def useless_changes(summary: Summary) -> list[str]:
+    given = [row for row in summary.what_if if row.saved_share is not None]
+    return [row.label for row in given if saving(row.saved_share or 0) == _NO_GAIN]
 
 
-def cautions(summary: dict[str, Any], notes: list[str]) -> list[str]:
-    if summary["complete"] or is_capture(summary):  # a capture's notes name the file
+def cautions(summary: Summary, notes: list[str]) -> list[str]:
+    if summary.complete or summary.is_capture:  # a capture's notes name the file
         return notes
     return [*notes, "A recording was cut short, or is still growing."]
 

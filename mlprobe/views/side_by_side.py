@@ -7,7 +7,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from mlprobe.analyzers.analysis import Analysis
+from mlprobe.analyzers.summary import Analysis
 from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS
 from mlprobe.views.terminal import bars, plain
 
@@ -25,7 +25,7 @@ def print_verdicts(columns: list[tuple[str, Analysis, Path]], console: Console) 
             Panel(
                 body,
                 title=title,
-                subtitle=f"{analysis.summary['verdict']['confidence']} confidence",
+                subtitle=f"{analysis.summary.verdict.confidence} confidence",
                 width=width,
                 height=height,
             )
@@ -39,13 +39,13 @@ def print_verdicts(columns: list[tuple[str, Analysis, Path]], console: Console) 
 
 def _body(analysis: Analysis, width: int) -> Group:
     summary = analysis.summary
-    verdict = summary["verdict"]
+    verdict = summary.verdict
     return Group(
-        plain(verdict["headline"], "bold"),
+        plain(verdict.headline, "bold"),
         "",
-        bars("Activity", summary["activities"], ACTIVITY_COLOURS, width, 3),
+        bars("Activity", summary.activities, ACTIVITY_COLOURS, width, 3),
         "",
-        bars("Resource", summary["resources"], RESOURCE_COLOURS, width, 3),
+        bars("Resource", summary.resources, RESOURCE_COLOURS, width, 3),
         "",
-        *map(plain, verdict["evidence"][:1]),
+        *map(plain, verdict.evidence[:1]),
     )

@@ -10,10 +10,11 @@ from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
-from mlprobe.analyzers.analysis import Analysis
-from mlprobe.analyzers.breakdown import blind_spots, is_capture
-from mlprobe.analyzers.catalog import table_of
-from mlprobe.analyzers.packets.messages import message_lines
+from mlprobe.analyzers.summary import Analysis, Summary
+from mlprobe.analyzers.tables.breakdown import blind_spots
+from mlprobe.analyzers.tables.catalog import table_of
+from mlprobe.analyzers.tables.messages import message_lines
+from mlprobe.analyzers.vocabulary import Activity, Resource
 from mlprobe.errors import printable
 from mlprobe.units import duration, percent, size
 from mlprobe.views import phrases
@@ -24,13 +25,14 @@ _WIDEST = 100
 _SCREEN_LINES = 24
 _SMALLEST_SHARE = 0.01
 # These sensors only explain the time on one resource, and are missed only past this share of it.
-_EXPLAINS = {"python_gc": ("cpu", 0.5), "cgroup": ("cpu_queue", 0.1)}
+_EXPLAINS = {"python_gc": (Resource.CPU, 0.5), "cgroup": (Resource.CPU_QUEUE, 0.1)}
 # The fewest rows of each part, and then the order in which parts get one more while there is room.
-_FEWEST = {"evidence": 1, "findings": 1, "bars": 2, "warnings": 1}
+_FEWEST = {"evidence": 1, "doubts": 1, "findings": 1, "bars": 2, "warnings": 1}
 _GROWTH = """
-    lines flows messages stages phases evidence bars lines findings warnings evidence phases bars
-    lines evidence stages flows warnings findings lines evidence bars flows stages phases warnings
-    lines evidence bars flows stages bars evidence findings warnings messages flows flows flows
+    lines flows messages stages phases evidence doubts bars lines findings warnings evidence phases
+    bars lines evidence stages flows warnings doubts findings lines evidence bars flows stages
+    phases warnings lines evidence bars flows stages bars evidence findings warnings messages flows
+    flows flows
 """
 
 
@@ -56,8 +58,8 @@ def print_summary(analysis: Analysis, report: Path | None, console: Console) -> 
     for part in _GROWTH.split():
         if len(render(more := rows | {part: rows[part] + 1})) <= room:
             rows = more
-    confidence = analysis.summary["verdict"]["confidence"]
-    capture = is_capture(analysis.summary)
+    confidence = analysis.summary.verdict.confidence
+    capture = analysis.summary.is_capture
     console.print(
         Panel(
             Segments(segment for line in render(rows)[:room] for segment in line),
@@ -87,15 +89,17 @@ def _lists(analysis: Analysis) -> dict[str, list[Text]]:
 
 
 def _body(
-    summary: dict[str, Any], lists: dict[str, list[Text]], rows: dict[str, int], width: int
+    summary: Summary, lists: dict[str, list[Text]], rows: dict[str, int], width: int
 ) -> Group:
     evidence = Table.grid(padding=(0, 1))
-    for line in summary["verdict"]["evidence"][: rows["evidence"]]:
+    for line in summary.verdict.evidence[: rows["evidence"]]:
         evidence.add_row("·", plain(line))
-    parts: list[RenderableType] = [plain(summary["verdict"]["headline"], "bold"), evidence]
+    for doubt in summary.verdict.doubts[: rows["doubts"]]:
+        evidence.add_row(Text("?", "yellow"), plain(doubt))
+    parts: list[RenderableType] = [plain(summary.verdict.headline, "bold"), evidence]
     if advice := [*finding_rows(summary, rows["findings"]), *what_if_rows(summary)]:
         parts += ["", *advice]
-    if min(summary["activities"]["unknown"], summary["resources"]["unknown"]) < 1:
+    if min(summary.activities[Activity.UNKNOWN], summary.resources[Resource.UNKNOWN]) < 1:
         parts += ["", _axes(summary, width, rows["bars"])]
     details = [
         row
@@ -107,35 +111,35 @@ def _body(
     return Group(*parts, *lists["warnings"][: rows["warnings"]])
 
 
-def finding_rows(summary: dict[str, Any], most: int) -> list[Text]:
+def finding_rows(summary: Summary, most: int) -> list[Text]:
     rows = []
-    for finding in summary["findings"][:most]:
-        rows.append(Text.assemble(("Found: ", "bold yellow"), plain(finding["message"])))
-        if finding["fix"]:
-            rows.append(Text.assemble(("Fix: ", "bold green"), plain(finding["fix"])))
+    for finding in summary.findings[:most]:
+        rows.append(Text.assemble(("Found: ", "bold yellow"), plain(finding.message)))
+        if finding.fix:
+            rows.append(Text.assemble(("Fix: ", "bold green"), plain(finding.fix)))
     return rows
 
 
-def what_if_rows(summary: dict[str, Any]) -> list[Text]:
+def what_if_rows(summary: Summary) -> list[Text]:
     gains = [
-        Text.assemble(plain(row["label"]), " ", (phrases.saving(row["saved_share"]), "bold"))
+        Text.assemble(plain(row.label), " ", (phrases.saving(row.saved_share or 0), "bold"))
         for row in phrases.predictions(summary)[:2]
     ]
     return [Text.assemble(("What if: ", "bold cyan"), Text(" · ").join(gains))] if gains else []
 
 
-def _axes(summary: dict[str, Any], width: int, most_rows: int) -> Table:
+def _axes(summary: Summary, width: int, most_rows: int) -> Table:
     half = (width - 3) // 2
     table = Table.grid(padding=(0, 3))
     table.add_row(
-        bars("Activity", summary["activities"], ACTIVITY_COLOURS, half, most_rows),
-        bars("Resource", summary["resources"], RESOURCE_COLOURS, half, most_rows),
+        bars("Activity", summary.activities, ACTIVITY_COLOURS, half, most_rows),
+        bars("Resource", summary.resources, RESOURCE_COLOURS, half, most_rows),
     )
     return table
 
 
 def bars(
-    title: str, shares: dict[str, float], colours: dict[str, str], width: int, most_rows: int
+    title: str, shares: dict[Any, float], colours: dict[str, str], width: int, most_rows: int
 ) -> Table:
     shown = sorted(
         (key for key in shares if shares[key] >= _SMALLEST_SHARE), key=lambda k: -shares[k]
@@ -194,29 +198,29 @@ def _flow_rows(analysis: Analysis, most: int) -> list[Text]:
 
 
 def _message_rows(analysis: Analysis) -> list[Text]:
-    if is_capture(analysis.summary):  # they are its evidence
+    if analysis.summary.is_capture:  # they are its evidence
         return []
     lines = message_lines(table_of(analysis, "messages"))
     return _titled("Messages sent", [_row(line) for line in lines])
 
 
-def _stage_rows(summary: dict[str, Any], most: int) -> list[Text]:
+def _stage_rows(summary: Summary, most: int) -> list[Text]:
     rows = [
         _row(
-            f"{duration(stage['run_s']):>8}  ",
-            f"{size(stage['shuffle_read_bytes'] + stage['shuffle_write_bytes']):>7} shuffled  ",
-            plain(f"stage {stage['id']} "),
-            plain(stage.get("name") or "", "dim"),
+            f"{duration(stage.run_s):>8}  ",
+            f"{size(stage.shuffle_read_bytes + stage.shuffle_write_bytes):>7} shuffled  ",
+            plain(f"stage {stage.id} "),
+            plain(stage.name or "", "dim"),
         )
-        for stage in sorted(summary["stages"], key=lambda stage: -stage["run_s"])[:most]
+        for stage in sorted(summary.stages, key=lambda stage: -stage.run_s)[:most]
     ]
-    return _titled(f"Longest stages, of {len(summary['stages']):,}, in task time", rows)
+    return _titled(f"Longest stages, of {len(summary.stages):,}, in task time", rows)
 
 
-def _phase_rows(summary: dict[str, Any]) -> list[Text]:
+def _phase_rows(summary: Summary) -> list[Text]:
     rows = [
-        _row(f"{duration(phase['start_s']):>8} on  ", plain(phase["headline"]))
-        for phase in summary.get("phases") or []
+        _row(f"{duration(phase.start_s):>8} on  ", plain(phase.headline))
+        for phase in summary.phases
     ]
     return _titled(f"The run had {len(rows)} phases", rows)
 
@@ -225,13 +229,13 @@ def _warnings(analysis: Analysis) -> list[str]:
     summary = analysis.summary
     missing = [
         f"{spot['name']} {spot['state']}: {spot['reason']}"
-        for spot in blind_spots([s for s in summary["sensors"] if _may_matter(s["name"], summary)])
-        if spot["reason"] not in summary["verdict"]["evidence"]
+        for spot in blind_spots([s for s in summary.sensors if _may_matter(s.name, summary)])
+        if spot["reason"] not in (*summary.verdict.evidence, *summary.verdict.doubts)
     ]
     return [*phrases.cautions(summary, analysis.notes), *missing]
 
 
-def _may_matter(sensor: str, summary: dict[str, Any]) -> bool:
+def _may_matter(sensor: str, summary: Summary) -> bool:
     """A warning that shows on every run of some machine teaches people to skip warnings."""
-    resource, least_share = _EXPLAINS.get(sensor, ("cpu", 0))
-    return bool(summary["resources"][resource] >= least_share)
+    resource, least_share = _EXPLAINS.get(sensor, (Resource.CPU, 0))
+    return bool(summary.resources[resource] >= least_share)

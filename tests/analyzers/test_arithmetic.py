@@ -6,16 +6,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlprobe.analyzers import wire
+from mlprobe.analyzers.attribute.join import join, plausibility
 from mlprobe.analyzers.grid import Grid
-from mlprobe.analyzers.join import join
-from mlprobe.analyzers.model import State
 from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.reduce import wire
+from mlprobe.analyzers.reduce.model import State
 from mlprobe.analyzers.summary import shares
-from mlprobe.analyzers.vocabulary import RESOURCES
+from mlprobe.analyzers.vocabulary import Resource
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 instant = st.floats(0, 5).map(lambda time: round(time, 4))
+
+
+def by_kind(*kinds):
+    return plausibility(kinds, np.zeros((len(kinds), len(State))))
 
 
 @seeded
@@ -31,10 +35,10 @@ def test_spreading_gives_each_bin_its_overlap(intervals):
 
 
 @seeded
-@given(st.dictionaries(st.sampled_from(RESOURCES), st.floats(0, 1e6)))
+@given(st.dictionaries(st.sampled_from(Resource), st.floats(0, 1e6)))
 def test_shares_have_every_key_and_sum_to_one(seconds):
-    result = shares(Counter(seconds), RESOURCES)
-    assert tuple(result) == RESOURCES
+    result = shares(Counter(seconds), Resource)
+    assert tuple(result) == tuple(Resource)
     assert sum(result.values()) == pytest.approx(1, abs=1e-9)
     assert min(result.values()) >= 0
 
@@ -46,7 +50,7 @@ def test_the_join_keeps_each_sensors_own_totals(seed):
     kinds = [Kind.WORK, Kind.MAY_EXCHANGE, Kind.EXCHANGE, Kind.UNSEEN]
     labels = random.dirichlet(np.ones(len(kinds)), 30)
     states = random.dirichlet(np.ones(len(State)), 30)
-    joint = join(kinds, labels, states)
+    joint = join(by_kind(*kinds), labels, states)
     assert joint.sum(axis=1) == pytest.approx(states)
     assert joint.sum(axis=(0, 2)) == pytest.approx(labels.sum(axis=0), rel=0.01)
 
@@ -55,8 +59,19 @@ def test_the_kernel_splits_only_the_stack_that_is_ambiguous():
     labels = np.tile([0.3, 0.7], (40, 1))
     states = np.zeros((40, len(State)))
     states[:, [State.RUNNING, State.WIRE]] = 0.5
-    joint = join([Kind.CODEC, Kind.MAY_EXCHANGE], labels, states).mean(axis=0)
+    joint = join(by_kind(Kind.CODEC, Kind.MAY_EXCHANGE), labels, states).mean(axis=0)
     assert joint[:, State.WIRE] == pytest.approx([0, 0.5], abs=0.002)
+
+
+def test_samples_taken_at_one_instant_say_which_stack_was_blocked():
+    labels = np.tile([0.5, 0.5], (40, 1))
+    states = np.zeros((40, len(State)))
+    states[:, [State.RUNNING, State.WAITING]] = 0.5
+    paired = np.zeros((2, len(State)))
+    paired[0, State.WAITING] = paired[1, State.RUNNING] = 200
+    # By their kinds alone, the second would be the one that waits.
+    joint = join(plausibility([Kind.WORK, Kind.MAY_EXCHANGE], paired), labels, states).mean(axis=0)
+    assert joint[:, State.WAITING] == pytest.approx([0.5, 0], abs=0.005)
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.generate import Job, generate
-from mlprobe.analyzers.analysis import Analysis
-from mlprobe.analyzers.catalog import tables_of
-from mlprobe.analyzers.flames import flames
-from mlprobe.analyzers.matrix import ELSEWHERE, traffic_matrix
-from mlprobe.analyzers.timeline import stretches, timeline
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.tables.catalog import tables_of
+from mlprobe.analyzers.tables.flames import flames
+from mlprobe.analyzers.tables.matrix import ELSEWHERE, traffic_matrix
+from mlprobe.analyzers.tables.timeline import stretches, timeline
 
 quick = settings(derandomize=True, deadline=None, max_examples=20)
 
@@ -65,10 +64,12 @@ def test_the_matrix_counts_each_byte_once_whether_one_end_or_both_were_seen(conn
     flows = []
     for port, (near, far, sent, received, both) in enumerate(connections):
         ends = f"10.0.0.{near}:{port}", f"10.0.0.{far}:9000"
-        keys = ("local", "remote", "sent_bytes", "received_bytes")
-        flows.append(dict(zip(keys, (*ends, sent, received), strict=True)))
-        flows += [dict(zip(keys, (*ends[::-1], received, sent), strict=True))] * both
-    matrix = traffic_matrix(tables_of(Analysis({"flows": flows}, [], {})), most)
+        flows += [(*ends, sent, received, True), *[(*ends[::-1], received, sent, False)] * both]
+    table = pd.DataFrame(
+        flows, columns=["local", "remote", "sent_bytes", "received_bytes", "first_end"]
+    )
+    table = table.assign(node=None, peer_node=None, loopback=False)
+    matrix = traffic_matrix({"flows": table, "nodes": pd.DataFrame({"node": []})}, most)
     assert sum(cell[2] for cell in matrix["cells"]) == sum(c[2] + c[3] for c in connections)
     assert len(matrix["nodes"]) <= most
     if ELSEWHERE not in matrix["nodes"]:

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from mlprobe.agents.wall_clock import WallClock
-from mlprobe.analyzers.alignment import End, offsets
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.merge.clocks import End, offsets
 from mlprobe.recording.chunks import ChunkFile
 from tests.rewrite import rewrite
 
@@ -17,7 +17,7 @@ REAL_RUN = Path(__file__).parents[1] / "recording" / "format-1"
 def test_a_node_whose_clock_is_off_still_lines_up(tmp_path, ahead_s):
     for path, shift_s in zip(sorted(REAL_RUN.glob("*.mlprobe")), (0, ahead_s), strict=True):
         rewrite(path, tmp_path, started_at=ChunkFile(path).header.started_at + shift_s, job_id=None)
-    true, skewed = (analyze_paths([folder]).summary for folder in (REAL_RUN, tmp_path))
+    true, skewed = (analyze_paths([folder]).summary.as_dict() for folder in (REAL_RUN, tmp_path))
 
     assert [clock["ahead_s"] for clock in true["clocks"]] == [0, 0]
     (clock,) = (clock for clock in skewed["clocks"] if clock["node"] == "node1")

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.generate import Job, generate
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 from tests.harness import verdict
 from tests.rewrite import rewrite
 
@@ -22,7 +22,7 @@ def judged(folder, busy, port=None, nodes=2, workers=1, step_s=None, rdma=True):
     job = Job(nodes, workers, step_s=step_s or {"compute": 1})
     for path in generate(folder / "plain", job, 30).iterdir():
         rewrite(path, folder / "run", add_devices)
-    return analyze_paths([folder / "run"]).summary
+    return analyze_paths([folder / "run"]).summary.as_dict()
 
 
 @pytest.mark.parametrize(

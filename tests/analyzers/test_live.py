@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from benchmarks.generate import Job, SyntheticNode, generate
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.analyzers.live import monitor
 from mlprobe.analyzers.live.monitor import Monitor
-from mlprobe.inputs import analyze_paths
 from tests.corpus.case import CASES
 from tests.harness import wait_until
 
@@ -23,7 +23,10 @@ def started(folder, job, seconds):
 def test_the_tail_of_a_short_real_run_is_judged_as_the_whole_is(tmp_path):
     shutil.copytree(CASES["fed_by_process"].folder, tmp_path, dirs_exist_ok=True)
     snapshot = Monitor(tmp_path).refresh()
-    live, whole = snapshot.judged.analysis.summary, analyze_paths([tmp_path]).summary
+    live, whole = (
+        snapshot.judged.analysis.summary.as_dict(),
+        analyze_paths([tmp_path]).summary.as_dict(),
+    )
     assert snapshot.over
     assert live["verdict"]["bottleneck"] == whole["verdict"]["bottleneck"]
     assert live["activities"] == pytest.approx(whole["activities"], abs=0.01)
@@ -38,7 +41,7 @@ def test_the_verdict_is_of_the_latest_minute(tmp_path):
     watcher = Monitor(tmp_path)
     judged = wait_until(lambda: watcher.refresh().judged)
     assert (judged.start_s, judged.end_s) == pytest.approx((410, 470))
-    assert judged.analysis.summary["verdict"]["bottleneck"] == "cpu"
+    assert judged.analysis.summary.as_dict()["verdict"]["bottleneck"] == "cpu"
 
 
 def test_the_verdict_waits_for_stacks_and_the_sparklines_do_not(tmp_path):
@@ -50,7 +53,7 @@ def test_the_verdict_waits_for_stacks_and_the_sparklines_do_not(tmp_path):
     watcher = Monitor(tmp_path)
     judged = wait_until(lambda: watcher.refresh().judged)
     assert judged.end_s == pytest.approx(90)
-    assert judged.analysis.summary["activities"]["compute"] > 0.99
+    assert judged.analysis.summary.as_dict()["activities"]["compute"] > 0.99
     snapshot = watcher.refresh()
     [worker] = snapshot.nodes[0].processes
     assert worker.cores == [1] * 15 + [0] * 15

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlprobe.analyzers.noise import difference, t_quantile
+from mlprobe.compare.noise import difference, t_quantile
 
 timings = st.lists(st.floats(1, 1000), min_size=1, max_size=8)
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.generate import Job, SyntheticNode, generate
-from mlprobe.analyzers import reduce
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.reduce import node as reduce
 from mlprobe.recording import pieces
 from mlprobe.views.status_line import StatusLine
 from tests.harness import mlprobe, require_module, require_program
@@ -26,9 +26,11 @@ def test_a_run_read_in_pieces_reads_the_same(tmp_path, monkeypatch, real):
 
     assert len(cuts) > 2
     for axis in ("activities", "resources"):
-        assert pieced.summary[axis] == pytest.approx(whole.summary[axis], abs=0.015)
+        assert pieced.summary.as_dict()[axis] == pytest.approx(
+            whole.summary.as_dict()[axis], abs=0.015
+        )
     for key in ("flows", "training"):
-        assert pieced.summary[key] == whole.summary[key]
+        assert pieced.summary.as_dict()[key] == whole.summary.as_dict()[key]
     assert pieced.tables["code"].seconds.sum() == pytest.approx(
         whole.tables["code"].seconds.sum(), rel=0.01
     )
@@ -39,7 +41,9 @@ def test_thinned_stacks_keep_the_ledger_and_the_lines(tmp_path, monkeypatch):
     whole = analyze_paths([tmp_path])
     monkeypatch.setattr(reduce, "_SAMPLES_OF_ALL_NODES", 1000)
     thinned = analyze_paths([tmp_path])
-    assert thinned.summary["activities"] == pytest.approx(whole.summary["activities"], abs=0.001)
+    assert thinned.summary.as_dict()["activities"] == pytest.approx(
+        whole.summary.as_dict()["activities"], abs=0.001
+    )
     shares = [a.tables["lines"].groupby("line").share.sum().to_dict() for a in (thinned, whole)]
     assert shares[0] != shares[1]
     assert shares[0] == pytest.approx(shares[1], abs=0.04)
@@ -52,7 +56,7 @@ def test_a_short_stall_late_in_a_long_run_is_caught(tmp_path):
     node.sleep(3)
     node.advance(60)
     node.close()
-    summary = analyze_paths([tmp_path]).summary
+    summary = analyze_paths([tmp_path]).summary.as_dict()
     assert summary["stalls"] == [
         {"start_s": 10800, "duration_s": 3, "node": "node0", "pid": 4000, "at": "train.py:20"}
     ]
@@ -65,7 +69,7 @@ def test_pauses_that_come_with_every_step_are_not_stalls(tmp_path):
         node.advance(2)
         node.sleep(3)
     node.close()
-    assert analyze_paths([tmp_path]).summary["stalls"] == []
+    assert analyze_paths([tmp_path]).summary.as_dict()["stalls"] == []
 
 
 def test_spark_gives_the_same_summary_as_the_local_engine(tmp_path):

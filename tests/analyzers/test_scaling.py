@@ -6,12 +6,12 @@ import math
 import numpy as np
 import pytest
 
-from mlprobe.analyzers.scaling import by_parts
-from mlprobe.analyzers.scaling.forecast import forecast
-from mlprobe.analyzers.scaling.goal import Goal
-from mlprobe.analyzers.scaling.search import first_to_try, rank
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.sheets import Machine, Timing
+from mlprobe.predict import by_parts
+from mlprobe.predict.forecast import forecast
+from mlprobe.predict.goal import Goal
+from mlprobe.predict.search import first_to_try, rank
 
 SMALL = list(itertools.product((1, 2, 3), (0.125, 0.25)))
 # A node's traffic, from the workers and the fraction.

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlprobe.analyzers.critical_path import Path
 from mlprobe.analyzers.grid import Grid
-from mlprobe.analyzers.prediction import Change, new_length
-from mlprobe.analyzers.spark.replay import Replay
+from mlprobe.analyzers.judge.critical_path import Path
+from mlprobe.analyzers.judge.prediction import Change, new_length
+from mlprobe.analyzers.judge.replay import Replay
 from tests.corpus.case import CASES
 
 NOTHING = Path(*[0.0] * 10, ticks=1000)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from mlprobe.agents import launchers
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.recording.masking.commands import mask_command
 from tests.cluster.places import JOBS, in_private_network, ranks
 from tests.harness import MLPROBE, profile, require, require_module, require_program, summary_in

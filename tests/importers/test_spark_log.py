@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.spark_log import read_log
 from mlprobe.importers.spark_stream import MAX_LINE_BYTES, LogFile
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 from tests.harness import mlprobe, verdict
 
 PUBLIC = Path(__file__).parents[3] / "shared" / "public-data" / "spark"
@@ -23,7 +23,7 @@ public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public logs are not
 
 
 def summary_of(*paths):
-    return analyze_paths(list(paths)).summary
+    return analyze_paths(list(paths)).summary.as_dict()
 
 
 def total(summary, key):

@@ -13,7 +13,7 @@ from scapy.layers import inet, inet6, l2, ppp, vxlan
 from scapy.utils import PcapNgWriter
 
 import mlprobe as api
-from mlprobe.analyzers.packets.lanes import flow_timeline
+from mlprobe.analyzers.tables.traffic import flow_timeline
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.packets.capture import read_captures
 from mlprobe.importers.packets.headers import ACK, FIN, SYN

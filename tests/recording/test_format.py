@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.errors import MlprobeError
-from mlprobe.inputs import analyze_paths
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.header import Header
 from mlprobe.recording.reader import read
@@ -36,7 +36,7 @@ def offsets_in(path):
 
 @pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
 def test_every_format_opens_whole(folder):
-    summary = analyze_paths([folder]).summary
+    summary = analyze_paths([folder]).summary.as_dict()
     assert (summary["complete"], summary["verdict"]["bottleneck"]) == (True, "network")
     one, other = summary["flows"]
     assert one["sent_bytes"] == other["received_bytes"] > 0
@@ -97,7 +97,7 @@ def test_a_damaged_recording_reports_as_one_cut_there_and_every_command_says_so(
     (folder := tmp_path / "run").mkdir()
     (folder / "a.mlprobe").write_bytes(flipped(content, 8 * (offset + 9)))  # in the chunk's time
     done = mlprobe("report", "--json", folder)
-    assert json.loads(done.stdout) == analyze_paths([tmp_path / "cut"]).summary
+    assert json.loads(done.stdout) == analyze_paths([tmp_path / "cut"]).summary.as_dict()
     for said in (done, mlprobe("compare", folder, FORMAT_2)):
         assert "damaged" in (said.stdout + said.stderr).split()
     with subprocess.Popen([*MLPROBE, "top", folder], stderr=subprocess.PIPE, text=True) as top:
@@ -129,7 +129,7 @@ def test_cut_and_damaged_recordings_give_a_summary_or_a_message(tmp_path):
         ):
             path.write_bytes(broken)
             try:
-                json.dumps(analyze_paths([path]).summary, allow_nan=False)
+                json.dumps(analyze_paths([path]).summary.as_dict(), allow_nan=False)
                 summaries += 1
             except MlprobeError as error:
                 assert "a.mlprobe" in str(error)
@@ -163,5 +163,5 @@ def test_folders_are_merged_and_a_bad_file_costs_only_itself(tmp_path):
         (tmp_path / str(index) / recording.name).write_bytes(recording.read_bytes())
     (tmp_path / "0" / "bad.mlprobe").touch()
     done = mlprobe("report", "--json", tmp_path / "0", tmp_path / "1", tmp_path / "1")
-    assert json.loads(done.stdout) == analyze_paths([FORMAT_1]).summary
+    assert json.loads(done.stdout) == analyze_paths([FORMAT_1]).summary.as_dict()
     assert "bad.mlprobe is empty" in done.stderr

@@ -2,7 +2,8 @@
 
 import random
 
-from mlprobe.analyzers.vocabulary import ACTIVITIES
+from mlprobe.analyzers.summary import Summary, Verdict
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck
 from mlprobe.study.journal import Figures, Journal, Run
 from mlprobe.study.presets import preset
 
@@ -18,8 +19,8 @@ def figures(samples_per_s, bottleneck="cpu", serialization=0.0, unknown=0.0, oth
         other_share=other_share,
         shared_cores=2,
         wire_bytes_per_s=1e6,
-        cpu_activities=dict.fromkeys(ACTIVITIES, 0.0) | mix | {"compute": 1 - sum(mix.values())},
-        summary={"verdict": {"bottleneck": bottleneck}},
+        cpu_activities=dict.fromkeys(Activity, 0.0) | mix | {"compute": 1 - sum(mix.values())},
+        summary=Summary(complete=True, wall_s=9, verdict=Verdict(Bottleneck(bottleneck))),
     )
 
 

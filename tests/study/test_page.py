@@ -52,5 +52,5 @@ def test_each_run_that_was_made_has_a_page(journal, tmp_path):
     view.write_study(overview(journal), tmp_path)
     pages = {path.stem: path.read_text() for path in (tmp_path / "runs").iterdir()}
     assert pages.keys() == {made.name, failed.name}
-    assert made.figures.summary["verdict"]["headline"] in pages[made.name]
+    assert made.figures.summary.verdict.headline in pages[made.name]
     assert "Its last words" in pages[failed.name] and HOSTILE not in pages[failed.name]

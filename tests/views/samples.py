@@ -1,11 +1,10 @@
 """Runs to show: generated recordings, put through the real analyzers."""
 
-import copy
-from dataclasses import replace
+import msgspec
 
 from benchmarks.generate import Job, generate
-from mlprobe.analyzers.analysis import Analysis
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.summary import Analysis, Summary
 
 # Markup, a template, a chart label's placeholder, rich tags, escape codes and a byte that is not
 # UTF-8.
@@ -28,9 +27,15 @@ def stage(number, start_s, end_s, name="treeAggregate at train.py:9"):
     return {"id": number, "attempt": 0, "name": name, "tasks": 8, **span, **times, **shuffled}
 
 
+def changed(analysis, **keys):
+    """The same run, with these keys of summary.json replaced."""
+    summary = msgspec.convert(analysis.summary.as_dict() | keys, Summary)
+    return msgspec.structs.replace(analysis, summary=summary)
+
+
 def with_advice(analysis, text="Compress the gradients."):
     """The same run, with every optional part of a summary filled in."""
-    summary = copy.deepcopy(analysis.summary)
+    summary = analysis.summary.as_dict()
     given = {"change": "bandwidth", "factor": 2, "wall_s": 14.0, "low_s": 13.0, "high_s": 15.0}
     withheld = dict.fromkeys(["wall_s", "low_s", "high_s", "saved_share"])
     summary["what_if"] = [
@@ -54,10 +59,10 @@ def with_advice(analysis, text="Compress the gradients."):
         {"node": text, "name": "python_stacks", "state": "off", "reason": "ptrace was refused"}
     ]
     summary["stages"] = [stage(0, 1.0, 5.0, text), stage(1, 3.0, 8.0), stage(2, None, None, None)]
-    return replace(analysis, summary=summary)
+    return changed(analysis, **summary)
 
 
 def summary_alone(analysis):
     """What an imported log gives: no tables, no processes, and an unknown end."""
     blanks = {"processes": [], "flows": [], "wall_s": None, "exit_code": None, "complete": False}
-    return Analysis(with_advice(analysis).summary | blanks, [], {})
+    return Analysis(changed(with_advice(analysis), **blanks).summary, [], {})

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks.generate import Job, generate
-from mlprobe.analyzers.comparison import compare
+from mlprobe.compare.comparison import compare
 from mlprobe.views import comparison as view
 from tests.harness import mlprobe
 from tests.views.samples import HOSTILE, SPELLED, summary_alone
@@ -30,7 +30,9 @@ def gate(analysis, tmp_path):
         for side, times_s in (("before", before), ("after", after)):
             for index, seconds in enumerate(times_s):
                 (folder := tmp_path / side / str(index)).mkdir(parents=True)
-                summary = lasting(analysis.summary, seconds, **changes if side == "after" else {})
+                summary = lasting(
+                    analysis.summary.as_dict(), seconds, **changes if side == "after" else {}
+                )
                 (folder / "summary.json").write_text(json.dumps(summary))
         return mlprobe("compare", "before", "after", *options, cwd=tmp_path)
 
@@ -77,7 +79,7 @@ def test_a_crashed_run_does_not_pass_the_gate_as_faster(gate):
 
 def test_bad_input_is_named(tmp_path, analysis):
     (tmp_path / "other.json").write_text('{"format": 1}')
-    (tmp_path / "newer.json").write_text(json.dumps(analysis.summary | {"format": 99}))
+    (tmp_path / "newer.json").write_text(json.dumps(analysis.summary.as_dict() | {"format": 99}))
     for arguments, cause in (
         (["other.json", "x"], "other.json is not an mlprobe summary"),
         (["newer.json", "x"], "upgrade"),
@@ -85,6 +87,19 @@ def test_bad_input_is_named(tmp_path, analysis):
     ):
         done = mlprobe("compare", *arguments, cwd=tmp_path)
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_an_older_summary_that_lacks_keys_and_activities_still_compares(analysis, tmp_path):
+    now = lasting(analysis.summary.as_dict(), 100)
+    older = {key: now[key] for key in ("format", "complete", "wall_s", "training")} | {
+        "verdict": {"bottleneck": "cpu"},
+        "activities": {"compute": 1.0},
+    }
+    (tmp_path / "older.json").write_text(json.dumps(older))
+    (tmp_path / "now.json").write_text(json.dumps(lasting(now, 150)))
+    done = mlprobe("compare", "--json", "older.json", "now.json", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert (result["change"], result["activities"]["serialization"]["before_s"]) == (0.5, 0)
 
 
 def test_summaries_without_an_end_compare_and_paths_stay_text(analysis, open_page):

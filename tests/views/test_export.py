@@ -12,10 +12,10 @@ import pytest
 
 import mlprobe as api
 from benchmarks.generate import Job, generate
-from mlprobe.analyzers.catalog import COLUMNS
+from mlprobe.analyzers.tables.catalog import COLUMNS
 from mlprobe.views import parquet, perfetto
 from tests.harness import mlprobe, require_module, summary_in, wait_until
-from tests.views.samples import HOSTILE, SPELLED, summary_alone, with_advice
+from tests.views.samples import HOSTILE, SPELLED, changed, stage, summary_alone, with_advice
 
 _QUERY = """async (sql) => {
     const result = await app.trace.engine.query(sql);
@@ -101,8 +101,7 @@ def test_parquet_tables_are_the_apis_tables(folder, tmp_path):
 
 def test_a_summary_without_tables_exports_what_it_has(hostile, tmp_path):
     require_module("pyarrow")
-    alone = summary_alone(hostile)
-    alone.summary["stages"][0]["name"] = HOSTILE
+    alone = changed(summary_alone(hostile), stages=[stage(0, 1.0, 5.0, HOSTILE)])
     parquet.write_tables(alone, tmp_path)
     assert pd.read_parquet(tmp_path / "stages.parquet").name[0] == SPELLED
     assert list(pd.read_parquet(tmp_path / "usage.parquet")) == COLUMNS["usage"].split()

@@ -2,11 +2,11 @@
 
 from benchmarks.predict.accuracy import kept_runs
 from benchmarks.predict.jobs import JOBS
-from mlprobe.analyzers.scaling.forecast import forecast
-from mlprobe.analyzers.scaling.goal import Goal
-from mlprobe.analyzers.scaling.search import rank
-from mlprobe.analyzers.scaling.size import advice_on_size
 from mlprobe.importers.sheets import Machine, Timing
+from mlprobe.predict.forecast import forecast
+from mlprobe.predict.goal import Goal
+from mlprobe.predict.search import rank
+from mlprobe.predict.size import advice_on_size
 from mlprobe.units import duration
 from mlprobe.views.forecast_page import render
 from tests.views.samples import HOSTILE, SPELLED

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from mlprobe.analyzers.live.judge import Judged
 from mlprobe.analyzers.live.monitor import Load, NodeLoad, Snapshot
-from mlprobe.analyzers.live.pulse import FlowRate
+from mlprobe.analyzers.live.rates import FlowRate
+from mlprobe.analyzers.live.rolling import Judged
 from mlprobe.views.live.frame import frame, status_line
 from tests.views.samples import HOSTILE, SPELLED, with_advice
 
 
 def snapshot_of(analysis, nodes, workers=1, host="node{}", silent=(), culprit=None):
-    shares, history = analysis.summary["activities"], [0.2, 0.5, 1.0]
+    shares, history = analysis.summary.as_dict()["activities"], [0.2, 0.5, 1.0]
     loads = [
         NodeLoad(
             *(host.replace("{}", str(n)), shares, history, history, n == culprit),

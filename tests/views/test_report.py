@@ -1,15 +1,14 @@
 """The report, in Chromium with no network."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from benchmarks import capture
-from mlprobe.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.views import html
 from mlprobe.views.palette import ACTIVITY_COLOURS, DIRECTION_COLOURS, RESOURCE_COLOURS
 from tests.harness import job, profile, wait_until
-from tests.views.samples import HOSTILE, SPELLED, summary_alone, with_advice
+from tests.views.samples import HOSTILE, SPELLED, changed, summary_alone, with_advice
 
 _COUNT_PIXELS = """(canvas, colours) => {
     const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
@@ -46,7 +45,7 @@ def shown_range(page):
 
 def test_the_first_screen_says_what_is_wrong_and_what_to_do(open_page, analysis):
     page = open_page(html.render(with_advice(analysis)))
-    verdict = analysis.summary["verdict"]
+    verdict = analysis.summary.as_dict()["verdict"]
     for text in (
         *(verdict["headline"], f"{verdict['confidence']} confidence", verdict["evidence"][0]),
         *("parameter exchange", "Compress the gradients.", "saves 30%", "Input-bound at first."),
@@ -58,7 +57,9 @@ def test_the_timeline_paints_each_activity_and_resource_by_its_share(open_page, 
     page = open_page(html.render(analysis))
     shares = painted(page, "timeline")
     for activity in ("compute", "serialization", "parameter_exchange"):
-        assert shares[activity] == pytest.approx(analysis.summary["activities"][activity], abs=0.04)
+        assert shares[activity] == pytest.approx(
+            analysis.summary.as_dict()["activities"][activity], abs=0.04
+        )
     page.select_option("#timeline [name=axis]", "resources")
     assert "compute" not in painted(page, "timeline")
     assert painted(page, "timeline", RESOURCE_COLOURS)["network"] > 0.5
@@ -162,8 +163,10 @@ def test_the_lower_sections_show_source_stages_machines_and_blind_spots(open_pag
 
 
 def test_a_long_table_shows_its_first_rows_until_asked(open_page, analysis):
-    summary = analysis.summary | {"processes": analysis.summary["processes"] * 4}
-    page = open_page(html.render(replace(analysis, summary=summary)))
+    summary = analysis.summary.as_dict() | {
+        "processes": analysis.summary.as_dict()["processes"] * 4
+    }
+    page = open_page(html.render(changed(analysis, **summary)))
     rows = page.locator("#processes tbody tr:visible")
     assert rows.count() == 6
     page.click("text=Show all 12")
@@ -199,7 +202,7 @@ def test_the_jobs_words_stay_text(open_page, hostile):
 
 def test_a_summary_without_tables_gets_a_page_without_charts(open_page, analysis):
     page = open_page(html.render(summary_alone(analysis)))
-    assert page.inner_text("h1") == analysis.summary["verdict"]["headline"]
+    assert page.inner_text("h1") == analysis.summary.as_dict()["verdict"]["headline"]
     assert page.locator("#stages tbody tr").count() == 3
     assert page.locator(".chart").count() == 0
     assert not {"None", "nan"} & set(page.inner_text("main").split())

@@ -1,14 +1,14 @@
 """The closing summary."""
 
 import io
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 from mlprobe.views.terminal import print_summary
-from tests.views.samples import HOSTILE, SPELLED, summary_alone, with_advice
+from tests.views.samples import HOSTILE, SPELLED, changed, summary_alone, with_advice
 
 
 def printed(analysis, width=80, height=24, report=Path("reports/run/report.html")):
@@ -27,7 +27,7 @@ def test_it_fits_80_by_24_with_a_row_left_for_the_prompt(analysis, fix):
 def test_it_leads_with_the_verdict_and_what_to_do(analysis):
     text = printed(with_advice(analysis))
     expected = [
-        analysis.summary["verdict"]["headline"],
+        analysis.summary.as_dict()["verdict"]["headline"],
         "Fix: Compress the gradients.",
         "Twice the bandwidth saves 30%",
         "dist.all_reduce(gradients)",
@@ -43,8 +43,8 @@ def test_a_taller_terminal_gets_phases_stages_and_flows(analysis):
 
 
 def test_empty_parts_are_left_out(analysis):
-    summary = analysis.summary | {"what_if": [], "findings": [], "phases": []}
-    text = printed(replace(analysis, summary=summary))
+    summary = analysis.summary.as_dict() | {"what_if": [], "findings": [], "phases": []}
+    text = printed(changed(analysis, **summary))
     assert not any(title in text for title in ("What if", "Found", "stages", "phases"))
 
 
@@ -68,6 +68,6 @@ def test_a_sensor_that_explains_one_resource_is_missed_only_if_that_matters(
 ):
     missing = {"node": "node0", "name": sensor, "state": "off", "reason": "It is not here."}
     for leading, warned in ((resource, True), ("network", False)):
-        resources = dict.fromkeys(analysis.summary["resources"], 0) | {leading: 1}
-        summary = analysis.summary | {"sensors": [missing], "resources": resources}
-        assert ("It is not here." in printed(replace(analysis, summary=summary))) == warned
+        resources = dict.fromkeys(analysis.summary.as_dict()["resources"], 0) | {leading: 1}
+        summary = analysis.summary.as_dict() | {"sensors": [missing], "resources": resources}
+        assert ("It is not here." in printed(changed(analysis, **summary))) == warned

@@ -1,9 +1,9 @@
 """One detector for each kind of finding. Each turns `Evidence` into a `Finding` or `None`."""
 
-from typing import Any
-
+from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings import code, cores, hang, network, team
-from mlprobe.analyzers.findings.finding import Evidence, Finding
+from mlprobe.analyzers.findings.finding import Evidence
+from mlprobe.analyzers.summary import FindingRow
 
 # A detector's name is its finding's kind.
 _DETECTORS = (
@@ -29,26 +29,18 @@ _DETECTORS = (
 _SMALLEST_SHARE = 0.05
 
 
-def find_all(evidence: Evidence) -> list[dict[str, Any]]:
-    training_s = evidence.run.training_s
-    if not training_s or not evidence.run.counted:
-        return []
-    found = {detector.__name__: detector(evidence) for detector in _DETECTORS}
-    return finding_rows(found, training_s)
-
-
-def finding_rows(found: dict[str, Finding | None], training_s: float) -> list[dict[str, Any]]:
-    rows = [
-        {
-            "kind": kind,
-            "node": f.node,
-            "cost_s": round(float(min(f.share, 1) * training_s), 3),
-            "message": f.message,
-            "fix": f.fix,
-        }
-        | f.details
-        for kind, f in found.items()
+def find_all(evidence: Evidence) -> list[FindingRow]:
+    run, rows = evidence.run, []
+    packages = {name for process in run.processes for name in process.holdings.libraries}
+    stacks = {id(s): s for p in run.processes for s in p.code.stacks.values()}.values()
+    packages |= {stack.frames[-1].package for stack in stacks}
+    for detector in _DETECTORS if run.window.length_s and run.counted else ():
+        kind, found = detector.__name__, detector(evidence)
         # A hang matters however short it is beside a week of training.
-        if f and (f.share >= _SMALLEST_SHARE or kind == "hang")
-    ]
-    return sorted(rows, key=lambda row: -row["cost_s"])
+        if found and (found.share >= _SMALLEST_SHARE or found.stacks):
+            cost_s = round(float(min(found.share, 1) * run.window.length_s), 3)
+            fix = platforms.fix_for(kind, packages) or found.fix
+            rows.append(
+                FindingRow(kind, found.node or None, cost_s, found.message, fix, found.stacks)
+            )
+    return sorted(rows, key=lambda row: -(row.cost_s or 0))

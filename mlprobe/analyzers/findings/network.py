@@ -4,23 +4,23 @@ import ipaddress
 
 import pandas as pd
 
-from mlprobe.analyzers import wire
+from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import Evidence, Finding
 from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.wire import address_of
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Role
 from mlprobe.units import bit_rate, percent
 
 # Every job that exchanges waits a little on a link of any speed.
-_SATURATED = 0.15
-_ROUND_TRIPS = 0.15
+_WAITING = 0.15
 # A server is hot if it carries this many times its fair part of the bytes.
 _HOT = 1.5
-# An interface is idle below this part of the busy one's traffic.
-_IDLE = 0.05
 
 
 def saturated_link(evidence: Evidence) -> Finding | None:
-    path, flows = evidence.path, evidence.crossing_flows()
-    if path.transfer < _SATURATED or flows.empty:
+    path, flows = evidence.path, _crossing_flows(evidence)
+    if path.transfer < _WAITING or flows.empty:
         return None
     flow = flows.iloc[0]
     speed = bit_rate(_ceiling(evidence, flow.node))
@@ -34,29 +34,32 @@ def saturated_link(evidence: Evidence) -> Finding | None:
     )
 
 
+def _crossing_flows(evidence: Evidence) -> pd.DataFrame:
+    """The flows between nodes, the busiest first."""
+    flows = evidence.run.flows
+    flows = flows[~flows.loopback.astype(bool) & flows.user.notna()]
+    return flows.loc[(flows.sent_bytes + flows.received_bytes).sort_values(ascending=False).index]
+
+
 def _ceiling(evidence: Evidence, node: str) -> float:
     """Bytes a second in the busier direction, over the time for which the wire was busy."""
-    processes = [p for p in evidence.run.processes if p.node == node]
-    busy = max(evidence.rate(process, "wire") for process in processes)
-    bins = evidence.run.flow_bins
-    flows = evidence.crossing_flows()
-    own = bins[
-        bins.flow.isin(flows.index[flows.node == node]) & bins.bin.between(*evidence.run.window)
-    ]
-    return float(
-        ratio(max(own.sent_bytes.sum(), own.received_bytes.sum()), busy * evidence.run.training_s)
+    run, flows, bins = evidence.run, _crossing_flows(evidence), evidence.run.flow_bins_in_window()
+    busy_s = max(
+        run.traffic[p].wire[run.window.bins].sum() for p in run.processes if p.node == node
     )
+    own = bins[bins.flow.isin(flows.index[flows.node == node])]
+    return float(ratio(max(own.sent_bytes.sum(), own.received_bytes.sum()), busy_s))
 
 
 def wrong_interface(evidence: Evidence) -> Finding | None:
-    flows = evidence.crossing_flows()
+    flows = _crossing_flows(evidence)
     if not saturated_link(evidence) or pd.isna(flows.iloc[0].peer_node):
         return None
     flow = flows.iloc[0]
-    nodes = {node.header.node: node for node in evidence.run.nodes}
+    nodes = {node.name: node for node in evidence.run.nodes}
     links, far_links = nodes[flow.node].links, nodes[flow.peer_node].links
-    for used in links[links.address == wire.address_of(flow.local)].to_dict("records"):
-        for spare in links[links.moved_bytes < _IDLE * used["moved_bytes"]].to_dict("records"):
+    for used in links[links.address == address_of(flow.local)].to_dict("records"):
+        for spare in links[links.moved_bytes < TRACE * used["moved_bytes"]].to_dict("records"):
             network = ipaddress.ip_network(
                 f"{spare['address']}/{spare['netmask'] or 32}", strict=False
             )
@@ -67,10 +70,8 @@ def wrong_interface(evidence: Evidence) -> Finding | None:
             )
             claimed = spare["speed_mbit"] * 1e6 / 8
             # Virtual interfaces all claim one speed, so the busy one is held to what it delivered.
-            faster = spare["speed_mbit"] > used["speed_mbit"] or claimed > 10 * _ceiling(
-                evidence, flow.node
-            )
-            if reaches and faster:
+            delivered = _ceiling(evidence, flow.node)
+            if reaches and (spare["speed_mbit"] > used["speed_mbit"] or claimed > 10 * delivered):
                 return Finding(
                     evidence.path.transfer,
                     f"Traffic fills {used['name']} on {flow.node}, while {spare['name']} is idle,"
@@ -83,12 +84,12 @@ def wrong_interface(evidence: Evidence) -> Finding | None:
 
 
 def hot_server(evidence: Evidence) -> Finding | None:
-    servers = [process for process in evidence.run.processes if process.role == "server"]
-    loads = [evidence.rate(server, "job_bytes") for server in servers]
+    servers = evidence.run.having(Role.SERVER)
+    loads = [evidence.run.rate(evidence.run.traffic[server].job_bytes) for server in servers]
     if len(servers) < 2 or max(loads) * len(loads) <= _HOT * sum(loads):
         return None
     server, part = servers[loads.index(max(loads))], max(loads) / sum(loads)
-    waited = evidence.path.transfer + evidence.run.causes.share(via="provider", process=server)
+    waited = evidence.path.transfer + evidence.causes.share(via=Via.PROVIDER, process=server)
     return Finding(
         waited * (1 - 1 / len(servers) / part),
         f"One of {len(servers)} servers, {server.name}, carries {percent(part)} of their bytes.",
@@ -99,13 +100,13 @@ def hot_server(evidence: Evidence) -> Finding | None:
 
 def nagle_stall(evidence: Evidence) -> Finding | None:
     run = evidence.run
-    stalls = run.flow_bins[run.flow_bins.bin.between(*run.window)].groupby("flow").nagle_s.sum()
+    stalls = run.flow_bins_in_window().groupby("flow").nagle_s.sum()
     if not stalls.any():
         return None
     flow = run.flows.loc[stalls.index].iloc[int(stalls.argmax())]
-    waited = run.causes.share(bottleneck="network")
+    waited = evidence.causes.share(bottleneck=Bottleneck.NETWORK)
     return Finding(
-        min(stalls.sum() / run.training_s, waited),
+        min(stalls.sum() / run.window.length_s, waited),
         f"Small writes from {flow.local} to {flow.remote} are held until a delayed ACK arrives,"
         " about 40 ms each.",
         "Set TCP_NODELAY on the socket, or send each message in one write.",
@@ -116,14 +117,15 @@ def nagle_stall(evidence: Evidence) -> Finding | None:
 def round_trips(evidence: Evidence) -> Finding | None:
     nagle = nagle_stall(evidence)
     share = evidence.path.latency - (nagle.share if nagle else 0)
-    if share < _ROUND_TRIPS or (nagle and nagle.share > share):
+    if share < _WAITING or (nagle and nagle.share > share):
         return None
-    talker = max(evidence.run.processes, key=lambda process: evidence.rate(process, "messages"))
+    rates = {p: evidence.run.rate(traffic.messages) for p, traffic in evidence.run.traffic.items()}
+    talker = max(rates, key=rates.__getitem__)
     return Finding(
         share,
         f"The link is mostly empty while {talker.name} trades about"
-        f" {evidence.rate(talker, 'messages'):,.0f} small messages a second"
-        f"{evidence.hottest_line('parameter_exchange')}.",
+        f" {rates[talker]:,.0f} small messages a second"
+        f"{evidence.hottest_line(Activity.PARAMETER_EXCHANGE)}.",
         "Fuse small messages or collectives into a few large ones, or put the nodes closer"
         " together.",
         talker.node,

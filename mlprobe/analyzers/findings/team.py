@@ -1,16 +1,13 @@
 """Findings about work that is shared out unevenly."""
 
 import numpy as np
-import pandas as pd
 
-from mlprobe.analyzers import roles
-from mlprobe.analyzers.findings.finding import Evidence, Finding
-from mlprobe.analyzers.spark.tasks import STAGE
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
+from mlprobe.analyzers.reduce.tasks import STAGE
+from mlprobe.analyzers.vocabulary import Role
 from mlprobe.units import duration, percent
 
-# A driver always takes a little time between one round of tasks and the next.
-DRIVER_SHARE = 0.2
-DRIVER_FIX = "Run fewer, larger jobs, and move the driver's work to the workers."
 # A task is skewed if it takes this many times the stage's median, and is not alone in reading more.
 _SKEW = 3
 # A worker that nobody waits for is slow if it exchanges at under this part of its equals' pace.
@@ -32,44 +29,43 @@ def straggler(evidence: Evidence) -> Finding | None:
             "Even out the work in each step, as by bucketing samples by length.",
         )
 
-    workers = [p for p in evidence.run.counted if p.role == "worker" and p.peers and not p.jvm]
-    paces = [evidence.rate(worker, "sent_bytes") for worker in workers]
+    run = evidence.run
+    workers = [run.behaviours[p] for p in run.ranks if run.traffic[p].peers and not p.jvm]
+    paces = [b.share(b.traffic.sent_bytes) for b in workers]
     if len(workers) < 2 or min(paces) >= _SLOW_PACE * max(paces):
         return None
-    slowest, fastest = workers[np.argmin(paces)], workers[np.argmax(paces)]
-    # Workers that talk to each other keep one pace, whatever each of them sends.
-    if any(peer.role == "worker" for peer in slowest.peers) or not roles.runs_code_of(
-        slowest, fastest
-    ):
-        return None
-    pace = min(paces) / max(paces)
-    message = (
-        f"{slowest.name} goes at {percent(pace)} of the fastest worker's pace, and blocks nobody."
+    slowest, fastest, pace = (
+        workers[np.argmin(paces)],
+        workers[np.argmax(paces)],
+        min(paces) / max(paces),
     )
-    return Finding((1 - pace) / len(workers), message, fix, slowest.node)
+    # Workers that talk to each other keep one pace, whatever each of them sends.
+    if run.ranks.keys() & slowest.traffic.peers.keys() or not slowest.runs_code_of(fastest):
+        return None
+    who = slowest.process
+    message = f"{who.name} goes at {percent(pace)} of the fastest worker's pace, and blocks nobody."
+    return Finding((1 - pace) / len(workers), message, fix, who.node)
 
 
 def driver_bound(evidence: Evidence) -> Finding | None:
     run = evidence.run
-    drivers = [p for p in run.processes if p.role == "driver" or (p.jvm and p.role == "worker")]
-    shares = [run.causes.share(via="provider", process=driver) for driver in drivers]
-    if sum(shares) < DRIVER_SHARE:
+    drivers = [*run.having(Role.DRIVER), *run.executors]  # in local mode, one process is both
+    shares = [evidence.causes.share(via=Via.PROVIDER, process=driver) for driver in drivers]
+    if sum(shares) < PLAIN:
         return None
     driver = drivers[np.argmax(shares)]
     stages = f", between {run.tasks.groupby(STAGE).ngroups:,} stages" if len(run.tasks) else ""
+    works = " works or idles" if run.is_log else f", {driver.name}, works"
     return Finding(
         sum(shares),
-        f"Workers idle while the driver, {driver.name}, works{stages}. More workers will not help.",
-        DRIVER_FIX,
+        f"Workers idle while the driver{works}{stages}. More workers will not help.",
+        "Run fewer, larger jobs, and move the driver's work to the workers.",
         driver.node,
     )
 
 
 def skew(evidence: Evidence) -> Finding | None:
-    return skew_in(evidence.run.tasks, evidence.run.training_s)
-
-
-def skew_in(tasks: pd.DataFrame, training_s: float) -> Finding | None:
+    tasks = evidence.run.tasks
     if tasks.empty:
         return None
     tasks = tasks.assign(
@@ -96,7 +92,7 @@ def skew_in(tasks: pd.DataFrame, training_s: float) -> Finding | None:
         return None
     task = skewed.assign(median_s=medians.length_s).iloc[int(alone_s.argmax())]
     return Finding(
-        alone_s.sum() / training_s,
+        alone_s.sum() / evidence.run.window.length_s,
         f"One task of stage {task.stage} took {duration(task.length_s)}, against a median of"
         f" {duration(task.median_s)}.",
         "Salt or filter the hot key, combine before the shuffle, or turn on"

@@ -3,20 +3,31 @@
 import fnmatch
 import functools
 import re
+from collections.abc import Set
+from importlib import import_module
 
-from mlprobe.analyzers.platforms import libraries, mpi, mxnet, python, spark, tensorflow, torch
-from mlprobe.analyzers.platforms.rules import Rule
+from mlprobe.analyzers.platforms.rules import Platform, Rule
+from mlprobe.analyzers.vocabulary import Role
 
-_PLATFORMS = [
-    torch.PLATFORM,
-    tensorflow.PLATFORM,
-    mxnet.PLATFORM,
-    spark.PLATFORM,
-    libraries.PLATFORM,
-    mpi.PLATFORM,
-    python.PLATFORM,
-]
-JVM_THREAD_GROUPS = (*spark.THREAD_GROUPS, "application")
+# Each module has a `PLATFORM`. One that is built on another comes before it.
+_MODULES = (
+    "huggingface",
+    "lightning",
+    "torch",
+    "tensorflow",
+    "jax",
+    "mxnet",
+    "boosting",
+    "ray",
+    "dask",
+    "spark",
+    "jvm",
+    "libraries",
+    "mpi",
+    "python",
+)
+_PLATFORMS: list[Platform] = [import_module(f"{__name__}.{name}").PLATFORM for name in _MODULES]
+PACKAGES = {package for platform in _PLATFORMS for package in platform.packages.split()}
 
 
 @functools.cache
@@ -24,39 +35,38 @@ def _pattern(globs: str) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, globs.split())) or "(?!)")
 
 
+def matches(globs: str, name: str) -> bool:
+    return bool(_pattern(globs).match(name))
+
+
 @functools.cache
 def frame_rule(name: str) -> Rule | None:
-    rules = (rule for platform in _PLATFORMS for rule in platform.frames)
-    return next((rule for rule in rules if _pattern(rule.names).match(name)), None)
+    return next((rule for p in _PLATFORMS for rule in p.frames if matches(rule.names, name)), None)
 
 
 @functools.cache
-def call_rule(name: str) -> Rule | None:
-    rules = (rule for platform in _PLATFORMS for rule in platform.calls)
-    return next((rule for rule in rules if _pattern(rule.names).match(name)), None)
+def _call_rule(name: str) -> Rule | None:
+    return next((rule for p in _PLATFORMS for rule in p.calls if matches(rule.names, name)), None)
 
 
 def line_rules(text: str, calls: list[str]) -> list[Rule]:
     """The rules for what a source line calls. A method of an unknown object is `.method`."""
     receivers = (pair for platform in _PLATFORMS for pair in platform.receivers.items())
     owner = next((owner for pattern, owner in receivers if re.search(pattern, text)), "")
-    return list(filter(None, (call_rule(owner * name.startswith(".") + name) for name in calls)))
+    return list(filter(None, (_call_rule(owner * name.startswith(".") + name) for name in calls)))
 
 
+@functools.cache
 def is_transport_thread(name: str) -> bool:
-    return any(_pattern(platform.transport_threads).match(name) for platform in _PLATFORMS)
+    return any(matches(platform.transport_threads, name) for platform in _PLATFORMS)
 
 
+@functools.cache
 def is_helper_thread(name: str) -> bool:
-    return any(_pattern(platform.helper_threads).match(name) for platform in _PLATFORMS)
+    return any(matches(platform.helper_threads, name) for platform in _PLATFORMS)
 
 
-def jvm_thread_group(name: str) -> str:
-    groups = spark.THREAD_GROUPS.items()
-    return next((group for group, names in groups if _pattern(names).match(name)), "application")
-
-
-def declared_role(command: list[str], variables: dict[str, str]) -> str | None:
+def declared_role(command: list[str], variables: dict[str, str]) -> Role | None:
     line = " ".join(command)
     for platform in _PLATFORMS:
         for pattern, role in platform.command_roles.items():
@@ -66,3 +76,9 @@ def declared_role(command: list[str], variables: dict[str, str]) -> str | None:
             if variables.get(name) == value:
                 return role
     return None
+
+
+def fix_for(kind: str, packages: Set[str]) -> str | None:
+    """What the platform that uses these packages does about this kind of finding."""
+    used = (p for p in _PLATFORMS if not packages.isdisjoint(p.packages.split()))
+    return next((platform.fixes[kind] for platform in used if kind in platform.fixes), None)

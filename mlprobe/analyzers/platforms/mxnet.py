@@ -1,32 +1,27 @@
 """MXNet. Its engine runs operators, pushes and pulls on unnamed native threads."""
 
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.rules import Kind, Period, Platform
+from mlprobe.analyzers.vocabulary import Role
 
 PLATFORM = Platform(
+    packages="mxnet",
     frames=[
         # Servers and the scheduler spend their whole lives inside `import mxnet`.
-        Rule(
-            "mxnet.kvstore*.kvstore_server.* mxnet.kvstore_server.*",
-            "parameter_exchange",
-            Kind.DELEGATES,
-            phase="",
-            role="server",
+        rules.exchanges(
+            "mxnet.*kvstore_server.*", kind=Kind.DELEGATES, period=Period.ANY, role=Role.SERVER
         ),
-        Rule("mxnet.kvstore.base.create mxnet.kvstore*.init", kind=Kind.WAIT, phase="startup"),
-        Rule("mxnet.kvstore*._barrier", "parameter_exchange", Kind.COLLECTIVE),
-        Rule("mxnet.kvstore*.pu*", "parameter_exchange", Kind.EXCHANGE, "step"),
-        Rule("mxnet.gluon.data.dataloader._worker_fn", "input", Kind.WORK, role="loader"),
-        Rule("mxnet.io.* mxnet.gluon.data.*", "input", Kind.DELEGATES),
-        Rule("mxnet.*.save_checkpoint mxnet.*.save_parameters", "checkpoint", Kind.FILE),
-        Rule("mxnet.*.backward mxnet.gluon.trainer.step", kind=Kind.WORK, phase="step"),
-        Rule(
+        rules.starts("mxnet.kvstore.base.create mxnet.kvstore*.init", kind=Kind.WAIT),
+        rules.collective("mxnet.kvstore*._barrier"),
+        rules.exchanges("mxnet.kvstore*.pu*", period=Period.STEP),
+        rules.reads("mxnet.gluon.data.dataloader._worker_fn", kind=Kind.WORK, role=Role.LOADER),
+        rules.reads("mxnet.io.* mxnet.gluon.data.*", kind=Kind.DELEGATES),
+        rules.saves("mxnet.*.save_checkpoint mxnet.*.save_parameters"),
+        rules.steps("mxnet.*.backward mxnet.gluon.trainer.step", kind=Kind.WORK),
+        rules.steps(
             "mxnet.*.asnumpy mxnet.*.wait_to_read mxnet.*.waitall mxnet.*._sync_copyfrom",
             kind=Kind.DELEGATES,
-            phase="step",
         ),
     ],
-    variable_roles={
-        ("DMLC_ROLE", "server"): "server",
-        ("DMLC_ROLE", "scheduler"): "other",
-    },
+    variable_roles={("DMLC_ROLE", "server"): Role.SERVER, ("DMLC_ROLE", "scheduler"): Role.OTHER},
 )

@@ -1,53 +1,45 @@
 """Python's standard library."""
 
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.vocabulary import Activity, Role
 
 PLATFORM = Platform(
     frames=[
-        Rule("importlib._bootstrap* zipimport.* site.*", phase="startup"),
-        Rule("socket.create_connection socket.getaddrinfo", kind=Kind.WAIT, phase="startup"),
-        Rule("socket.accept socketserver.serve_forever", kind=Kind.JOIN, phase="startup"),
-        Rule(
+        rules.starts("importlib._bootstrap* zipimport.* site.*"),
+        rules.starts("socket.create_connection socket.getaddrinfo", kind=Kind.WAIT),
+        rules.starts("socket.accept socketserver.serve_forever", kind=Kind.JOIN),
+        rules.serializes(
             "pickle.* json.* copyreg.* base64.* xmlrpc.client.dump* xmlrpc.client.loads"
             " multiprocessing.reduction.dump* gzip.compress gzip.decompress bz2.compress"
-            " lzma.compress *.__reduce__ *.__reduce_ex__ *.__getstate__ *.__setstate__",
-            "serialization",
-            Kind.CODEC,
+            " lzma.compress *.__reduce__ *.__reduce_ex__ *.__getstate__ *.__setstate__"
         ),
-        Rule(
-            "gzip.read* bz2.read* lzma.read* zipfile.read* tarfile.* csv.__next__",
-            "input",
-            Kind.FILE,
+        rules.reads(
+            "gzip.read* bz2.read* lzma.read* zipfile.read* tarfile.* csv.__next__ pathlib*.read_*"
+            " codecs.decode"
         ),
-        Rule("pathlib*.read_* codecs.decode", "input", Kind.FILE),
-        Rule(
+        rules.exchanges(
             "socket.* ssl.* http.client.* asyncio.streams.* asyncio.selector_events._read_ready*"
-            " asyncio.selector_events._write* asyncio.selector_events.write",
-            "parameter_exchange",
-            Kind.EXCHANGE,
+            " asyncio.selector_events._write* asyncio.selector_events.write"
         ),
         Rule(
             "multiprocessing.pool.worker concurrent.futures.process._process_worker",
-            tag="pool_worker",
+            tag=Tag.POOL_WORKER,
         ),
-        Rule("multiprocessing.resource_tracker.main multiprocessing.forkserver.main", role="other"),
-        # A forked child keeps its parent's frames, which say nothing about the child.
-        Rule("multiprocessing.process._bootstrap", "compute", Kind.WORK, phase="", role=""),
-        Rule("multiprocessing.managers.serve_forever", role="server"),
-        Rule("multiprocessing.pool.next", kind=Kind.QUEUE, tag="streams_results"),
+        Rule("multiprocessing.resource_tracker.main *.forkserver.main", role=Role.OTHER),
+        Rule("multiprocessing.process._bootstrap", tag=Tag.FORKED),
+        Rule("multiprocessing.managers.serve_forever", role=Role.SERVER),
+        Rule("multiprocessing.pool.next", kind=Kind.QUEUE, tag=Tag.STREAMS_RESULTS),
         Rule(
             "multiprocessing.queues._feed multiprocessing.queues.put",
             kind=Kind.WAIT,
-            tag="produces",
+            tag=Tag.PRODUCES,
         ),
-        Rule(
-            "multiprocessing.connection._send*", "parameter_exchange", Kind.EXCHANGE, tag="produces"
-        ),
+        rules.exchanges("multiprocessing.connection._send*", tag=Tag.PRODUCES),
         Rule(
             "multiprocessing.queues.get multiprocessing.connection._recv*"
             " multiprocessing.connection.poll queue.get",
             kind=Kind.QUEUE,
-            tag="consumes",
         ),
         Rule(
             "threading.join threading._shutdown multiprocessing.process.join subprocess.wait"
@@ -62,23 +54,19 @@ PLATFORM = Platform(
         ),
     ],
     calls=[
-        Rule(
+        rules.serializes(
             "pickle.* _pickle.* marshal.* zlib.*compress* *.dumps *.loads *.tobytes"
-            " binascii.?2?_base64",
-            "serialization",
-            Kind.CODEC,
+            " binascii.?2?_base64"
         ),
-        Rule("*.accept *.connect", kind=Kind.JOIN, phase="startup"),
-        Rule(
-            "*.recv *.recv_into *.recvfrom *.recvmsg *.send *.sendall *.sendto *.sendmsg",
-            "parameter_exchange",
-            Kind.EXCHANGE,
+        rules.starts("*.accept *.connect", kind=Kind.JOIN),
+        rules.exchanges(
+            "*.recv *.recv_into *.recvfrom *.recvmsg *.send *.sendall *.sendto *.sendmsg"
         ),
         Rule("time.sleep signal.pause", kind=Kind.SLEEP),
         Rule("os.wait* os.system", kind=Kind.JOIN),
         Rule("select.* *.acquire *.poll *.wait", kind=Kind.WAIT),
-        Rule("gc.collect", "gc", Kind.CODEC),
-        Rule("*.read *.readinto *.readline *.readlines os.pread*", "input", Kind.FILE),
+        Rule("gc.collect", Activity.GC, Kind.CODEC),
+        rules.reads("*.read *.readinto *.readline *.readlines os.pread*"),
         Rule("*.write *.flush os.fsync os.fdatasync os.pwrite*", kind=Kind.FILE),
     ],
 )

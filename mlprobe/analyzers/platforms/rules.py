@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
+
+from mlprobe.analyzers.vocabulary import Activity, Role
 
 
 class Kind(Enum):
@@ -22,6 +25,31 @@ class Kind(Enum):
     UNSEEN = auto()  # there was no stack
 
 
+WORKING = {Kind.WORK, Kind.CODEC, Kind.MAY_EXCHANGE, Kind.DELEGATES}
+EXCHANGING = {Kind.EXCHANGE, Kind.COLLECTIVE, Kind.CODEC_AND_EXCHANGE}
+WAITING = {Kind.QUEUE, Kind.WAIT, Kind.JOIN, Kind.SLEEP}
+
+
+class Period(Enum):
+    """When in a job's life some code runs."""
+
+    ANY = auto()
+    STARTUP = auto()
+    STEP = auto()  # only training runs it
+
+
+class Tag(Enum):
+    """What else a frame gives away, mostly about the role of its process."""
+
+    POOL_WORKER = auto()  # it is handed tasks
+    STREAMS_RESULTS = auto()  # it takes a pool's results one by one
+    PRODUCES = auto()  # it writes to a queue or a pipe
+    WORKER_OR_SERVER = auto()
+    SPARK_DRIVER = auto()
+    MODEL_FILE = auto()  # it saves or loads, which is serialization if the file is a buffer
+    FORKED = auto()  # the frames above are its parent's, and say nothing of it
+
+
 @dataclass(frozen=True)
 class Rule:
     """What it means to be inside one of these functions. Fields left `None` say nothing.
@@ -30,15 +58,28 @@ class Rule:
     """
 
     names: str
-    activity: str | None = None
+    activity: Activity | None = None
     kind: Kind | None = None
-    phase: str | None = None  # "startup", or "step" for code that only training runs
-    role: str | None = None  # of the process
-    tag: str | None = None  # a hint for the analyzers, mostly for telling roles apart
+    period: Period | None = None
+    role: Role | None = None  # of the process
+    tag: Tag | None = None
+
+
+computes = partial(Rule, activity=Activity.COMPUTE, kind=Kind.WORK)
+serializes = partial(Rule, activity=Activity.SERIALIZATION, kind=Kind.CODEC)
+exchanges = partial(Rule, activity=Activity.PARAMETER_EXCHANGE, kind=Kind.EXCHANGE)
+collective = partial(Rule, activity=Activity.PARAMETER_EXCHANGE, kind=Kind.COLLECTIVE)
+shuffles = partial(Rule, activity=Activity.SHUFFLE, kind=Kind.WORK)
+reads = partial(Rule, activity=Activity.INPUT, kind=Kind.FILE)
+saves = partial(Rule, activity=Activity.CHECKPOINT, kind=Kind.FILE)
+starts = partial(Rule, period=Period.STARTUP)
+steps = partial(Rule, period=Period.STEP)
 
 
 @dataclass(frozen=True)
 class Platform:
+    # Its top-level packages and native libraries. They are never taken for the user's code.
+    packages: str = ""
     frames: list[Rule] = field(default_factory=list)
     # Functions written in C, which show only as a call on the innermost line.
     calls: list[Rule] = field(default_factory=list)
@@ -49,5 +90,7 @@ class Platform:
     # Threads that only ever run to do the training thread's work, and so never spin.
     helper_threads: str = ""
     # Roles by launcher variable and value, and by a pattern for the command line.
-    variable_roles: dict[tuple[str, str], str] = field(default_factory=dict)
-    command_roles: dict[str, str] = field(default_factory=dict)
+    variable_roles: dict[tuple[str, str], Role] = field(default_factory=dict)
+    command_roles: dict[str, Role] = field(default_factory=dict)
+    # A fix in its own terms, by the kind of finding.
+    fixes: dict[str, str] = field(default_factory=dict)

@@ -1,34 +1,30 @@
 """TensorFlow and Keras."""
 
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
+from mlprobe.analyzers.vocabulary import Role
 
 _TF = "tensorflow.python"
+_COORDINATOR = f"{_TF}.distribute.coordinator.cluster_coordinator"
 
 PLATFORM = Platform(
+    packages="tensorflow keras",
     frames=[
-        Rule(
+        rules.starts(
             f"{_TF}.eager.remote.connect_to_cluster {_TF}.eager.context.ensure_initialized"
-            f" {_TF}.training.server_lib.__init__"
-            f" {_TF}.framework.func_graph.func_graph_from_py_func",
-            phase="startup",
+            f" {_TF}.training.server_lib.__init__ {_TF}.framework.*.func_graph_from_py_func"
         ),
         # Workers and parameter servers alike sit here, while native threads serve the coordinator.
-        Rule(f"{_TF}.training.server_lib.join", kind=Kind.DELEGATES, tag="worker_or_server"),
-        Rule(
-            f"{_TF}.distribute.coordinator.cluster_coordinator.join"
-            f" {_TF}.distribute.coordinator.cluster_coordinator.schedule",
-            kind=Kind.JOIN,
-            phase="step",
-            role="driver",
+        Rule(f"{_TF}.training.server_lib.join", kind=Kind.DELEGATES, tag=Tag.WORKER_OR_SERVER),
+        rules.steps(
+            f"{_COORDINATOR}.join {_COORDINATOR}.schedule", kind=Kind.JOIN, role=Role.DRIVER
         ),
-        Rule(f"{_TF}.data.ops.iterator_ops.__next__", "input", Kind.DELEGATES, "step"),
-        Rule(
+        rules.reads(f"{_TF}.data.*.iterator_ops.__next__", kind=Kind.DELEGATES, period=Period.STEP),
+        rules.saves(
             f"{_TF}.checkpoint.*.save {_TF}.checkpoint.*.write {_TF}.saved_model.save.*"
-            " keras.*.saving.*.save*",
-            "checkpoint",
-            Kind.FILE,
+            " keras.*.saving.*.save*"
         ),
-        Rule(f"{_TF}.eager.execute.quick_execute", kind=Kind.DELEGATES, phase="step"),
+        rules.steps(f"{_TF}.eager.execute.quick_execute", kind=Kind.DELEGATES),
         Rule(
             f"{_TF}.ops.gen_* {_TF}.framework.ops._numpy {_TF}.client.session._call_tf_sessionrun",
             kind=Kind.DELEGATES,
@@ -36,8 +32,8 @@ PLATFORM = Platform(
     ],
     transport_threads="event_engine grpc* tf_grpc* TF_worker_servi* tf_TF_worker* tf_TF_eager*",
     variable_roles={
-        ("TF_TASK_TYPE", "ps"): "server",
-        ("TF_TASK_TYPE", "worker"): "worker",
-        ("TF_TASK_TYPE", "evaluator"): "other",
+        ("TF_TASK_TYPE", "ps"): Role.SERVER,
+        ("TF_TASK_TYPE", "worker"): Role.WORKER,
+        ("TF_TASK_TYPE", "evaluator"): Role.OTHER,
     },
 )

@@ -1,70 +1,60 @@
-"""PyTorch, and the trainers built on it."""
+"""PyTorch, with DDP and FSDP."""
 
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
+from mlprobe.analyzers.vocabulary import Role
 
 _C10D = "torch.distributed.distributed_c10d"
 _DDP = "torch.nn.parallel.distributed"
+_DATA = "torch.utils.data"
 
 PLATFORM = Platform(
+    packages="torch deepspeed",
     frames=[
-        Rule("torch.distributed.run.* torch.distributed.launch.*", role="launcher"),
-        Rule(
+        Rule("torch.distributed.run.* torch.distributed.launch.*", role=Role.LAUNCHER),
+        Rule("torch._inductor.compile_worker.__main__.main", role=Role.OTHER),
+        rules.starts(
             f"{_C10D}.init_process_group {_C10D}.new_group {_DDP}.__init__"
             " torch.distributed.rendezvous.* torch.distributed.rpc.init_rpc",
             kind=Kind.WAIT,
-            phase="startup",
         ),
         Rule(f"{_C10D}.destroy_process_group", kind=Kind.WAIT),
-        Rule(
+        rules.serializes(
             f"{_C10D}._object_to_tensor {_C10D}._tensor_to_object torch.storage._load_from_bytes"
-            " torch.distributed.rpc.internal.*serialize torch.multiprocessing.reductions.*",
-            "serialization",
-            Kind.CODEC,
+            " torch.distributed.rpc.internal.*serialize torch.multiprocessing.reductions.*"
         ),
-        Rule(f"{_C10D}.all_to_all*", "shuffle", Kind.COLLECTIVE, "step"),
-        Rule(
+        rules.shuffles(f"{_C10D}.all_to_all*", kind=Kind.COLLECTIVE, period=Period.STEP),
+        rules.exchanges(
             f"{_C10D}.send* {_C10D}.recv* {_C10D}.isend {_C10D}.irecv {_C10D}.batch_isend_irecv"
             " torch.distributed.rpc.api.* torch.distributed.pipelining.schedules._wait*",
-            "parameter_exchange",
-            Kind.EXCHANGE,
-            "step",
-            tag="point_to_point",
+            period=Period.STEP,
         ),
         # Scripts put barriers around their set-up too, so one does not mark a step.
-        Rule(f"{_C10D}.*barrier", "parameter_exchange", Kind.COLLECTIVE),
-        Rule(
+        rules.collective(f"{_C10D}.*barrier"),
+        rules.collective(
             f"{_C10D}.all_* {_C10D}.reduce* {_C10D}.gather* {_C10D}.scatter* {_C10D}.broadcast*"
             f" {_DDP}._sync_* {_DDP}._distributed_broadcast_coalesced"
             " torch.distributed._functional_collectives.*",
-            "parameter_exchange",
-            Kind.COLLECTIVE,
-            "step",
+            period=Period.STEP,
         ),
         # DDP's wait for its gradients has the same stack as the backward pass itself.
-        Rule(
+        rules.steps(
             "torch.autograd.backward torch.autograd.grad torch.autograd.graph._engine_run_backward"
             f" {_DDP}._pre_forward torch.distributed.fsdp.*",
             kind=Kind.MAY_EXCHANGE,
-            phase="step",
         ),
-        Rule("torch.optim.*.step torch.nn.modules.module._call_impl", kind=Kind.WORK, phase="step"),
-        Rule("torch.utils.data._utils.worker._worker_loop", "input", Kind.WORK, role="loader"),
-        Rule("torch.utils.data.dataloader.__next__", "input", Kind.WORK, "step"),
-        Rule("torch.utils.data.dataloader.* torch.utils.data._utils.*", "input", Kind.WORK),
-        Rule(
-            "torch.distributed.checkpoint.*.*save safetensors.*.save*"
-            " transformers.*._save_checkpoint transformers.*.save_pretrained"
-            " transformers.trainer.save_model *lightning*.save_checkpoint"
-            " deepspeed.*.save_checkpoint",
-            "checkpoint",
-            Kind.FILE,
-        ),
-        Rule("torch.serialization.save", "checkpoint", Kind.FILE, tag="model_file"),
-        Rule("torch.serialization.load", "input", Kind.FILE, tag="model_file"),
-        Rule("transformers.*.from_pretrained", phase="startup"),
-        Rule("datasets.*.__getitem* datasets.*.__iter__", "input", Kind.FILE),
-        Rule("torch._inductor.compile_worker.__main__.main", role="other"),
+        rules.steps("torch.optim.*.step torch.nn.modules.module._call_impl", kind=Kind.WORK),
+        rules.reads(f"{_DATA}._utils.worker._worker_loop", kind=Kind.WORK, role=Role.LOADER),
+        rules.reads(f"{_DATA}.dataloader.__next__", kind=Kind.WORK, period=Period.STEP),
+        rules.reads(f"{_DATA}.dataloader.* {_DATA}._utils.*", kind=Kind.WORK),
+        rules.saves("torch.distributed.checkpoint.*.*save deepspeed.*.save_checkpoint"),
+        rules.saves("torch.serialization.save", tag=Tag.MODEL_FILE),
+        rules.reads("torch.serialization.load", tag=Tag.MODEL_FILE),
     ],
     transport_threads="gloo_tcp_loop pt_gloo_runloop pt_tcpstore* NCCL* pt_nccl_* TP_*",
     helper_threads="pt_autograd_* pt_data_pin",
+    fixes={
+        "checkpoint_stall": "Save less often, or in the background and a shard from each rank, with"
+        " torch.distributed.checkpoint.async_save."
+    },
 )

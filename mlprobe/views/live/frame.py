@@ -44,10 +44,8 @@ def status_line(snapshot: Snapshot) -> str:
         parts.append(f"silent: {' '.join(silent)}")
     if not snapshot.judged:
         return printable(f"{', '.join(parts)}. No verdict yet.")
-    verdict = snapshot.judged.analysis.summary["verdict"]
-    return printable(
-        f"{', '.join(parts)}. {verdict['headline']} Confidence: {verdict['confidence']}."
-    )
+    verdict = snapshot.judged.analysis.summary.verdict
+    return printable(f"{', '.join(parts)}. {verdict.headline} Confidence: {verdict.confidence}.")
 
 
 def _title(snapshot: Snapshot, width: int) -> Text:
@@ -80,13 +78,13 @@ def _verdict(snapshot: Snapshot, console: Console, width: int, spare: int) -> li
     if not (judged := snapshot.judged):
         return [Text("No verdict yet.", "dim")]
     summary = judged.analysis.summary
-    confidence = summary["verdict"]["confidence"]
+    confidence = summary.verdict.confidence
     stretch = f" · judged on {duration(judged.start_s)} to {duration(judged.end_s)}"
     advice = [*terminal.finding_rows(summary, 1), *terminal.what_if_rows(summary)]
     if spare >= _ROOM_TO_WRAP:
         advice = [line for row in advice for line in _two_lines(row, console, width)]
     return [
-        *_two_lines(plain(summary["verdict"]["headline"], "bold"), console, width),
+        *_two_lines(plain(summary.verdict.headline, "bold"), console, width),
         Text.assemble(
             (f"{confidence} confidence", terminal.CONFIDENCE[confidence]), (stretch, "dim")
         ),

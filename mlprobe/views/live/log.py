@@ -16,9 +16,9 @@ def show_lines(feed: Feed, write: Callable[[str], None]) -> None:
     said, said_at = None, -math.inf
     while True:
         snapshot = feed.latest()
-        verdict = snapshot.judged.analysis.summary["verdict"] if snapshot.judged else {}
+        verdict = snapshot.judged.analysis.summary.verdict if snapshot.judged else None
         silent = [node.name for node in snapshot.nodes if node.silent_s is not None]
-        news = (verdict.get("bottleneck"), silent, snapshot.over)
+        news = (verdict and verdict.bottleneck, silent, snapshot.over)
         if snapshot.nodes and (news != said or time.monotonic() - said_at >= _EVERY_S):
             write(status_line(snapshot))
             said, said_at = news, time.monotonic()

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from mlprobe.analyzers.live.monitor import Load, NodeLoad, Snapshot
-from mlprobe.analyzers.live.pulse import HISTORY
+from mlprobe.analyzers.live.rates import HISTORY
 from mlprobe.errors import printable
 from mlprobe.units import bit_rate
 from mlprobe.views.live.glyphs import Glyphs
@@ -118,7 +118,7 @@ def _legend(snapshot: Snapshot, glyphs: Glyphs) -> Text:
     seen = {
         key for load in loads for key, share in load.activities.items() if share >= _WORTH_A_KEY
     }
-    shares = snapshot.judged.analysis.summary["activities"] if snapshot.judged else {}
+    shares = snapshot.judged.analysis.summary.activities if snapshot.judged else {}
     keys = [
         glyphs.block(key) + Text(f" {name_of(key)}" + f" {shares[key]:.0%}" * (shares[key] >= 0.01))
         for key in sorted(seen, key=lambda key: (-shares[key], key))

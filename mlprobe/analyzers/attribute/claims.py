@@ -1,0 +1,130 @@
+"""What other sensors know better than a thread's stack and state do.
+
+Each claims some of the time in the ledger as it first stands. None sees another's claims, so their
+order does not matter. Claims to more than a cell holds share it.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlprobe.analyzers.attribute.cells import Cell, Cells
+from mlprobe.analyzers.grid import Series, ratio
+from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.model import Process, State
+from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Resource, Role
+
+# Generous prices for moving data. CPU beyond them, in an exchange that never blocks, is spinning.
+_BYTE_CPU_S, _MESSAGE_CPU_S = 10e-9, 300e-6
+# A counter falls a little short of 100% even for a GPU, a wire or a core that is never free.
+FULL = 0.85
+
+
+class Claim(NamedTuple):
+    cell: Cell
+    instead: Cell
+    seconds: Series
+
+
+def settle_claims(
+    cells: Cells, process: Process, run: Run, sees_flows: bool
+) -> tuple[Cells, Series]:
+    """The corrected cells, and the CPU time that was only spinning."""
+    on_gpu = process.holdings.gpu and run.role(process) is Role.WORKER
+    with_nccl = on_gpu and "nccl" in process.holdings.libraries
+    spinning = [] if with_nccl else list(_spinning(cells, process, run, sees_flows))
+    claims = [
+        *_collections(cells, process),
+        *_brief_children(cells, process),
+        *spinning,
+        *(_gpu(cells, process, run, with_nccl) if on_gpu else _rdma(cells, process)),
+    ]
+    wanted = Cells(cells.bins, ((claim.cell, claim.seconds) for claim in claims))
+    moves = list(cells.items())
+    for cell, instead, seconds in claims:
+        granted = seconds * ratio(cells[cell], wanted[cell]).clip(max=1)
+        moves += [(cell, -granted), (instead, granted)]
+    spun = Cells(cells.bins, ((claim.cell, claim.seconds) for claim in spinning))
+    return Cells(cells.bins, moves), spun.on(Resource.CPU)
+
+
+def _take(source: Cells, seconds: Series, instead: Callable[[Cell], Cell]) -> Iterator[Claim]:
+    """Up to this many seconds, from these cells in proportion."""
+    taken = source.fitted(seconds.clip(0)).items()
+    return (Claim(cell, instead(cell), part) for cell, part in taken if part.any())
+
+
+def _on(resource: Resource) -> Callable[[Cell], Cell]:
+    return lambda cell: cell._replace(resource=resource)
+
+
+def _collections(cells: Cells, process: Process) -> Iterator[Claim]:
+    """Python's collector has no frame, so its time was sampled under the code that set it off.
+
+    Unpickling sets it off most, and is the dearer for it. So only what serialization cannot
+    account for is taken, from compute.
+    """
+    collecting = process.kernel.collecting
+    explained = cells.time(lambda cell: cell.activity in (Activity.SERIALIZATION, Activity.GC))
+    unexplained = 1 - float(ratio(explained.sum(), collecting.sum()))
+    source = cells.where(lambda cell: cell.activity is Activity.COMPUTE and cell.resource in ON_CPU)
+    return _take(source, collecting * unexplained, lambda c: c._replace(activity=Activity.GC))
+
+
+def _brief_children(cells: Cells, process: Process) -> Iterator[Claim]:
+    """Children too brief to sample work for the parent that waits for them, as threads would."""
+    return _take(
+        cells.where(lambda cell: cell.resource in (Resource.PEER, Resource.IDLE)),
+        process.brief_children_cpu,
+        lambda c: Cell(
+            c.activity if c.activity is Activity.INPUT else Activity.UNKNOWN, Resource.CPU
+        ),
+    )
+
+
+def _spinning(cells: Cells, process: Process, run: Run, sees_flows: bool) -> Iterator[Claim]:
+    """MPI and polling loops run while they wait. That time belongs to what they wait for."""
+    traffic, during, mpi = (
+        run.traffic[process],
+        run.window.bins,
+        "mpi" in process.holdings.libraries,
+    )
+    source = cells.where(lambda cell: cell.activity in EXCHANGES and cell.resource in ON_CPU)
+    running, moved = source.time(), traffic.sent_bytes + traffic.received_bytes
+    exchanging = process.code.time(lambda label: label.activity in EXCHANGES)
+    own_cpu = traffic.states[:, State.RUNNING] + traffic.states[:, State.QUEUED]
+    never_blocks = np.minimum(running, own_cpu)[during].sum() > FULL * exchanging[during].sum()
+    if never_blocks and (mpi or moved[during].any()):
+        earned = moved * _BYTE_CPU_S + traffic.messages * _MESSAGE_CPU_S
+        on_wire = np.minimum(traffic.wire, running)
+        spinning = np.maximum(running - earned, on_wire * mpi)
+        yield from _take(source, np.minimum(on_wire, spinning), _on(Resource.NETWORK))
+        rest = Resource.PEER if sees_flows else Resource.UNKNOWN
+        yield from _take(source, spinning - on_wire, _on(rest))
+
+
+def _rdma(cells: Cells, process: Process) -> Iterator[Claim]:
+    """A port's counters say how long it was busy. A wait for a peer was for the port that long."""
+    if (port := process.holdings.rdma) is not None:
+        waits = cells.where(lambda c: c.activity in EXCHANGES and c.resource is Resource.PEER)
+        yield from _take(waits, port - cells.on(Resource.NETWORK), _on(Resource.NETWORK))
+
+
+def _gpu(cells: Cells, process: Process, run: Run, with_nccl: bool) -> Iterator[Claim]:
+    """A thread spins while it waits for its GPU, so only NVML can say that it was working."""
+    activities = (Activity.COMPUTE, Activity.UNKNOWN, *EXCHANGES * with_nccl)
+    source = cells.where(
+        lambda c: c.activity in activities and c.resource not in (Resource.DISK, Resource.NETWORK)
+    )
+    wire, busy, during = run.traffic[process].wire, process.holdings.gpu_busy, run.window.bins
+    # NCCL's kernels spin on the GPU while they wait. A wire that is never free is the limit.
+    full = with_nccl and wire[during].sum() >= FULL * process.alive[during].sum()
+    on_wire = (wire - cells.on(Resource.NETWORK)).clip(0) * full
+    yield from _take(source, on_wire, lambda _: Cell(Activity.PARAMETER_EXCHANGE, Resource.NETWORK))
+    rest = source.time() - on_wire
+    if busy is None:
+        yield from _take(source, rest, _on(Resource.UNKNOWN))
+    else:
+        gpu_time = np.where(busy >= FULL, 1, busy) * process.alive
+        yield from _take(source, np.minimum(gpu_time, rest), _on(Resource.GPU))

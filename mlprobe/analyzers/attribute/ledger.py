@@ -1,0 +1,174 @@
+"""Gives every moment of a process a cell, from its stacks and its kernel states."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from mlprobe.analyzers.attribute.cells import Cell, Cells, Ledger
+from mlprobe.analyzers.attribute.claims import settle_claims
+from mlprobe.analyzers.attribute.join import join, plausibility
+from mlprobe.analyzers.grid import Series, ratio
+from mlprobe.analyzers.merge.family import is_mpi_rank
+from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.platforms.rules import EXCHANGING, WAITING, Kind
+from mlprobe.analyzers.reduce.model import Process, State
+from mlprobe.analyzers.reduce.stacks import Label
+from mlprobe.analyzers.vocabulary import EXCHANGES, TEAM, Activity, Resource, Role
+
+# Stacks and states are matched over stretches this long: enough samples, and still one behaviour.
+_STRETCH_BINS = 240
+# A spinning team's leader did its share of the work. One with less CPU than this has no team.
+_TEAM_LEADER_CPU = 0.05
+_BY_OTHER_THREADS = {State.TRANSPORT, State.HELPED, State.POOL, State.WIRE_AND_POOL}
+# These say nothing of what a wait is for.
+_AT_WORK = (Activity.COMPUTE, Activity.SERIALIZATION, Activity.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What a process could be waiting for."""
+
+    role: Role
+    has_peers: bool
+    has_loaders: bool
+    has_outside: bool
+    leads_a_team: bool
+    sees_flows: bool
+
+
+def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
+    setting, kernel, code, grid = (
+        _setting(process, run, sees_flows),
+        process.kernel,
+        process.code,
+        run.grid,
+    )
+    labels, label_times = list(code.labels), np.column_stack(list(code.labels.values()))
+    paired = np.array([code.paired.get(label, np.zeros(len(State))) for label in labels])
+    plausible = plausibility([label.kind for label in labels], paired)
+    queued = ratio(kernel.others_queue, kernel.others_queue + kernel.others_cpu)
+    pickling = float(ratio(code.helpers_serializing_s, code.helpers_s.total()))
+    times: defaultdict[Cell, Series] = defaultdict(grid.zeros)
+    activities: defaultdict[Label, Counter[Activity]] = defaultdict(Counter)
+    behind_gil, first, last = grid.zeros(), run.window.bins.start, run.window.bins.stop
+    # The last stretch of training takes the remainder, so that none is short of samples.
+    inner = range(first + _STRETCH_BINS, last - _STRETCH_BINS + 1, _STRETCH_BINS)
+    edges = sorted({0, run.behaviours[process].ready, first, last, *inner, grid.bins})
+    for stretch in (slice(*pair) for pair in pairwise(edges) if process.alive[slice(*pair)].any()):
+        joint = join(plausible, label_times[stretch], run.traffic[process].states[stretch])
+        for index, state in zip(*np.nonzero(joint.sum(axis=0) > 1e-6), strict=True):
+            label, seconds = labels[index], joint[:, index, state]
+            if state == State.HELPED and label.kind in (Kind.WORK, Kind.CODEC):
+                behind_gil[stretch] += seconds
+            for cell, part in _parts(label, State(state), setting, queued[stretch], pickling):
+                times[cell][stretch] += seconds * part
+                if first <= stretch.start < last:
+                    activities[label][cell.activity] += (seconds * part).sum()
+    cells, spun = settle_claims(Cells(grid.bins, times.items()), process, run, sees_flows)
+    # Waiting for data is a process's own affair, as far as those who wait for it can tell.
+    serving = cells.where(lambda c: c.resource is not Resource.PEER or c.activity is Activity.INPUT)
+    return Ledger(cells, serving, dict(activities), behind_gil, spun)
+
+
+def _setting(process: Process, run: Run, sees_flows: bool) -> _Setting:
+    during, traffic, parent = run.window.bins, run.traffic[process], run.family.parent(process)
+    family = [*run.family.children(process), *run.family.children(parent), parent]
+    relatives = {run.role(one) for one in family if one and one is not process}
+    lead_cpu = traffic.states[during, State.RUNNING].sum()
+    return _Setting(
+        role=run.role(process),
+        has_peers=bool(traffic.peers or relatives.intersection(TEAM)) or is_mpi_rank(process),
+        has_loaders=Role.LOADER in relatives and run.role(process) is Role.WORKER,
+        # Go and Java wait for sockets on a futex, so without stacks any socket may be the reason.
+        has_outside=bool(traffic.asks_outside[during].any())
+        or (process.holdings.other_sockets and not process.code.stacks),
+        leads_a_team=lead_cpu > _TEAM_LEADER_CPU * process.kernel.others_cpu[during].sum(),
+        sees_flows=sees_flows,
+    )
+
+
+def _parts(
+    label: Label, state: State, setting: _Setting, queued: Series, pickling: float
+) -> list[tuple[Cell, Series | float]]:
+    """`queued` and `pickling` are the parts of its other threads' work that were those."""
+    activity, resource = _meaning(label, state, setting)
+    unnamed = (Activity.COMPUTE, Activity.UNKNOWN, Activity.IDLE, *EXCHANGES)
+    if setting.role is Role.LOADER and activity in unnamed:
+        activity = Activity.INPUT
+    cell = Cell(activity, resource, label.enclosing if activity is label.activity else None)
+    if resource is not Resource.CPU or state not in _BY_OTHER_THREADS:
+        return [(cell, 1.0)]
+    pickling *= state is State.HELPED
+    around = None if activity is Activity.COMPUTE else activity
+    return [
+        (one._replace(resource=name), part * share)
+        for one, share in (
+            (cell, 1 - pickling),
+            (Cell(Activity.SERIALIZATION, resource, around), pickling),
+        )
+        for name, part in ((Resource.CPU, 1 - queued), (Resource.CPU_QUEUE, queued))
+        if share
+    ]
+
+
+def _meaning(label: Label, state: State, setting: _Setting) -> tuple[Activity, Resource]:
+    """The activity and the resource of a moment with this stack and this kernel state."""
+    activity, kind, awaited = label.activity, label.kind, _awaited(label, setting)
+    plain = activity is Activity.COMPUTE
+    if state in (State.RUNNING, State.QUEUED):
+        resource = Resource.CPU if state is State.RUNNING else Resource.CPU_QUEUE
+        return awaited if kind in WAITING else activity, resource
+    if state is State.DISK:
+        return Activity.UNKNOWN if plain else activity, Resource.DISK
+    if state is State.REMOTE_FILE:
+        return activity if activity is Activity.CHECKPOINT else Activity.INPUT, Resource.NETWORK
+    if state is State.HELPED:
+        return activity if plain and kind is not Kind.QUEUE else awaited, Resource.CPU
+    if state in (State.POOL, State.WIRE_AND_POOL) and _pool_works(kind, setting):
+        # A plain wait says nothing of what the threads that it waits for are doing.
+        return Activity.UNKNOWN if plain and kind in WAITING else activity, Resource.CPU
+    if kind is Kind.SLEEP or (state is State.ASLEEP and kind not in {*EXCHANGING, Kind.JOIN}):
+        return (
+            label.enclosing or Activity.IDLE
+        ) if activity in _AT_WORK else activity, Resource.IDLE
+    if state is State.TRANSPORT:
+        return awaited, Resource.CPU
+    if state in (State.WIRE, State.WIRE_AND_POOL):
+        unnamed = awaited in (Activity.IDLE, Activity.UNKNOWN)
+        return Activity.PARAMETER_EXCHANGE if unnamed else awaited, Resource.NETWORK
+    if not setting.sees_flows and state is not State.PIPE:
+        return awaited, Resource.UNKNOWN
+    if awaited is Activity.IDLE:
+        return (
+            (Activity.UNKNOWN, Resource.PEER) if state is State.PIPE else (awaited, Resource.IDLE)
+        )
+    return awaited, Resource.PEER
+
+
+def _pool_works(kind: Kind, setting: _Setting) -> bool:
+    """Whether native threads that run while the leader is blocked do its work, or only spin."""
+    if kind in WAITING:
+        return not setting.leads_a_team
+    if kind is Kind.MAY_EXCHANGE:
+        return not (setting.has_peers or setting.has_outside)
+    return kind not in EXCHANGING
+
+
+def _awaited(label: Label, setting: _Setting) -> Activity:
+    """The activity of a wait."""
+    if label.activity not in _AT_WORK:
+        return label.activity
+    if label.enclosing:
+        return label.enclosing
+    if label.kind is Kind.SLEEP or setting.role in (Role.LAUNCHER, Role.OTHER):
+        return Activity.IDLE
+    if label.kind is Kind.QUEUE and (setting.has_loaders or not setting.has_peers):
+        return Activity.INPUT
+    if setting.has_peers or label.kind in EXCHANGING:
+        return Activity.PARAMETER_EXCHANGE
+    if setting.has_loaders:
+        return Activity.INPUT
+    waits = label.kind in {*WAITING, Kind.UNSEEN}
+    return Activity.IDLE if waits and not setting.has_outside else Activity.UNKNOWN

@@ -1,0 +1,84 @@
+"""Turns the paths that users give into an `Analysis`."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mlprobe.analyzers.capture import analyze_capture
+from mlprobe.analyzers.engines import Engine, local
+from mlprobe.analyzers.pipeline import Progress, analyze, analyze_spark_log
+from mlprobe.analyzers.summary import Analysis
+from mlprobe.errors import MlprobeError
+from mlprobe.importers.packets.capture import read_captures
+from mlprobe.importers.packets.files import is_capture
+from mlprobe.importers.spark_log import read_log
+from mlprobe.importers.spark_parts import is_rolling_log
+from mlprobe.recording.chunks import ChunkFile
+from mlprobe.recording.folders import runs_in
+from mlprobe.recording.schema import MAGIC, SUFFIX
+
+
+def analyze_paths(
+    paths: list[Path], engine: Engine = local, progress: Progress = lambda *_: None
+) -> Analysis:
+    """Merge the given recordings and the latest run of each given folder."""
+    notes: list[str] = []
+    if captures := [path for path in paths if path.is_file() and is_capture(path)]:
+        if len(captures) < len(paths):
+            raise MlprobeError(
+                f"{captures[0]} is a capture, which cannot be merged with other input.\n"
+                "Give captures on their own, or record with `mlprobe run --packets`."
+            )
+        return analyze_capture(read_captures(captures))
+    if any(_is_spark_log(path) for path in paths):
+        return analyze_spark_log(read_log(*paths))
+    files = [file for path in paths for file in _recordings(path, notes)]
+    # The same recording may have been given twice, or copied into two folders.
+    distinct = {
+        (file.header.node, file.header.started_at): file
+        for file in sorted(files, key=lambda f: f.end_us)
+    }
+    analysis = analyze(list(distinct.values()), engine=engine, progress=progress)
+    return replace(analysis, notes=[*notes, *analysis.notes])
+
+
+def analyze_each_run(folder: Path, notes: list[str]) -> list[Analysis]:
+    """Every run in or under a folder."""
+    problems: list[str] = []
+    analyses = [analyze(run) for run in runs_in(folder, problems.append)]
+    notes += (f"Left out: {problem}" for problem in problems if analyses)
+    notes += (note for analysis in analyses for note in analysis.notes)
+    return analyses
+
+
+def home_of(path: Path) -> Path:
+    """A run's report goes in its folder. Spark's own folders are not ours to write in."""
+    if path.suffix == SUFFIX:
+        return path.parent
+    if path.is_dir() and not is_rolling_log(path):
+        return path
+    return Path("reports", path.resolve().name)
+
+
+def _is_spark_log(path: Path) -> bool:
+    """Any file that is not a recording gets its chance as a log."""
+    if not path.is_file():
+        return is_rolling_log(path)
+    try:
+        with path.open("rb") as file:
+            return path.suffix != SUFFIX and not MAGIC.startswith(file.read(len(MAGIC)))
+    except OSError as error:
+        raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _recordings(path: Path, notes: list[str]) -> list[ChunkFile]:
+    if not path.is_dir():
+        return [ChunkFile(path)]
+    problems: list[str] = []
+    runs = runs_in(path, problems.append)
+    if not runs:
+        raise MlprobeError("\n".join(problems) or f"{path} holds no recording (*{SUFFIX})")
+    notes += (f"Left out: {problem}" for problem in problems)
+    if len(runs) > 1:
+        notes.append(f"{path} holds {len(runs)} runs. This report is of the latest.")
+    return runs[-1]

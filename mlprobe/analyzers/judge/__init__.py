@@ -1,0 +1,1 @@
+"""Stage four: an `Attribution` gets a `Judgement`: a verdict, its confidence, and what-ifs."""

@@ -1,0 +1,159 @@
+"""Confidence is earned by what was seen. Each doubt caps it, and says why in one sentence."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.attribute.claims import FULL
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.judge import gpus
+from mlprobe.analyzers.judge.bottleneck import Choice
+from mlprobe.analyzers.judge.critical_path import Path
+from mlprobe.analyzers.judge.stragglers import Straggling
+from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.event_log import BLIND
+from mlprobe.analyzers.summary import Phase
+from mlprobe.analyzers.vocabulary import TEAM, Activity, Bottleneck, Confidence
+from mlprobe.units import duration, percent, size
+
+# With these many ticks, one standard error of a share is about 8 and 5 points.
+_MEDIUM_TICKS, _HIGH_TICKS = 40, 100
+# The lead that the first must have over the second, as shares of the time. Whatever is unseen or
+# foreign raises a doubt once it is large enough to overturn the second of these.
+_MEDIUM_LEAD, _HIGH_LEAD = 0.08, 0.2
+# A log's timers are exact, but Spark's first seconds are all warm-up.
+_SHORTEST_LOG_S = 5.0
+# With this many bytes, UDP is the job's own and no name lookup.
+_UDP_BYTES = 100_000
+# Below this, a GPU is plainly not the limit.
+_GPU_SPARE = 0.35
+
+
+class Doubt(NamedTuple):
+    leaves: Confidence
+    sentence: str
+
+
+def _low(sentence: str) -> Doubt:
+    return Doubt(Confidence.LOW, sentence)
+
+
+def _medium(sentence: str) -> Doubt:
+    return Doubt(Confidence.MEDIUM, sentence)
+
+
+def weigh(doubts: list[Doubt]) -> tuple[Confidence, list[str]]:
+    """The confidence that they leave, and their sentences, the gravest first."""
+    doubts = sorted(doubts, key=lambda doubt: doubt.leaves is not Confidence.LOW)
+    return doubts[0].leaves if doubts else Confidence.HIGH, [doubt.sentence for doubt in doubts]
+
+
+NO_VERDICT = _low("What was seen does not support a verdict.")
+
+
+def doubts_about(
+    choice: Choice,
+    attribution: Attribution,
+    path: Path,
+    straggling: Straggling | None,
+    phases: list[Phase],
+) -> Iterator[Doubt]:
+    run = attribution.run
+    if choice.bottleneck is Bottleneck.UNKNOWN:
+        yield NO_VERDICT
+    else:
+        yield from _of_the_call(choice, path, straggling)
+    if phases and choice.via is not Via.HANG:
+        steps = (f"{phase.bottleneck} until {duration(phase.end_s)}" for phase in phases)
+        yield _medium(f"The bottleneck changes during the run: {', '.join(steps)}.")
+    if run.is_log:
+        yield (_medium if run.window.length_s >= _SHORTEST_LOG_S else _low)(BLIND)
+    elif choice.via not in (None, Via.HANG):
+        yield from _of_the_sensors(choice, attribution)
+        yield from _of_the_team(run)
+        yield from _of_the_devices(choice.bottleneck, run)
+
+
+def _of_the_call(choice: Choice, path: Path, straggling: Straggling | None) -> Iterator[Doubt]:
+    if path.ticks < _HIGH_TICKS:
+        few = f"Training was sampled only {path.ticks:.0f} times. A longer run would settle it."
+        yield (_medium if path.ticks >= _MEDIUM_TICKS else _low)(few)
+    if choice.lead < _HIGH_LEAD:
+        close = "It is a close call: relieving the next in line would buy nearly as much."
+        yield (_medium if choice.lead >= _MEDIUM_LEAD else _low)(close)
+    if path.unknown > _HIGH_LEAD:
+        yield _medium(f"{percent(path.unknown)} of the time has no known cause.")
+    if choice.via is Via.ROUND_TRIPS:
+        yield _medium("The round trips were too short to catch, and are what is left over.")
+    if straggling and not straggling.culprit:
+        yield _medium(
+            "Waits for a different worker each step are inferred, and not seen one by one."
+        )
+
+
+def _of_the_sensors(choice: Choice, attribution: Attribution) -> Iterator[Doubt]:
+    run = attribution.run
+    if run.sensor_is("flows", "off"):
+        yield _medium("TCP state could not be read, so waits on the network were not seen.")
+    if any(run.sensor_is(name, "off", "partial") for name in ("agent", "remote_agent")):
+        yield _medium("Part of the run was not recorded. The verdict is of what was.")
+    unseen_s = sum(
+        s for cell, s in attribution.seconds.items() if cell.activity is Activity.UNKNOWN
+    )
+    unseen = float(ratio(unseen_s, attribution.seconds.total()))
+    by_mpirun = any("OMPI_COMM_WORLD_RANK" in process.variables for process in run.counted)
+    spins = (run.uses("mpi") or by_mpirun) and len(run.counted) > 1
+    if unseen > 0.5 and spins and choice.bottleneck is Bottleneck.CPU:
+        yield _low("MPI spins while it waits, and without stacks that reads as work.")
+    elif unseen > _HIGH_LEAD:
+        yield _medium(f"No stack says what the code was doing for {percent(unseen)} of the time.")
+    if (lost := run.mean(lambda process: process.code.lost)) > _MEDIUM_LEAD:
+        yield _medium(
+            f"{percent(lost)} of the stacks were lost, so lines and activities may be off."
+        )
+    if len(udp := run.udp_flows):
+        udp_bytes = udp[udp.first_end][["sent_bytes", "received_bytes"]].to_numpy().sum()
+        part = udp_bytes / (udp_bytes + run.flows.sent_bytes.sum() + 1)
+        # Other verdicts rest on work that was seen, and not on what a wait was for.
+        awaited = choice.bottleneck not in (Bottleneck.CPU, Bottleneck.DISK, Bottleneck.GPU)
+        if udp_bytes >= _UDP_BYTES and part >= _MEDIUM_LEAD:
+            yield (_low if awaited else _medium)(
+                f"UDP carried {size(udp_bytes)}, {percent(part)} of the traffic, and waits for it"
+                " are not told apart from waits for a peer."
+            )
+
+
+def _of_the_team(run: Run) -> Iterator[Doubt]:
+    if run.world_size > max(len(run.having(*TEAM)), 1):
+        yield _medium(f"The job has {run.world_size} ranks, and not all were recorded.")
+    for process in [worker for worker in run.ranks if run.decisions[worker].contested][:1]:
+        yield _medium(f"The evidence is divided on whether {process.name} is a worker.")
+    job_cores = dict.fromkeys((node.host for node in run.nodes), 0.0)
+    for node in run.nodes:
+        job_cores[node.host] += sum(run.rate(process.cpu) for process in node.processes)
+    for node in run.nodes:
+        busy, cores = run.rate(node.machine.cpu), node.header.cores
+        if (others := busy - job_cores[node.host]) > _HIGH_LEAD * cores and busy > FULL * cores:
+            yield _medium(f"Other programs used {others:.1f} of {node.name}'s {cores} cores.")
+            break
+
+
+def _of_the_devices(bottleneck: Bottleneck, run: Run) -> Iterator[Doubt]:
+    busy, unseen = gpus.busy(run, run.window.bins), gpus.rdma_is_unseen(run)
+    if bottleneck in (Bottleneck.GPU, Bottleneck.CPU) and _GPU_SPARE < (busy or 0) < FULL:
+        yield _low(
+            "The GPU is neither full nor idle, and how its work overlaps the CPU's is unseen."
+        )
+    elif bottleneck is Bottleneck.CPU and busy is None and unseen:
+        yield _medium("RDMA traffic is not seen, and a process spins while it waits for it.")
+    spins = "NCCL keeps a GPU busy while it waits"
+    if gpus.uses_nccl(run) and bottleneck is Bottleneck.NETWORK:
+        yield _medium(f"{spins}, so this rests on the full wire alone.")
+    elif gpus.uses_nccl(run) and bottleneck is Bottleneck.GPU:
+        # Ranks on one node exchange over NVLink, PCIe or shared memory, none of which is seen.
+        apart = len({process.node for process in run.counted}) == len(run.counted) > 1
+        if apart and not unseen and run.wire < 1 - FULL:
+            yield _medium(f"{spins}, but the wire was mostly free.")
+        else:
+            yield _low(f"{spins} for other ranks, and that is not seen.")

@@ -1,0 +1,82 @@
+"""What a stretch of training was made of, in the parts that a change could shorten."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.attribute.claims import FULL
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.judge import gpus
+from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role
+
+
+@dataclass(frozen=True)
+class Path:
+    """Shares of the stretch. Waits on peers are already followed to what the peers did."""
+
+    cpu: float
+    serialization: float  # a part of `cpu`
+    input: float
+    input_cpu: float  # a part of both `cpu` and `input`
+    transfer: float  # blocked on the network, for bytes
+    latency: float  # blocked on the network, for round trips
+    unknown: float
+    # What ran beside the path, and will take over once the path is shorter than it.
+    wire: float  # bytes were on the way, whether or not anybody waited
+    provider: float  # the busiest server's or set of loaders' own time
+    cores: float  # the fullest machine's or quota's use
+    ticks: float
+    gpu_spare: bool = False
+
+
+def path_of(attribution: Attribution, bins: slice) -> Path:
+    run, share = attribution.run, attribution.causes.during(bins).share
+    round_trips = share(via=Via.ROUND_TRIPS)
+    on_wire = share(resource=Resource.NETWORK) - round_trips
+    in_flight = sum(traffic.in_flight[bins].sum() for traffic in run.traffic.values())
+    propagating = sum(traffic.propagating[bins].sum() for traffic in run.traffic.values())
+    latency = on_wire * min(float(ratio(propagating, in_flight)), 1)
+    return Path(
+        cpu=share(lambda cause: cause.resource in ON_CPU),
+        serialization=share(activity=Activity.SERIALIZATION),
+        input=share(bottleneck=Bottleneck.INPUT),
+        input_cpu=share(lambda cause: cause.resource in ON_CPU, bottleneck=Bottleneck.INPUT),
+        transfer=on_wire - latency,
+        latency=latency + round_trips,
+        unknown=share(bottleneck=Bottleneck.UNKNOWN),
+        wire=max(run.mean(lambda process: run.traffic[process].wire, bins), on_wire),
+        provider=_busiest_provider(attribution, bins),
+        cores=_fullest_machine(attribution, bins),
+        ticks=max(node.machine.ticks[bins].sum() for node in run.nodes),
+        gpu_spare=(gpus.busy(run, bins) or 1) < FULL,
+    )
+
+
+def _busiest_provider(attribution: Attribution, bins: slice) -> float:
+    run, loads = attribution.run, [0.0]
+    loaders = (
+        [p for p in run.family.children(w) if run.role(p) is Role.LOADER] for w in run.counted
+    )
+    for team in (*([server] for server in run.having(Role.SERVER)), *loaders):
+        busy = (attribution.ledgers[p].cells.on(Resource.CPU, Resource.DISK) for p in team)
+        busy_s = sum(seconds[bins].sum() for seconds in busy)
+        loads.append(float(ratio(busy_s, sum(process.alive[bins].sum() for process in team))))
+    return max(loads)
+
+
+def _fullest_machine(attribution: Attribution, bins: slice) -> float:
+    run, uses = attribution.run, [0.0]
+    used_s: Counter[str] = Counter()
+    for node in run.nodes:
+        # Spinning fills cores, but shrinks with the wait that it stands for.
+        cpu_s = sum(
+            (p.kernel.cpu - attribution.ledgers[p].spun)[bins].sum() for p in node.processes
+        )
+        used_s[node.host] += cpu_s
+        limits = [node.machine.quota_cores or 0, node.header.cores]
+        uses += ratio([cpu_s, used_s[node.host]], limits).tolist()
+    length_s = run.grid.time_s(bins.stop) - run.grid.time_s(bins.start)
+    return float(np.clip(ratio(max(uses), length_s), 0, 1))

@@ -1,0 +1,60 @@
+"""From an `Attribution` to a `Judgement`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.attribute.hangs import DYING_S
+from mlprobe.analyzers.judge import wording
+from mlprobe.analyzers.judge.bottleneck import choose
+from mlprobe.analyzers.judge.confidence import doubts_about, weigh
+from mlprobe.analyzers.judge.critical_path import Path
+from mlprobe.analyzers.judge.phases import find_phases
+from mlprobe.analyzers.judge.prediction import new_length
+from mlprobe.analyzers.judge.stalls import find_stalls
+from mlprobe.analyzers.judge.stragglers import Straggling, find_straggling
+from mlprobe.analyzers.judge.what_if import WhatIfs
+from mlprobe.analyzers.summary import Phase, Stall, Verdict, WhatIf
+from mlprobe.analyzers.vocabulary import Bottleneck
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    phases: list[Phase]  # empty unless the bottleneck changes
+    stalls: list[Stall]
+    what_ifs: list[WhatIf]
+    path: Path
+    straggling: Straggling | None
+
+
+def judge(attribution: Attribution) -> Judgement:
+    run, grid = attribution.run, attribution.run.grid
+    straggling, stretches = find_straggling(attribution), find_phases(attribution)
+    model, stalls = WhatIfs(attribution, stretches, straggling), find_stalls(run)
+    phases = []
+    for bins, path in zip(stretches, model.paths, strict=True):
+        choice = choose(attribution.causes.during(bins), path, partial(new_length, path))
+        headline = wording.headline(choice, path, attribution).replace("training", "this phase")
+        start_s, end_s = (round(grid.time_s(edge), 3) for edge in (bins.start, bins.stop))
+        phases.append(Phase(start_s, end_s, choice.bottleneck, headline))
+    phases *= len({phase.bottleneck for phase in phases}) > 1
+
+    ends_hung = attribution.hung[run.window.bins][-int(DYING_S / grid.step_s) - 2 :].any()
+    final_hang_s = float(attribution.hung.sum() * grid.step_s * ends_hung)
+    choice = choose(attribution.causes, model.whole, model.length, straggling, final_hang_s)
+    confidence, doubts = weigh(
+        [*doubts_about(choice, attribution, model.whole, straggling, phases)]
+    )
+    known = choice.bottleneck is not Bottleneck.UNKNOWN
+    reason = None if known else wording.reason(choice, run)
+    culprit = choice.culprit if known else None
+    verdict = Verdict(
+        *(choice.bottleneck, choice.activity, choice.resource, reason, confidence),
+        node=culprit.node if culprit else None,
+        pid=culprit.pid if culprit else None,
+        headline=wording.headline(choice, model.whole, attribution),
+        evidence=[*filter(None, [reason]), *wording.evidence(choice, attribution, stalls)],
+        doubts=doubts,
+    )
+    return Judgement(verdict, phases, stalls, model.rows(known), model.whole, straggling)

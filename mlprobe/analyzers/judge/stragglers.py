@@ -1,0 +1,110 @@
+"""Tells a worker that is slower than its equals from a stage that has more to do."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.attribute.causes import Cause, Via, totals
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role
+
+# Equal ranks on a busy machine wait for each other by up to this much of the time.
+NOISE = 0.1
+# Naming one takes twice that. With no one culprit the evidence is thinner, so it takes more.
+_WAITING, _WAITING_IN_TURN = 2 * NOISE, 3 * NOISE
+# One worker causes this part of all such waiting, or is this busy beside another, to count.
+_MOST = 0.7
+# Saving, and unpacking what was gathered, are one rank's duty rather than its slowness.
+_OWN_PACE = (Activity.COMPUTE, Activity.INPUT, Activity.IDLE, Activity.GC, Activity.UNKNOWN)
+# Equals send about as much as each other. The stages of a pipeline need not.
+_LOPSIDED_TRAFFIC = 4
+_LOCKSTEP_KINDS = (Kind.COLLECTIVE, Kind.MAY_EXCHANGE, Kind.DELEGATES)
+
+
+class Straggling(NamedTuple):
+    culprit: Process | None  # None if it is a different worker each step
+    waiting: float  # the share of their time that the others wait
+    causes: Counter[Cause]
+
+
+def find_straggling(attribution: Attribution) -> Straggling | None:
+    run = attribution.run
+    # Those that are handed tasks go at their own pace, unless they train together.
+    time_s = {
+        p: float(p.alive @ run.counted[p])
+        for p in run.ranks
+        if p in run.counted and (run.behaviours[p].steps or not run.behaviours[p].in_pool)
+    }
+    if len(time_s) < 2 or run.executors:
+        return None
+
+    def at_own_pace(cause: Cause) -> bool:
+        local = cause.resource is not Resource.NETWORK
+        return cause.process in time_s and cause.activity in _OWN_PACE and local
+
+    slow = attribution.causes.where(at_own_pace, via=Via.SLOWER)
+    for culprit, _ in totals(slow, "process").most_common(1):
+        # A rank that was restarted is the same worker.
+        rank = run.ranks[culprit]
+        others = [p for p in time_s if p is not culprit and (rank is None or run.ranks[p] != rank)]
+        its_own = Counter({c: s for c, s in slow.items() if c.process not in others})
+        waiting = float(ratio(its_own.total(), sum(time_s[worker] for worker in others)))
+        if waiting >= _WAITING and its_own.total() >= _MOST * slow.total():
+            waiter = max(others, key=lambda worker: _waiting(worker, attribution))
+            slower = _are_equals(waiter, culprit, attribution)
+            if not slower or _loaders_as_busy(waiter, culprit, attribution):
+                return None
+            return Straggling(culprit, waiting, its_own)
+
+    in_turn = slow + attribution.causes.where(at_own_pace, via=Via.TURN)
+    # Ranks that outnumber the cores take turns too, and that is a matter of CPU.
+    in_turn = Counter({c: s for c, s in in_turn.items() if c.resource is not Resource.CPU_QUEUE})
+    waiting = float(ratio(in_turn.total(), sum(time_s.values())))
+    if waiting >= _WAITING_IN_TURN and all(_in_lockstep(worker, attribution) for worker in time_s):
+        return Straggling(None, waiting, in_turn)
+    return None
+
+
+def _waiting(worker: Process, attribution: Attribution) -> float:
+    """The share of its time in which it waits for other workers."""
+    ledger, part = attribution.ledgers[worker], attribution.run.counted[worker]
+    return 1 - float(ratio(ledger.serving.time() @ part, worker.alive @ part))
+
+
+def _in_lockstep(worker: Process, attribution: Attribution) -> bool:
+    """Whether it mostly waits in calls that every rank makes."""
+    together: Counter[bool] = Counter()
+    for label, seconds in attribution.ledgers[worker].label_activities.items():
+        together[label.kind in _LOCKSTEP_KINDS] += sum(seconds[name] for name in EXCHANGES)
+    return together[True] > together[False]
+
+
+def _loaders_as_busy(waiter: Process, culprit: Process, attribution: Attribution) -> bool:
+    """Where all loaders are flat out, the slightly faster ones get ahead, and their workers wait in
+    the collective instead. Curing the slowest would gain next to nothing."""
+    run = attribution.run
+
+    def load(worker: Process) -> float:
+        loaders = (p for p in run.family.children(worker) if run.role(p) is Role.LOADER)
+        busy = (run.behaviours[p].share(attribution.ledgers[p].cells.own().time()) for p in loaders)
+        return max(busy, default=0)
+
+    return load(waiter) > _MOST * max(load(culprit), _MOST)
+
+
+def _are_equals(waiter: Process, culprit: Process, attribution: Attribution) -> bool:
+    if _in_lockstep(waiter, attribution):
+        return True
+    one, other = (attribution.run.behaviours[worker] for worker in (waiter, culprit))
+    less, more = sorted(b.share(b.traffic.sent_bytes) for b in (one, other))
+    working = 1 - _waiting(waiter, attribution)
+    # In a pipeline the slow stage waits for about as long as the other works.
+    takes_turns = _waiting(culprit, attribution) > max(_MOST * working, NOISE / 2)
+    # A waiter that hardly works has too few samples to compare.
+    same_code = one.runs_code_of(other) or (
+        working < 2 * TRACE and waiter.command == culprit.command
+    )
+    return same_code and not takes_turns and more <= _LOPSIDED_TRAFFIC * less

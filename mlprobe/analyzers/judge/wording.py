@@ -1,0 +1,219 @@
+"""The verdict in words: a headline, the reason if there is no verdict, and the evidence."""
+
+from collections.abc import Iterator
+
+from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.attribute.claims import FULL
+from mlprobe.analyzers.judge import gpus
+from mlprobe.analyzers.judge.bottleneck import Choice
+from mlprobe.analyzers.judge.critical_path import Path
+from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.wire import address_of
+from mlprobe.analyzers.summary import Stall
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role
+from mlprobe.units import bit_rate, duration, percent, plural, size
+
+_DOING = {
+    Activity.COMPUTE: "computing",
+    Activity.SERIALIZATION: "serializing",
+    Activity.SHUFFLE: "shuffling",
+    Activity.PARAMETER_EXCHANGE: "exchanging parameters",
+    Activity.INPUT: "on input",
+    Activity.CHECKPOINT: "saving checkpoints",
+    Activity.GC: "collecting garbage",
+    Activity.IDLE: "sleeping",
+    Activity.UNKNOWN: "in code without stacks",
+}
+_SUPPLY = {
+    Resource.CPU: "Preparing the data takes CPU.",
+    Resource.CPU_QUEUE: "Whatever prepares the data is short of cores.",
+    Resource.DISK: "The data comes slowly from disk.",
+    Resource.NETWORK: "The data comes slowly over the network.",
+    Resource.IDLE: "Whatever prepares the data mostly sleeps.",
+}
+_STARVED_BY = {"cpu": "work on the CPU", "input": "the input", "network": "the network"}
+# Smaller shares are not worth a line of evidence.
+_WORTH_SAYING = 0.1
+
+
+def _who(process: Process, run: Run) -> str:
+    if process in run.executors:  # in local mode, where it is awaited as the driver
+        return f"the driver ({process.name})"
+    rank = run.ranks.get(process)
+    return f"{f'the {run.role(process)}' if rank is None else f'rank {rank}'} ({process.name})"
+
+
+def headline(choice: Choice, path: Path, attribution: Attribution) -> str:
+    run, share, doing = attribution.run, percent(choice.share), _DOING[choice.activity]
+    wait = "workers wait" if run.worker_count() > 1 else "the job waits"
+    who = choice.culprit and _who(choice.culprit, run)
+    match choice.bottleneck, choice.via:
+        case Bottleneck.CPU, Via.PROVIDER if who:
+            waiting = percent(attribution.causes.share(via=Via.PROVIDER, process=choice.culprit))
+            return f"CPU-bound: {wait} for {waiting} of training on {who}, which is busy {doing}."
+        case Bottleneck.CPU, _ if choice.resource is Resource.CPU_QUEUE:
+            return f"CPU-bound: {share} of training goes to CPU, mostly to waiting for a core."
+        case Bottleneck.CPU, _:
+            what = "" if choice.activity is Activity.UNKNOWN else f", mostly {doing}"
+            return f"CPU-bound: {share} of training goes to CPU work{what}."
+        case Bottleneck.NETWORK, _ if path.latency > path.transfer:
+            return f"Network-bound: round trips take {share} of training."
+        case Bottleneck.NETWORK, _:
+            return f"Network-bound: {wait} on the wire for {share} of training."
+        case Bottleneck.STRAGGLER, _ if who:
+            return f"Straggler: the others wait for {who} for {share} of training."
+        case Bottleneck.STRAGGLER, _:
+            return f"Stragglers: workers wait for a different one each step, {share} of training."
+        case Bottleneck.INPUT, _:
+            return f"Input-bound: {share} of training goes to getting data."
+        case Bottleneck.DISK, _:
+            return f"Disk-bound: {wait} for the disk for {share} of training."
+        case Bottleneck.GPU, _:
+            return f"GPU-bound: {wait} for the GPU for {share} of training."
+        case Bottleneck.IDLE, _:
+            return f"Idle: the job itself sleeps for {share} of its time."
+        case _, None:
+            return "No verdict: too little of the job was seen."
+        case _, Via.HANG:
+            return "Hung: processes waited for each other, and nothing moved."
+        case _, Via.UNRECORDED if not run.is_log:
+            return f"No verdict: {share} of training is spent waiting for something unrecorded."
+    return f"No verdict: {share} of training could not be placed."
+
+
+def reason(choice: Choice, run: Run) -> str:
+    """Why the bottleneck is unknown."""
+    if run.is_log:
+        why = "Tasks were in Python, on a GPU, on input or waiting for a core."
+        if run.tasks.empty:
+            return "The log holds no finished task."
+        if choice.via is Via.PROVIDER:
+            why = "Mostly no task ran: the driver was working, or the application was idle."
+        elif run.tasks.cpu_s.isna().all():
+            why = "Spark logs no CPU time before version 2.1."
+        return f"{why} Run the job under `mlprobe run` to see it."
+    if choice.via is None:
+        return (
+            f"The job ran for {duration(run.window.length_s)} after its start-up, which is too"
+            " short to judge. Give it a few seconds of work."
+        )
+    if choice.via is Via.HANG:
+        return "A hang is not a matter of speed. The hang finding has each process's last stack."
+    if choice.via is Via.UNRECORDED:
+        if not (endpoints := _outside_endpoints(run)) and run.uses("mpi", "nccl", "ibverbs"):
+            return "The workers exchange over shared memory, NVLink or RDMA, which cannot be seen."
+        where = f" at {', '.join(endpoints[:2])}" if endpoints else ""
+        return (
+            f"The job waits for a process{where} that was not recorded. Put `mlprobe run` around"
+            " that process too (inside the container, or after srun), or name its host in --hosts."
+        )
+    if any(p.holdings.gpu and p.holdings.gpu_busy is None for p in run.counted):
+        return "The job holds a GPU, and without NVML its work cannot be told from waiting for it."
+    return "A sensor that this verdict needs was off. `mlprobe doctor` says how to fix it."
+
+
+def _outside_endpoints(run: Run) -> list[str]:
+    """Where the job's unrecorded peers are, the busiest first."""
+    outside = run.flows[(run.flows.twin < 0) & run.flows.user.notna()]
+    # The port of a peer that called us says nothing.
+    names = outside.remote.where(~outside.accepted.astype(bool), outside.remote.map(address_of))
+    moved = (outside.sent_bytes + outside.received_bytes).groupby(names).sum()
+    return moved[moved > 0].sort_values(ascending=False).index.tolist()
+
+
+def evidence(choice: Choice, attribution: Attribution, stalls: list[Stall]) -> Iterator[str]:
+    run, share, bottleneck = attribution.run, attribution.causes.share, choice.bottleneck
+    if choice.via in (None, Via.HANG):
+        return
+    for stall in stalls[:1]:
+        place = f", at {stall.at}" if stall.at else ""
+        again = f", and {plural(len(stalls) - 1, 'more time')}" if stalls[1:] else ""
+        yield (
+            f"Training stalled for {duration(stall.duration_s)} after"
+            f" {duration(stall.start_s)}{place} on {stall.node}{again}."
+        )
+    if bottleneck is Bottleneck.STRAGGLER and choice.culprit:
+        queued = choice.resource is Resource.CPU_QUEUE
+        extra = "waiting for a core" if queued else _DOING[choice.activity]
+        yield f"It spends its extra time {extra}."
+    if bottleneck is Bottleneck.INPUT and choice.resource in _SUPPLY:
+        yield _SUPPLY[choice.resource]
+    lines = _log_lines(run) if run.is_log else [_cpu_line(attribution), _network_line(attribution)]
+    yield from reversed(lines) if bottleneck is Bottleneck.NETWORK else lines
+
+    in_turn = share(lambda cause: cause.via in (Via.TURN, Via.SLOWER))
+    if bottleneck is not Bottleneck.STRAGGLER and in_turn >= _WORTH_SAYING:
+        yield f"Workers wait for one another to finish {percent(in_turn)} of the time."
+    if (serializing := share(activity=Activity.SERIALIZATION)) >= _WORTH_SAYING:
+        beneath = share(activity=Activity.SERIALIZATION, enclosing=Activity.SHUFFLE)
+        part = f" ({percent(beneath)} for shuffles)" if beneath >= _WORTH_SAYING / 2 else ""
+        yield f"Serialization, and waiting for it, takes {percent(serializing)} of training{part}."
+    if (busy := gpus.busy(run, run.window.bins)) is not None:
+        starved = busy < FULL and _STARVED_BY.get(bottleneck)
+        why = f": {starved} starves it" if starved else ""
+        yield f"The GPU is busy {percent(busy)} of the time{why}."
+    second, its_share = choice.runner_up
+    if its_share >= _WORTH_SAYING and second is not Bottleneck.UNKNOWN:
+        name = second.replace("cpu", "CPU").replace("gpu", "GPU")
+        yield (
+            f"Next in line is {name}, with {percent(its_share)}."
+            if its_share <= choice.share
+            else f"More time goes to {name} ({percent(its_share)}), but speeding it up buys less."
+        )
+    if (outside_s := run.grid.wall_s - run.window.length_s) > run.window.length_s:
+        outside = duration(outside_s)
+        yield f"Start-up and teardown took {outside}, most of the run, and are not judged."
+
+
+def _log_lines(run: Run) -> list[str]:
+    tasks = run.tasks
+    local, remote = size(tasks.local_read_bytes.sum()), size(tasks.remote_read_bytes.sum())
+    return [
+        f"{plural(len(tasks), 'task')} ran for {duration(tasks.run_s.sum())} in all.",
+        f"Shuffles read {local} locally and {remote} remotely.",
+    ]
+
+
+def _cpu_line(attribution: Attribution) -> str:
+    run = attribution.run
+    line = f"The job uses {sum(run.rate(process.cpu) for process in run.processes):.1f} cores"
+    queued = run.mean(lambda process: attribution.ledgers[process].cells.on(Resource.CPU_QUEUE))
+    if queued >= _WORTH_SAYING:
+        line += f", and workers wait for a free core {percent(queued)} of the time"
+    for machine in (node.machine for node in run.nodes):
+        if machine.quota_cores and run.rate(machine.throttled) > _WORTH_SAYING:
+            return f"{line}: its cgroup throttles it to {machine.quota_cores:g} cores."
+    return f"{line}."
+
+
+def _network_line(attribution: Attribution) -> str:
+    run, rows = attribution.run, attribution.run.flow_bins_in_window()
+    ports = [
+        (run.rate(node.machine.rdma), run.rate(node.machine.rdma_sent_bytes), node.name)
+        for node in run.nodes
+        if node.machine.rdma is not None and node.machine.rdma_sent_bytes is not None
+    ]
+    busy, sent, name = max(ports, default=(0, 0, ""))
+    if busy:
+        full = percent(min(busy, 1))
+        return f"{name} sends {bit_rate(sent)} over RDMA, which keeps a port {full} busy."
+    about = run.flows[["loopback", "node"]].loc[rows.flow]
+    crossing = ~about.loopback.to_numpy(dtype=bool)
+    by_node = rows[crossing].groupby(about.node.to_numpy()[crossing])
+    if (moved := by_node[["sent_bytes", "received_bytes"]].sum()).to_numpy().sum() > 0:
+        busiest, hidden = moved.iloc[int(moved.max(axis=1).argmax())], attribution.overlap()
+        out, back = (bit_rate(count / run.window.length_s) for count in busiest)
+        behind = f" ({percent(hidden)} hidden behind work)" if hidden >= _WORTH_SAYING else ""
+        return (
+            f"Bytes are on the wire {percent(run.wire)} of the time{behind};"
+            f" {busiest.name} sends {out} and gets {back}."
+        )
+    if local := rows.sent_bytes.sum():
+        rate = bit_rate(local / run.window.length_s)
+        return f"All TCP traffic ({rate}) stays on loopback, which costs CPU and no network time."
+    if len(run.having(Role.WORKER)) > 1:
+        workers = plural(run.worker_count(), "worker")
+        return f"No TCP traffic among {workers}. Pipes, shared memory and RDMA are not seen."
+    return "No TCP traffic was seen during training."

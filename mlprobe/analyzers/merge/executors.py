@@ -1,0 +1,57 @@
+"""Processes whose workers are task slots: Spark's executors."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from mlprobe.analyzers.grid import Grid, Series
+from mlprobe.analyzers.merge.family import Family
+from mlprobe.analyzers.platforms import spark
+from mlprobe.analyzers.platforms.jvm import Group
+from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.reduce.model import Node, Process
+from mlprobe.analyzers.reduce.tasks import most_at_once
+
+
+@dataclass(frozen=True)
+class Executor:
+    tasks: pd.DataFrame  # empty without an event log
+    slots: int
+    slot_time: Series
+    pythons: list[Process]  # its Python workers
+
+
+def find_executors(
+    nodes: list[Node], family: Family, tasks: pd.DataFrame, grid: Grid
+) -> dict[Process, Executor]:
+    found = {}
+    for node, process in ((n, p) for n in nodes for p in n.processes):
+        line = " ".join(process.command)
+        if (logged := node.machine.logged_slots) is not None and len(tasks):
+            slots = round(logged.sum() / max(process.alive.sum(), 1e-9))
+            found[process] = Executor(tasks, max(slots, 1), logged, [])
+        if not process.jvm:
+            continue
+        named = spark.EXECUTOR_ID.search(line)
+        middles_s = (tasks.start_s + tasks.end_s) / 2
+        own = tasks[
+            (tasks.id == (named[1] if named else "driver"))
+            & middles_s.between(process.start_s, process.end_s)
+        ]
+        threads, stated = process.jvm[Group.TASK], spark.SLOTS.search(line)
+        if not (threads.run.any() or spark.EXECUTOR_CLASS.search(line)):
+            continue
+        if len(own):
+            slots = int(own.slots.max()) if own.slots.max() > 0 else most_at_once(own)
+        else:
+            busiest = (threads.run + threads.queue).max() / grid.step_s
+            slots = int(stated[1]) if stated else max(round(busiest), 1)
+        below = family.descendants(process)
+        pythons = [p for p in below if spark.PYTHON_WORKER.search(" ".join(p.command))]
+        found[process] = Executor(own, slots, process.alive * slots, pythons)
+    return found
+
+
+def drives_executors(process: Process) -> bool:
+    """The driver's JVM, and its Python. In local mode the JVM is an executor too."""
+    return spark.DRIVER_CLASS in process.command or Tag.SPARK_DRIVER in process.code.hints

@@ -1,0 +1,148 @@
+"""From the nodes to a `Run`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mlprobe.analyzers.grid import Grid, Series, ratio
+from mlprobe.analyzers.merge.datagrams import merge_datagrams
+from mlprobe.analyzers.merge.executors import Executor, find_executors
+from mlprobe.analyzers.merge.family import Family, without_copies
+from mlprobe.analyzers.merge.roles import Behaviour, Decision, decide_roles
+from mlprobe.analyzers.merge.traffic import Traffic, merge_flows, traffic_of
+from mlprobe.analyzers.merge.window import (
+    Window,
+    counted_time,
+    end_of_startup,
+    task_window,
+    training_window,
+)
+from mlprobe.analyzers.reduce.model import Life, Node, Process
+from mlprobe.analyzers.vocabulary import Role
+from mlprobe.recording.ranks import SIZE_VARIABLES
+
+
+@dataclass(frozen=True)
+class Run:
+    grid: Grid
+    nodes: list[Node]
+    exit_code: int | None
+    family: Family
+    flows: pd.DataFrame
+    flow_bins: pd.DataFrame
+    udp_flows: pd.DataFrame
+    tasks: pd.DataFrame
+    traffic: dict[Process, Traffic]
+    behaviours: dict[Process, Behaviour]
+    executors: dict[Process, Executor]
+    decisions: dict[Process, Decision]
+    ranks: dict[Process, int | None]  # of the workers
+    window: Window
+    # The workers that each process stands for in each bin: 1 during training, or its task slots.
+    counted: dict[Process, Series]
+
+    @property
+    def processes(self) -> list[Process]:
+        return list(self.decisions)
+
+    @property
+    def is_log(self) -> bool:
+        """Whether a Spark event log is all there is."""
+        return self.nodes[0].machine.logged_slots is not None
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks that the launcher told of, recorded or not."""
+        sizes = (p.variables.get(name, "") for p in self.counted for name in SIZE_VARIABLES)
+        return max((int(size) for size in sizes if size.isdecimal()), default=1)
+
+    @property
+    def wire(self) -> float:
+        """The share of training in which a worker had bytes on the way."""
+        return self.mean(lambda process: self.traffic[process].wire)
+
+    def uses(self, *libraries: str) -> bool:
+        return any(process.holdings.libraries.intersection(libraries) for process in self.counted)
+
+    def role(self, life: Life) -> Role:
+        return self.decisions[life].role if isinstance(life, Process) else Role.OTHER
+
+    def having(self, *roles: Role) -> list[Process]:
+        return [process for process, one in self.decisions.items() if one.role in roles]
+
+    def slots(self, process: Process) -> int:
+        return self.executors[process].slots if process in self.executors else 1
+
+    def worker_count(self) -> int:
+        """The most at once, so that a rank which was restarted counts once."""
+        present = ((self.counted[p] > 0) * self.slots(p) for p in self.ranks if p in self.counted)
+        return int(sum(present, self.grid.zeros()).max()) or len(self.ranks)
+
+    def sensor_is(self, name: str, *states: str) -> bool:
+        return any(s.name == name and s.state in states for n in self.nodes for s in n.sensors)
+
+    def rate(self, series: Series) -> float:
+        """Its mean for each second of training."""
+        return float(ratio(series[self.window.bins].sum(), self.window.length_s))
+
+    def mean(self, seconds: Callable[[Process], Series], bins: slice = slice(None)) -> float:
+        """As a share of the workers' time during training."""
+        parts = self.counted.items()
+        whole = sum(process.alive[bins] @ part[bins] for process, part in parts)
+        return float(ratio(sum(seconds(p)[bins] @ part[bins] for p, part in parts), whole))
+
+    def flow_bins_in_window(self) -> pd.DataFrame:
+        during = self.window.bins
+        return self.flow_bins[self.flow_bins.bin.between(during.start, during.stop - 1)]
+
+
+def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = None) -> Run:
+    """`timed` is when training began and ended, in Unix time, if the job itself has said so."""
+    nodes = without_copies(nodes)
+    family, exit_code = Family(nodes), _exit_code(nodes)
+    processes = [process for node in nodes for process in node.processes]
+    flows, flow_bins = merge_flows(nodes)
+    traffic = traffic_of(processes, flows, flow_bins, grid)
+    tasks = pd.concat(
+        [n.tasks.assign(application=n.tasks.application + 1000 * i) for i, n in enumerate(nodes)],
+        ignore_index=True,
+    )
+    executors = find_executors(nodes, family, tasks, grid)
+    behaviours = {
+        p: Behaviour(p, own, 0 if p in executors else end_of_startup(p, own.job_bytes, grid))
+        for p, own in traffic.items()
+    }
+    decisions = decide_roles(behaviours, family, executors)
+    roles = {behaviours[process]: decision.role for process, decision in decisions.items()}
+    workers = {p: None for p, decision in decisions.items() if decision.role is Role.WORKER}
+
+    if timed:
+        start_s, end_s = (moment - grid.origin for moment in timed)
+        first, last = grid.bin_of([start_s, end_s]).tolist()
+        window = Window.of_bins(min(first + 1, last), max(last, first + 1), grid)  # whole bins only
+        tasks = tasks[(tasks.end_s > start_s) & (tasks.start_s < end_s)]
+    elif executors:
+        window = task_window(executors, tasks, grid)
+    else:
+        window = training_window(roles, grid, ended_well=exit_code == 0)
+    counted = counted_time(roles, window, grid)
+    if executors:
+        slots = {p: np.round(ratio(e.slot_time, p.alive), 6) for p, e in executors.items()}
+        counted = {p: part * slots[p] for p, part in counted.items() if p in slots}
+    return Run(
+        *(grid, nodes, exit_code, family, flows, flow_bins, merge_datagrams(nodes), tasks),
+        *(traffic, behaviours, executors, decisions),
+        ranks={worker: family.rank(worker, workers) for worker in workers},
+        window=window,
+        counted=counted,
+    )
+
+
+def _exit_code(nodes: list[Node]) -> int | None:
+    """The first failure, as a shell would show it. Success has to be known of every node."""
+    codes = [node.exit_code for node in nodes if not node.header.reached_as]
+    if failure := next(filter(None, codes), None):
+        return failure if failure > 0 else 128 - failure
+    return None if None in codes or not codes else 0

@@ -1,0 +1,204 @@
+"""The stages in turn: reduce, merge, attribute, judge, and the summary of them all."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from mlprobe.analyzers import engines
+from mlprobe.analyzers.attribute.attribution import Attribution, attribute
+from mlprobe.analyzers.attribute.cells import Cell
+from mlprobe.analyzers.findings import find_all
+from mlprobe.analyzers.findings.finding import Evidence
+from mlprobe.analyzers.grid import Grid
+from mlprobe.analyzers.judge.judgement import judge
+from mlprobe.analyzers.merge import clocks
+from mlprobe.analyzers.merge.datagrams import packet_table
+from mlprobe.analyzers.merge.run import merge
+from mlprobe.analyzers.reduce.event_log import reduce_log
+from mlprobe.analyzers.reduce.model import Life, Node, Process
+from mlprobe.analyzers.reduce.node import reduce
+from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.reduce.tasks import stage_rows
+from mlprobe.analyzers.summary import (
+    Analysis,
+    ClockOffset,
+    Flow,
+    Messages,
+    Packets,
+    ProcessRow,
+    Summary,
+    Training,
+    rows_as,
+    shares,
+    timestamp,
+)
+from mlprobe.analyzers.tables import build, code, timeline
+from mlprobe.analyzers.tables.messages import message_table
+from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role
+from mlprobe.importers.spark_log import SparkLog
+from mlprobe.recording.chunks import ChunkFile
+from mlprobe.recording.pieces import read_outline, read_pieces
+
+# Is told what is being done, how much of it is done, and how much there is.
+Progress = Callable[[str, int, int], None]
+
+
+def analyze(
+    files: list[ChunkFile],
+    timed: tuple[float, float] | None = None,
+    engine: engines.Engine = engines.local,
+    progress: Progress = lambda *_: None,
+) -> Analysis:
+    files = sorted(files, key=lambda file: (len(file.header.node), file.header.node))
+    paths, names = [file.path for file in files], [file.header.node for file in files]
+
+    def each(doing: str, function: Callable[[Path], Any]) -> Iterable[Any]:
+        progress(doing, 0, len(paths))
+        for done, result in enumerate(engine(function, paths), 1):
+            progress(doing, done, len(paths))
+            yield result
+
+    offsets = []
+    if len(set(names)) > 1:
+        offsets = clocks.offsets(
+            [*zip(names, each("Aligning clocks", clocks.flow_ends), strict=True)]
+        )
+    ahead_s = {offset.node: offset.ahead_s for offset in offsets if offset.ahead_s}
+    origin = min(file.header.started_at - ahead_s.get(file.header.node, 0) for file in files)
+    end = max(file.ended_at - ahead_s.get(file.header.node, 0) for file in files)
+    grid = Grid(origin, end - origin, len(files))
+
+    nodes: list[Node] = []
+    shared: dict[Stack, Stack] = {}
+    for node in each("Reducing recordings", partial(_reduce_file, grid, ahead_s)):
+        nodes.append(node)
+        # Nodes mostly run the same code, so one copy of each stack saves most of their memory.
+        own = {n: stack for p in node.processes for n, stack in p.code.stacks.items()}
+        own = {n: shared.setdefault(stack, stack) for n, stack in own.items()}
+        for stacks in (process.code.stacks for process in node.processes):
+            stacks.update({n: own[n] for n in stacks})
+    progress("Following the waits", 0, 0)
+    damage = [file.damage for file in files if file.damage]
+    return replace(analyze_nodes(nodes, grid, timed, offsets), notes=damage)
+
+
+def _reduce_file(grid: Grid, ahead_s: dict[str, float], path: Path) -> Node:
+    file = ChunkFile(path)
+    file.header.started_at -= ahead_s.get(file.header.node, 0)
+    outline = read_outline(file)
+    return reduce(outline, grid, read_pieces(file, outline))
+
+
+def analyze_spark_log(log: SparkLog) -> Analysis:
+    node, grid = reduce_log(log)
+    analysis = analyze_nodes([node], grid)
+    # A log has no processes, and does not show what serialization was for or what traffic hid.
+    summary = replace(analysis.summary, processes=[], serialization_within=None, overlap=None)
+    return Analysis(summary, [], {"ledger": analysis.tables["ledger"]}, log.notes)
+
+
+def analyze_nodes(
+    nodes: list[Node],
+    grid: Grid,
+    timed: tuple[float, float] | None = None,
+    offsets: list[ClockOffset] | None = None,
+) -> Analysis:
+    run = merge(nodes, grid, timed)
+    attribution = attribute(run)
+    judgement = judge(attribution)
+
+    tables = {axis: timeline.axis_table(attribution, axis) for axis in timeline.AXES} | {
+        "ledger": build.ledger_table(attribution),
+        "flows": build.flow_table(attribution),
+        "code": code.code_table(attribution),
+        "usage": timeline.usage_table(run),
+        "nodes": build.node_table(run),
+    }
+    lines = tables["lines"] = code.line_table(tables["code"], run)
+    packets = None
+    if any(node.packets for node in nodes):
+        sizes = packet_table(nodes, "messages")[list(Messages.__struct_fields__)]
+        tables["messages"] = message_table(sizes.to_numpy().tolist())
+        totals = [node.packets["packets"].max() for node in nodes if node.packets]
+        count, dropped = (
+            int(sum(t.fillna(0)[name] for t in totals)) for name in ("read", "dropped")
+        )
+        packets = Packets(count, dropped, rows_as(Messages, tables["messages"]))
+    evidence = Evidence(
+        run, attribution, attribution.causes, judgement.path, judgement.straggling, lines
+    )
+    # Agents that share a host mostly have the same to say.
+    sensors = dict.fromkeys(sensor for node in nodes for sensor in node.sensors)
+    summary = Summary(
+        exit_code=run.exit_code,
+        complete=all(node.closed for node in nodes),
+        started_at=timestamp(grid.origin) if grid.origin else None,
+        wall_s=round(grid.wall_s, 3),
+        training=Training(round(run.window.start_s, 3), round(run.window.end_s, 3)),
+        workers=run.worker_count(),
+        verdict=judgement.verdict,
+        phases=judgement.phases,
+        stalls=judgement.stalls,
+        **_both_axes(attribution.seconds),
+        lines=code.workers_lines(lines),
+        serialization_within=_serialization_within(attribution.seconds),
+        overlap=round(attribution.overlap(), 4) if run.counted else None,
+        processes=[_process_row(life, attribution) for node in run.nodes for life in node.lives],
+        flows=rows_as(Flow, tables["flows"]),
+        packets=packets,
+        stages=stage_rows(run.tasks),
+        what_if=judgement.what_ifs,
+        findings=find_all(evidence),
+        sensors=[*sensors, *clocks.clock_sensors(offsets or [])],
+        clocks=offsets or [],
+    )
+    return Analysis(summary, nodes[0].header.command, tables)
+
+
+def _both_axes(seconds: Mapping[Cell, float]) -> dict[str, Any]:
+    activities: Counter[Activity] = Counter()
+    resources: Counter[Resource] = Counter()
+    for cell, time_s in seconds.items():
+        activities.update({cell.activity: time_s})
+        resources.update({cell.resource: time_s})
+    return {"activities": shares(activities, Activity), "resources": shares(resources, Resource)}
+
+
+def _serialization_within(seconds: Counter[Cell]) -> dict[Activity, float] | None:
+    """The share of the workers' time that is serialization beneath each other activity."""
+    own = [(c.enclosing, s) for c, s in seconds.items() if c.activity is Activity.SERIALIZATION]
+    return (
+        {
+            name: round(sum(s for around, s in own if around is name) / seconds.total(), 4)
+            for name in (*EXCHANGES, Activity.INPUT)
+        }
+        if seconds
+        else None
+    )
+
+
+def _process_row(life: Life, attribution: Attribution) -> ProcessRow:
+    run, seconds, reasons, rank, slots = attribution.run, {}, [], None, None
+    if isinstance(life, Process):
+        # A process that lived wholly outside training is described by its whole life.
+        during = run.window.bins if life.alive[run.window.bins].any() else slice(None)
+        seconds = {cell: s[during].sum() for cell, s in attribution.ledgers[life].cells.items()}
+        weighed = sorted(run.decisions[life].evidence, key=lambda evidence: -evidence.weight)
+        reasons = [f"{evidence.role}: {evidence.reason}" for evidence in weighed]
+        if run.role(life) is Role.WORKER:
+            rank, slots = run.ranks[life], run.slots(life)
+    return ProcessRow(
+        node=life.node,
+        pid=life.pid,
+        command=life.command,
+        role=run.role(life),
+        role_evidence=reasons,
+        rank=rank,
+        slots=slots,
+        cpu_s=round(life.cpu_s, 3),
+        **_both_axes(seconds),
+    )

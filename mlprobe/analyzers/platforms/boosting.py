@@ -1,0 +1,22 @@
+"""XGBoost and LightGBM."""
+
+from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+
+PLATFORM = Platform(
+    packages="xgboost lightgbm",
+    frames=[
+        rules.saves("xgboost.core.save_model lightgbm.basic.save_model"),
+        Rule("xgboost.tracker.wait_for", kind=Kind.JOIN),
+        rules.starts(
+            "xgboost.collective.init xgboost.core.__init__ lightgbm.basic.set_network"
+            " lightgbm.basic.construct"
+        ),
+        rules.collective("xgboost.collective.allreduce xgboost.collective.broadcast"),
+        # Boosting builds histograms and reduces them across ranks in one native call.
+        rules.steps(
+            "xgboost.core.update xgboost.core.boost xgboost.core.eval_set lightgbm.basic.update",
+            kind=Kind.MAY_EXCHANGE,
+        ),
+    ],
+)

@@ -1,0 +1,28 @@
+"""Ray: tasks, actors and Ray Train."""
+
+from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.vocabulary import Role
+
+_WORKER = "ray._private.worker"
+
+PLATFORM = Platform(
+    packages="ray",
+    frames=[
+        rules.starts(f"{_WORKER}.init {_WORKER}.connect"),
+        Rule(f"{_WORKER}.main_loop", kind=Kind.QUEUE, tag=Tag.POOL_WORKER),
+        Rule(f"{_WORKER}.get_objects {_WORKER}.wait", kind=Kind.JOIN, role=Role.DRIVER),
+        rules.serializes(f"ray.*.serialization.* {_WORKER}.put_object"),
+        rules.collective("ray.train.*.report ray.util.collective.*"),
+        rules.reads("ray.data.iterator.*"),
+    ],
+    transport_threads="worker.io client.poll* server.poll* nexting_thread",
+    command_roles={
+        r"^\S*/raylet( |$)": Role.LAUNCHER,
+        r"^\S*/gcs_server( |$)|/ray/(dashboard|autoscaler|_private/log_monitor)": Role.OTHER,
+    },
+    fixes={
+        "serialization_hotspot": "Put large arguments in the object store once, with ray.put, and"
+        " pass NumPy arrays, which are not copied."
+    },
+)

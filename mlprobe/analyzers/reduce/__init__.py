@@ -1,0 +1,1 @@
+"""Stage one: the recording of one node becomes a `Node`, with series for processes and flows."""

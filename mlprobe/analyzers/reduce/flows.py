@@ -1,0 +1,150 @@
+"""One node's flows: whose they are, what they carried, and when the wire was busy."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mlprobe.analyzers.reduce import wire
+from mlprobe.analyzers.reduce.clock import Clock
+from mlprobe.analyzers.reduce.model import Life
+from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.recording.reader import Recording
+
+_FIRST_EPHEMERAL_PORT = 32768
+_FULL_SEGMENT_BYTES = 1448
+
+
+class Wire(NamedTuple):
+    """For each tick, whether any of a process's flows had bytes on the way."""
+
+    outbound: NDArray[np.bool_]
+    inbound: NDArray[np.bool_]
+
+
+class FlowReducer:
+    def __init__(
+        self,
+        recording: Recording,
+        lives: dict[int, Life],
+        parents: dict[int, int],
+        lasting: Container[int],
+    ) -> None:
+        self._flows = _owned_flows(recording, lives, parents, lasting)
+        self._bins: list[pd.DataFrame] = []
+        self._rtts_us: list[pd.Series] = []
+
+    def add(self, piece: Recording, clock: Clock) -> dict[int, Wire]:
+        """Return each process's wire at each tick of the piece."""
+        samples = piece["flow_samples"]
+        flow_bins, wires = _reduce_samples(samples, clock, self._flows)
+        self._bins.append(flow_bins)
+        self._rtts_us.append(
+            samples.rtt_us.where(samples.rtt_us > 0).groupby(samples.flow).median()
+        )
+        return wires
+
+    def tables(self, lives: dict[int, Life]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The flows, and their figures in each bin."""
+        bins = _by_bin(pd.concat(self._bins))
+        totals = bins.groupby("flow")[["sent_bytes", "received_bytes", "retransmits"]].sum()
+        flows = self._flows.join(totals.reindex(self._flows.index, fill_value=0))
+        flows["rtt_us"] = pd.concat(self._rtts_us).groupby(level=0).median()
+        for end in ("owner", "user"):
+            flows[end] = pd.Series([*map(lives.get, flows[end])], flows.index, dtype=object)
+        return flows, bins
+
+
+def _by_bin(figures: pd.DataFrame) -> pd.DataFrame:
+    groups = figures.groupby(["flow", "bin"])
+    return groups.sum().assign(asked=groups.asked.last()).reset_index()
+
+
+def _reduce_samples(
+    samples: pd.DataFrame, clock: Clock, flows: pd.DataFrame
+) -> tuple[pd.DataFrame, dict[int, Wire]]:
+    tick = clock.tick_of(samples.t_us)
+    span_s = clock.tick_spans_s[tick]
+    crosses = ~flows.loopback.to_numpy(dtype=bool)[samples.flow]
+    out = wire.outbound(samples).to_numpy() & crosses
+    arriving = wire.inbound(samples, span_s).to_numpy() & crosses
+
+    exchanges = np.minimum(samples.sent_segments, samples.received_segments)
+    segments = samples.sent_segments + samples.received_segments
+    moved_bytes = samples.sent_bytes + samples.received_bytes
+    small = moved_bytes < wire.SMALL_SEGMENT_BYTES * segments
+    # Round trips shorter than a jiffy cannot be caught in flight, so they are counted instead.
+    quick = crosses & small & (samples.min_rtt_us < wire.JIFFY_US)
+    figures = samples[["flow", "sent_bytes", "received_bytes", "retransmits"]].assign(
+        bin=clock.grid.bin_of(clock.seconds(samples.t_us)),
+        # Each message ends in a segment that is not full.
+        messages=(segments - moved_bytes / _FULL_SEGMENT_BYTES).clip(0),
+        outbound_s=span_s * out,
+        propagating_s=span_s * out * wire.propagating(samples),
+        nagle_s=span_s * wire.held_by_nagle(samples),
+        inbound_s=span_s * arriving,
+        latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,
+        asked=samples.since_sent_ms < samples.since_received_ms,
+    )
+    wires: dict[int, Wire] = {}
+    users = flows.user.to_numpy()[samples.flow]
+    for rows in pd.Series(tick).groupby(users).indices.values():
+        flags = wires[users[rows[0]]] = Wire(*np.zeros((2, len(clock.ticks_s)), dtype=bool))
+        flags.outbound[tick[rows][out[rows]]] = True
+        flags.inbound[tick[rows][arriving[rows]]] = True
+    return _by_bin(figures), wires
+
+
+def _owned_flows(
+    recording: Recording, lives: dict[int, Life], parents: dict[int, int], lasting: Container[int]
+) -> pd.DataFrame:
+    """`owner` is the process seen to hold the flow, and `user` the one charged for it, or -1."""
+    flows = recording["flows"].set_index("flow")
+    holders = dict(recording["flow_holders"][["flow", "processes"]].to_numpy().tolist())
+    listening = recording["holdings"][["process", "listening"]].sort_values("process")
+    listeners = {
+        wire.port_of(endpoint): serial
+        for serial, endpoints in listening.to_numpy()[::-1]
+        for endpoint in endpoints
+        if serial in lasting
+    }
+    owners = [
+        _owner(holders[flow], lives) if flow in holders else listeners.get(wire.port_of(local), -1)
+        for flow, local in flows.local.items()
+    ]
+    # A connection that closed unseen was most likely made by whoever else called that endpoint.
+    callers = {far: owner for far, owner in zip(flows.remote, owners, strict=True) if owner >= 0}
+
+    def user_of(serial: int, remote: str) -> int:
+        serial = callers.get(remote, -1) if serial < 0 else serial
+        while serial >= 0 and serial not in lasting:
+            serial = parents.get(serial, -1)
+        return serial
+
+    addresses = recording.header.addresses
+    return flows.assign(
+        node=recording.header.node,
+        owner=owners,
+        user=np.fromiter(map(user_of, owners, flows.remote), int),
+        accepted=_accepted(flows, listeners),
+        loopback=[
+            wire.is_loopback(local, remote, addresses if namespace == 0 else [])
+            for namespace, local, remote in flows[["namespace", "local", "remote"]].to_numpy()
+        ],
+    )
+
+
+def _accepted(flows: pd.DataFrame, listeners: dict[str, int]) -> NDArray[np.bool_]:
+    """Whether the other end opened each flow. A listener may have closed before it was seen."""
+    ports, far_ports = (flows[end].map(wire.port_of).astype(int) for end in ("local", "remote"))
+    well_known = (ports < _FIRST_EPHEMERAL_PORT) & (far_ports >= _FIRST_EPHEMERAL_PORT)
+    shared = flows.groupby("local").remote.transform("nunique") > 1
+    return (ports.isin(list(map(int, listeners))) | well_known | shared).to_numpy(dtype=bool)
+
+
+def _owner(holders: list[int], lives: dict[int, Life]) -> int:
+    """The oldest holder that does anything: forks inherit sockets that they never use."""
+    most_s = max(lives[holder].cpu_s for holder in holders)
+    return next(holder for holder in holders if lives[holder].cpu_s >= TRACE * most_s)

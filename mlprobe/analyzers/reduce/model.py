@@ -1,0 +1,203 @@
+"""What was measured on one node. A series has seconds for each bin, unless its name has a unit."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mlprobe.analyzers.grid import Series
+from mlprobe.analyzers.platforms.jvm import Group
+from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.reduce.stacks import Label, Stack
+from mlprobe.analyzers.summary import Sensor
+from mlprobe.analyzers.vocabulary import Role
+from mlprobe.recording.header import Header
+
+
+class State(IntEnum):
+    """What the kernel showed of a process's training thread, and of all around it."""
+
+    RUNNING = 0
+    QUEUED = 1
+    ASLEEP = 2  # on a timer
+    DISK = 3
+    REMOTE_FILE = 4
+    WAITING = 5  # blocked, with nothing more to be seen
+    PIPE = 6  # blocked on a pipe, a terminal or a Unix socket
+    WIRE = 7  # blocked, with bytes on their way
+    INBOUND = 8  # blocked, with bytes just in; the sender's record says if more were coming
+    TRANSPORT = 9  # blocked, while its own threads moved its traffic
+    HELPED = 10  # blocked, while other threads surely worked
+    POOL = 11  # blocked, while native threads ran, which may have been spinning
+    WIRE_AND_POOL = 12
+    INBOUND_AND_POOL = 13
+
+
+class Pause(NamedTuple):
+    """A stretch in which a process neither ran nor had bytes on the way."""
+
+    start_s: float
+    end_s: float
+    stack: Stack | None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What the scheduler and TCP showed."""
+
+    alive: Series
+    states: NDArray[np.float64]  # by bin and `State`
+    cpu: Series
+    queue: Series
+    others_cpu: Series  # of all threads but the one that trains
+    others_queue: Series
+    pool_cpu: Series  # the same, without the threads that move its traffic
+    outbound: Series
+    arriving: Series
+    only_arriving: Series
+    collecting: Series  # garbage, by Python's own flag
+
+
+@dataclass(frozen=True)
+class Code:
+    """What the stacks showed: of the training thread, unless it says otherwise."""
+
+    labels: dict[Label, Series]
+    starting: Series
+    stepping: Series
+    lost: Series  # for which the sampler lost or cut the stack
+    samples: pd.DataFrame  # `start_s`, `span_s`, and `stack`, a key of `stacks`
+    stacks: dict[int, Stack] = field(default_factory=dict)
+    # How often each label was seen with each `State`, where both were read at one instant.
+    paired: dict[Label, NDArray[np.float64]] = field(default_factory=dict)
+    # Seconds for which any thread's stack had each role or tag.
+    hints: Counter[Role | Tag] = field(default_factory=Counter)
+    # The CPU time of its other Python threads, by the function that each is most often in.
+    helpers_s: Counter[str] = field(default_factory=Counter)
+    helpers_serializing_s: float = 0.0
+    pauses: list[Pause] = field(default_factory=list)
+
+    def time(self, wanted: Callable[[Label], bool]) -> Series:
+        chosen = (seconds for label, seconds in self.labels.items() if wanted(label))
+        return sum(chosen, np.zeros_like(self.starting))
+
+    def stack_seconds(self, start_s: float = 0, end_s: float = np.inf) -> list[tuple[Stack, float]]:
+        starts_s, limits = self.samples.start_s.to_numpy(), (start_s, max(start_s, end_s))
+        inside_s = (starts_s + self.samples.span_s.to_numpy()).clip(*limits) - starts_s.clip(
+            *limits
+        )
+        codes, serials = pd.factorize(self.samples["stack"].to_numpy())
+        pairs = zip(serials.tolist(), np.bincount(codes, inside_s).tolist(), strict=True)
+        return [(self.stacks[serial], seconds) for serial, seconds in pairs if seconds > 0]
+
+    def stack_at(self, time_s: float) -> Stack | None:
+        before = self.samples[self.samples.start_s <= time_s]
+        return (
+            self.stacks[before["stack"].iloc[int(before.start_s.argmax())]] if len(before) else None
+        )
+
+
+@dataclass(frozen=True)
+class ThreadGroup:
+    """Summed over some of a JVM's threads."""
+
+    run: Series
+    queue: Series
+    disk: Series
+    mix: dict[Label, Series]  # weights, by which its CPU time divides
+
+
+@dataclass(frozen=True)
+class Holdings:
+    libraries: frozenset[str] = frozenset()
+    pipes_read: frozenset[int] = frozenset()
+    stdin_pipe: int = 0
+    stdout_pipe: int = 0
+    other_sockets: bool = False
+    cores: int = 0  # that it may run on
+    gpu: bool = False
+    gpu_busy: Series | None = None  # a share of each bin
+    rdma: Series | None = None  # for which its node's busiest port was in use
+
+
+@dataclass(frozen=True, eq=False)
+class Life:
+    """Any process, however brief. A Spark log's stand-in for its processes has pid 0."""
+
+    node: str
+    pid: int
+    command: list[str]
+    variables: dict[str, str]
+    start_s: float
+    end_s: float
+    cpu_s: float
+    peak_rss_bytes: int
+
+    @property
+    def name(self) -> str:
+        return f"pid {self.pid} on {self.node}" if self.pid else "the application"
+
+
+@dataclass(frozen=True, eq=False)
+class Process(Life):
+    """One that lived long enough to have series. Its training thread stands for it."""
+
+    kernel: Kernel
+    code: Code
+    jvm: dict[Group, ThreadGroup]
+    holdings: Holdings
+    brief_children_cpu: Series
+
+    @property
+    def alive(self) -> Series:
+        return self.kernel.alive
+
+    @property
+    def cpu(self) -> Series:
+        return self.kernel.cpu + self.brief_children_cpu
+
+
+@dataclass(frozen=True)
+class Machine:
+    ticks: Series  # a count
+    cpu: Series
+    throttled: Series
+    quota_cores: float | None = None
+    rdma: Series | None = None
+    rdma_sent_bytes: Series | None = None
+    logged_slots: Series | None = None  # of all executors, where a Spark log is all there is
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    header: Header
+    closed: bool
+    exit_code: int | None
+    machine: Machine
+    lives: list[Life]
+    parents: dict[Life, Life]
+    flows: pd.DataFrame
+    flow_bins: pd.DataFrame
+    links: pd.DataFrame
+    tasks: pd.DataFrame  # from Spark's event log
+    packets: dict[str, pd.DataFrame]  # the packet sensor's tables, if it was on
+    sensors: list[Sensor]
+    cost_cpu_s: float | None
+
+    @property
+    def name(self) -> str:
+        return self.header.node
+
+    @property
+    def host(self) -> str:
+        """The same for nodes that share their cores."""
+        return self.header.machine or self.name
+
+    @property
+    def processes(self) -> list[Process]:
+        return [life for life in self.lives if isinstance(life, Process)]

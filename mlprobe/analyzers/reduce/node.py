@@ -1,0 +1,181 @@
+"""From a recording to a `Node`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlprobe.analyzers.grid import Grid, Series, ratio
+from mlprobe.analyzers.reduce import stacks
+from mlprobe.analyzers.reduce.clock import Clock
+from mlprobe.analyzers.reduce.flows import FlowReducer
+from mlprobe.analyzers.reduce.model import Holdings, Life, Machine, Node, Process
+from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
+from mlprobe.analyzers.reduce.tasks import task_table
+from mlprobe.analyzers.reduce.threads import ThreadReducer
+from mlprobe.analyzers.summary import Sensor
+from mlprobe.recording.reader import Recording
+
+# A process that lives for fewer bins is accounted for through its parent.
+_FEWEST_BINS = 2
+# What a child spends between its last reading and its exit is not the work of brief ones.
+_LAST_MOMENTS_CPU_S = 0.5
+# The stack samples that are kept to name lines: in the whole run, and at least for one process.
+_SAMPLES_OF_ALL_NODES, _FEWEST_SAMPLES = 300_000, 60
+# The part of a port's line rate that a transfer at full speed reaches.
+_RDMA_EFFICIENCY = 0.9
+
+
+def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None = None) -> Node:
+    """Without `pieces`, the recording holds its own samples."""
+    clock = Clock(recording, grid)
+    lives, parents = _lives(recording, clock)
+    lasting = {
+        serial: life
+        for serial, life in lives.items()
+        if life.end_s - life.start_s >= _FEWEST_BINS * grid.step_s
+    }
+    machine = _machine(recording, clock)
+    holdings = dict.fromkeys(lasting, Holdings()) | dict(_holdings(recording, clock, machine))
+    flows, meanings = FlowReducer(recording, lives, parents, lasting), stacks.interpret(recording)
+    most = max(_SAMPLES_OF_ALL_NODES / grid.nodes / max(len(lasting), 1), _FEWEST_SAMPLES)
+    seen: dict[int, Seen] = {}
+    for piece in pieces or [recording]:
+        its_clock = Clock(piece, grid)
+        wires, threads = flows.add(piece, its_clock), ThreadReducer(piece, its_clock, meanings)
+        first_s, last_s = clock.seconds([piece["ticks"].t_us.min(), piece.end_us])
+        for serial, life in lasting.items():
+            if not (life.start_s > last_s or life.end_s < first_s):
+                part = threads.reduce(serial, life.pid, holdings[serial], wires.get(serial))
+                part = thinned(part, (life.end_s - life.start_s) / most)
+                seen[serial] = added(seen[serial], part) if serial in seen else part
+
+    brief_cpu = dict(_brief_children_cpu(recording, clock, lives, parents, lasting))
+    lives |= {
+        serial: Process(
+            **vars(lives[serial]) | vars(part),
+            holdings=holdings[serial],
+            brief_children_cpu=brief_cpu.get(serial, grid.zeros()),
+        )
+        for serial, part in seen.items()
+    }
+    outcome, cost, sensors = recording["outcome"], recording["cost"], list(_sensors(recording))
+    saw_packets = any(sensor.name == "packets" and sensor.state != "off" for sensor in sensors)
+    return Node(
+        recording.header,
+        recording.closed,
+        int(outcome.exit_code.iloc[0]) if len(outcome) else None,
+        machine,
+        list(lives.values()),
+        {lives[child]: lives[parent] for child, parent in parents.items()},
+        *flows.tables(lives),
+        links=_links(recording),
+        tasks=task_table(recording.tables, float(clock.seconds(0))),
+        packets={
+            table: recording[table].assign(time_s=clock.seconds(recording[table].t_us))
+            for table in ("datagrams", "messages", "packets") * saw_packets
+        },
+        sensors=sensors,
+        cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
+    )
+
+
+def _lives(recording: Recording, clock: Clock) -> tuple[dict[int, Life], dict[int, int]]:
+    """The processes, and their parents, by serial number. Each is named by its last exec."""
+    exits = dict(zip(recording["exits"].process, recording["exits"].t_us, strict=True))
+    peaks = recording["usage"].groupby("process")[["cpu_us", "rss_bytes"]].max()
+    used = dict(zip(peaks.index, peaks.to_numpy().tolist(), strict=True))
+    lives: dict[int, Life] = {}
+    parents = {}
+    for t_us, serial, parent, pid, command, _, variables in recording["processes"].to_numpy():
+        start_s, end_s = clock.seconds([t_us, exits.get(serial, recording.end_us)]).tolist()
+        start_s = lives[serial].start_s if serial in lives else start_s
+        cpu_us, rss_bytes = used.get(serial, (0, 0))
+        node = recording.header.node
+        lives[serial] = Life(node, pid, command, variables, start_s, end_s, cpu_us / 1e6, rss_bytes)
+        if parent in lives:
+            parents[serial] = parent
+    return lives, parents
+
+
+def _by_process(table: pd.DataFrame) -> Iterator[tuple[int, Any]]:
+    return ((int(str(serial)), rows) for serial, rows in table.groupby("process"))
+
+
+def _brief_children_cpu(
+    recording: Recording,
+    clock: Clock,
+    lives: dict[int, Life],
+    parents: dict[int, int],
+    lasting: dict[int, Life],
+) -> Iterator[tuple[int, Series]]:
+    """Children too brief to sample still show, once reaped, in their parent's counter."""
+    usage = recording["usage"]
+    reaped_s = (usage.groupby("process").children_cpu_us.max() / 1e6).to_dict()
+    below_s = dict.fromkeys(lives, 0.0)
+    ended: dict[int, list[tuple[float, float]]] = {serial: [] for serial in lives}
+    for child, parent in reversed(parents.items()):
+        # A child may have reaped its own children after its last reading.
+        total_s = lives[child].cpu_s + max(reaped_s.get(child, 0), below_s[child])
+        below_s[parent] += total_s * (lives[child].end_s <= lives[parent].end_s)
+        if child in lasting:
+            ended[parent].append((lives[child].end_s, total_s))
+    for serial, rows in _by_process(usage[usage.process.isin(list(lasting))]):
+        times_s, totals_s = clock.seconds(rows.t_us), rows.children_cpu_us.to_numpy() / 1e6
+        for end_s, total_s in ended[serial]:
+            totals_s = totals_s - (times_s >= end_s) * total_s
+        steps_s = np.diff(np.minimum.accumulate(totals_s[::-1])[::-1].clip(0), prepend=0)
+        ends = np.searchsorted(times_s, [end_s for end_s, _ in ended[serial]])
+        ends = ends[ends < len(steps_s)]
+        steps_s[ends] = (steps_s[ends] - _LAST_MOMENTS_CPU_S).clip(0)
+        yield serial, clock.increments(rows.t_us, steps_s.cumsum())
+
+
+def _holdings(
+    recording: Recording, clock: Clock, machine: Machine
+) -> Iterator[tuple[int, Holdings]]:
+    gpus, middles_s = recording["gpus"], (np.arange(clock.grid.bins) + 0.5) * clock.grid.step_s
+    for serial, rows in _by_process(recording["holdings"]):
+        libraries, pipes, held = (
+            frozenset().union(*rows[column]) for column in ("libraries", "pipes_read", "gpus")
+        )
+        busy, last = None, rows.iloc[-1]
+        # CUDA opens every visible GPU. The busiest is the one that could hold the job back.
+        if held and len(busiest := gpus[gpus.gpu.isin(held)].groupby("t_us").busy_percent.max()):
+            busy = np.interp(middles_s, clock.seconds(busiest.index), busiest.to_numpy() / 100)
+        streams = last.stdin_pipe, last.stdout_pipe, bool(last.other_sockets)
+        rdma = machine.rdma if "rdma" in libraries else None
+        yield serial, Holdings(libraries, pipes, *streams, last.cores, bool(held), busy, rdma)
+
+
+def _machine(recording: Recording, clock: Clock) -> Machine:
+    host, cgroup = recording["host"], recording["cgroup"]
+    busy, sent = [], []
+    for _, rows in recording["rdma"].groupby("port"):
+        sent.append(clock.increments(rows.t_us, rows.sent_bytes))
+        moved = np.maximum(sent[-1], clock.increments(rows.t_us, rows.received_bytes))
+        busy.append(ratio(moved, rows.speed_mbit.max() * 1e6 / 8 * _RDMA_EFFICIENCY))
+    return Machine(
+        ticks=clock.grid.count(clock.ticks_s, np.ones(len(clock.ticks_s))),
+        cpu=clock.increments(host.t_us, host.busy_us / 1e6),
+        throttled=clock.increments(cgroup.t_us, cgroup.throttled_us / 1e6),
+        quota_cores=cgroup.quota_millicores.min() / 1000 if len(cgroup) else None,
+        rdma=np.max(busy, axis=0) if busy else None,
+        rdma_sent_bytes=np.sum(sent, axis=0) if sent else None,
+    )
+
+
+def _links(recording: Recording) -> pd.DataFrame:
+    counters = recording["interfaces"]
+    totals = (counters.sent_bytes + counters.received_bytes).groupby(counters.name)
+    links = recording["links"]
+    return links.assign(moved_bytes=links.name.map(totals.max() - totals.min()).fillna(0))
+
+
+def _sensors(recording: Recording) -> Iterator[Sensor]:
+    """Each sensor's worst state, with the reasons for it."""
+    for name, reports in recording["sensors"].groupby("name", sort=False):
+        state = max(reports.state, key=["ok", "partial", "off"].index)
+        reasons = " ".join(dict.fromkeys(reports.reason[reports.state == state]))
+        yield Sensor(recording.header.node, str(name), state, reasons or None)

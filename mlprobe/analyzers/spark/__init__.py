@@ -1,1 +1,0 @@
-"""Spark: its tasks and stages, and task slots as workers."""

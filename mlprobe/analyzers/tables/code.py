@@ -1,0 +1,110 @@
+"""Where in the code the time went."""
+
+import sys
+from collections import Counter
+
+import pandas as pd
+
+from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.attribute.claims import FULL
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.stacks import Frame, Stack
+from mlprobe.analyzers.reduce.training_thread import StackTimes
+from mlprobe.analyzers.summary import Line, rows_as
+from mlprobe.analyzers.vocabulary import Activity, Role
+
+_MOST_LINES = 20
+# A line of the user's that is under this much of the stacks has handed the whole loop over.
+_WHOLE_LOOP = 0.98
+
+
+def code_table(attribution: Attribution) -> pd.DataFrame:
+    """Seconds of training under each stack and activity, for the workers and those they wait on."""
+    run = attribution.run
+    rows: list[tuple[object, ...]] = []
+    executor_of = {
+        python: p for p, executor in run.executors.items() for python in executor.pythons
+    }
+    names: dict[int, tuple[str, ...]] = {}  # processes share their stacks, so each is named once
+    for process, ledger in attribution.ledgers.items():
+        owner = executor_of.get(process, process)
+        if run.role(owner) in (Role.LAUNCHER, Role.OTHER) and process not in run.counted:
+            continue
+        first_s = max(run.window.start_s, run.grid.time_s(run.behaviours[process].ready))
+        times = process.code.stack_seconds(first_s, run.window.end_s)
+        who, hands_over = (process.node, owner.pid, run.role(owner).value), _handing_over(times)
+        for stack, seconds in times:
+            if id(stack) not in names:
+                names[id(stack)] = tuple(
+                    sys.intern(f"{f.function} ({f.place})") for f in stack.frames
+                )
+            at, leaf = _telling_frame(stack, hands_over), stack.frames[-1]
+            place = (at.file, at.line, at.function, at.source, leaf.function * (at != leaf))
+            activities = ledger.label_activities.get(stack.label, Counter())
+            rows += (
+                (*who, activity.value, seconds * part, *place, names[id(stack)])
+                for activity, time_s in activities.items()
+                # A Python worker's waits are its task thread's work.
+                if (part := time_s / activities.total()) > 0.001
+                and (owner is process or activity is not Activity.IDLE)
+            )
+    columns = "node pid role activity seconds file line function source call frames"
+    return pd.DataFrame(rows, columns=columns.split())
+
+
+def _handing_over(times: StackTimes) -> Frame | None:
+    """The user's line, such as `trainer.fit()`, beneath which a framework runs the whole loop."""
+    under: Counter[Frame] = Counter()
+    for stack, seconds in times:
+        under.update(dict.fromkeys((frame for frame in stack.frames if frame.users), seconds))
+    total_s = sum(seconds for _, seconds in times)
+    line = next((f for f in reversed(under) if under[f] >= _WHOLE_LOOP * total_s), None)
+    if line:
+        # One call that merely takes all the time, as `loss.backward()` may, is not a loop.
+        places: Counter[Frame] = Counter()
+        for stack, seconds in times:
+            places.update({_telling_frame(stack, line): seconds})
+        return line if max(places.values()) < FULL * total_s else None
+    return None
+
+
+def _telling_frame(stack: Stack, hands_over: Frame | None) -> Frame:
+    """The user's innermost line or, failing that, the innermost of the package that it calls."""
+    if stack.site and stack.site[-1] != hands_over:
+        return stack.site[-1]
+    below = stack.frames[stack.frames.index(stack.site[-1]) + 1 :] if stack.site else stack.frames
+    package = next((frame.package for frame in below if frame.package), None)
+    theirs = (frame for frame in reversed(below) if frame.package == package)
+    in_jvm = stack.frames[-1].file.startswith("jvm:")  # whose packages all call one another
+    return stack.frames[-1] if in_jvm else next(theirs, (stack.site or stack.frames)[-1])
+
+
+def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """The hottest lines, each with its share of the time of the processes in that role."""
+    time_s: Counter[str] = Counter()
+    for process, behaviour in run.behaviours.items():
+        during = slice(max(run.window.bins.start, behaviour.ready), run.window.bins.stop)
+        time_s[run.role(process)] += process.alive[during].sum() * run.slots(process)
+    # A comprehension is a function of its own, on the same line as the one that holds it.
+    line = [code.role, code.file, code.line, code.source, code.activity]
+    lines = code.groupby([*line, code.function.where(code.source == "", "").rename("apart")])
+    table = lines.agg(function=("function", "first"), seconds=("seconds", "sum"))
+    table = table.reset_index().drop(columns="apart")
+    table["share"] = ratio(table.seconds, table.role.map(dict(time_s))).clip(max=1)
+    # A server's or loader's wait for its next request tells nobody anything.
+    waits = table.activity.isin([Activity.IDLE.value, Activity.PARAMETER_EXCHANGE.value])
+    return table[(table.role == Role.WORKER) | ~waits].sort_values(
+        "share", ascending=False, ignore_index=True
+    )
+
+
+def workers_lines(lines: pd.DataFrame) -> list[Line]:
+    """Each line once, whatever it was doing."""
+    own = lines[lines.role == Role.WORKER].groupby(["file", "line"], as_index=False)
+    table = own.agg({"function": "first", "source": "first", "share": "sum"})
+    return (
+        rows_as(Line, table.nlargest(_MOST_LINES, "share").round({"share": 4}))
+        if len(table)
+        else []
+    )

@@ -1,0 +1,1 @@
+"""What `mlprobe compare` computes."""

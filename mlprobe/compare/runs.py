@@ -1,0 +1,39 @@
+"""Turns a path into the summaries of the runs on one side of a comparison."""
+
+from pathlib import Path
+
+import msgspec
+
+from mlprobe.analyzers.inputs import analyze_each_run, analyze_paths
+from mlprobe.analyzers.summary import FORMAT, Summary
+from mlprobe.errors import MlprobeError
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def summaries_at(path: Path, notes: list[str]) -> list[Summary]:
+    """Every run in or under a folder. Recordings come first: today's analyzers judge both sides."""
+    if path.is_dir():
+        if analyses := analyze_each_run(path, notes):
+            return [analysis.summary for analysis in analyses]
+        if saved := sorted(path.rglob("summary.json")):
+            return [_read_summary(file) for file in saved]
+    elif path.suffix == ".json":
+        return [_read_summary(path)]
+    analysis = analyze_paths([path])
+    notes += analysis.notes
+    return [analysis.summary]
+
+
+def _read_summary(path: Path) -> Summary:
+    try:
+        content = path.read_bytes()
+        if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
+            raise MlprobeError(f"{path} was written by a newer mlprobe. Please upgrade.")
+        return msgspec.json.decode(content, type=Summary)
+    except OSError as error:
+        raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MlprobeError(f"{path} is not an mlprobe summary: {error}") from None
