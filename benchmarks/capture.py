@@ -25,7 +25,7 @@ from mlprobe.views.files import write_report
 path, began = pathlib.Path(sys.argv[1]), time.perf_counter()
 analysis = analyze_paths([path])
 write_report(analysis, path.parent)
-print(time.perf_counter() - began, sum(flow["sent_bytes"] for flow in analysis.summary.as_dict()["flows"]))
+print(time.perf_counter() - began, sum(flow.sent_bytes for flow in analysis.summary.flows))
 """
 
 

@@ -49,10 +49,9 @@ def choose(
     shares = {name: causes.share(bottleneck=name) for name in Bottleneck}
     # A gain is twice what doubling the speed would save. Input's own CPU and network are input's.
     network = 2 - 2 * min(length(Change("bandwidth", 2)), length(Change("latency", 2)))
-    fetching = causes.share(bottleneck=Bottleneck.INPUT, resource=Resource.NETWORK)
     gains = shares | {
         Bottleneck.CPU: 2 - 2 * length(Change("cpu", 2)) - path.input_cpu,
-        Bottleneck.NETWORK: network - fetching,
+        Bottleneck.NETWORK: network - path.input_network,
         # A GPU with time to spare does much of its work while the CPU is getting the next ready.
         Bottleneck.GPU: shares[Bottleneck.GPU] / (2 if path.gpu_spare else 1),
     }

@@ -77,7 +77,7 @@ def doubts_about(
 
 def _of_the_call(choice: Choice, path: Path, straggling: Straggling | None) -> Iterator[Doubt]:
     if path.ticks < _HIGH_TICKS:
-        few = f"Training was sampled only {path.ticks:.0f} times. A longer run would settle it."
+        few = "There are few samples of training. A longer run would settle it."
         yield (_medium if path.ticks >= _MEDIUM_TICKS else _low)(few)
     if choice.lead < _HIGH_LEAD:
         close = "It is a close call: relieving the next in line would buy nearly as much."

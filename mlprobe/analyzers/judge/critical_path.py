@@ -10,7 +10,11 @@ from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.attribute.claims import FULL
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.judge import gpus
+from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role
+
+# However exact the counters are, a short run is worth no more than its ticks at this rate.
+_FULL_RATE_HZ = 50
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,8 @@ class Path:
     wire: float  # bytes were on the way, whether or not anybody waited
     provider: float  # the busiest server's or set of loaders' own time
     cores: float  # the fullest machine's or quota's use
-    ticks: float
+    ticks: float  # how many samples its shares are as good as
+    input_network: float = 0.0  # a part of `input`, and of `transfer` and `latency`
     gpu_spare: bool = False
 
 
@@ -39,20 +44,29 @@ def path_of(attribution: Attribution, bins: slice) -> Path:
     in_flight = sum(traffic.in_flight[bins].sum() for traffic in run.traffic.values())
     propagating = sum(traffic.propagating[bins].sum() for traffic in run.traffic.values())
     latency = on_wire * min(float(ratio(propagating, in_flight)), 1)
+    # The kernel's counters are exact, and ticks only say what the rest of the time was for.
+    cpu = share(lambda cause: cause.resource in ON_CPU)
+    ticks = max(node.machine.ticks[bins].sum() for node in run.nodes)
+    rate = float(ratio(ticks, _length_s(run, bins)))
     return Path(
-        cpu=share(lambda cause: cause.resource in ON_CPU),
+        cpu=cpu,
         serialization=share(activity=Activity.SERIALIZATION),
         input=share(bottleneck=Bottleneck.INPUT),
         input_cpu=share(lambda cause: cause.resource in ON_CPU, bottleneck=Bottleneck.INPUT),
+        input_network=share(resource=Resource.NETWORK, bottleneck=Bottleneck.INPUT),
         transfer=on_wire - latency,
         latency=latency + round_trips,
         unknown=share(bottleneck=Bottleneck.UNKNOWN),
         wire=max(run.mean(lambda process: run.traffic[process].wire, bins), on_wire),
         provider=_busiest_provider(attribution, bins),
         cores=_fullest_machine(attribution, bins),
-        ticks=max(node.machine.ticks[bins].sum() for node in run.nodes),
+        ticks=min(ticks / max(1 - cpu, 0.5) ** 2, _length_s(run, bins) * max(rate, _FULL_RATE_HZ)),
         gpu_spare=(gpus.busy(run, bins) or 1) < FULL,
     )
+
+
+def _length_s(run: Run, bins: slice) -> float:
+    return run.grid.time_s(bins.stop) - run.grid.time_s(bins.start)
 
 
 def _busiest_provider(attribution: Attribution, bins: slice) -> float:
@@ -78,5 +92,4 @@ def _fullest_machine(attribution: Attribution, bins: slice) -> float:
         used_s[node.host] += cpu_s
         limits = [node.machine.quota_cores or 0, node.header.cores]
         uses += ratio([cpu_s, used_s[node.host]], limits).tolist()
-    length_s = run.grid.time_s(bins.stop) - run.grid.time_s(bins.start)
-    return float(np.clip(ratio(max(uses), length_s), 0, 1))
+    return float(np.clip(ratio(max(uses), _length_s(run, bins)), 0, 1))

@@ -48,6 +48,8 @@ def new_length(path: Path, change: Change) -> float:
         still_waited = max((waited + behind) * left - behind, waited * left * _UNHIDEABLE)
         return _at_least(1 - waited + still_waited, beside)
 
+    if change.name == "input":  # whose own traffic goes with it
+        exposed = max(exposed - path.input_network, 0)
     # Less work hides less traffic. What is seldom waited for now is likely some upload, and free.
     removed = {"cpu": path.cpu, "serialization": path.serialization, "input": path.input}[
         change.name
@@ -60,7 +62,7 @@ def new_length(path: Path, change: Change) -> float:
     else:
         beside = []
     return _at_least(
-        1 - removed + min(uncovered, removed), [*beside, path.wire if exposed > 0.02 else 0]
+        1 - removed + min(uncovered, removed), [*beside, exposed + hidden if exposed > 0.02 else 0]
     )
 
 

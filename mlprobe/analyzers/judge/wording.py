@@ -145,7 +145,7 @@ def evidence(choice: Choice, attribution: Attribution, stalls: list[Stall]) -> I
 
     in_turn = share(lambda cause: cause.via in (Via.TURN, Via.SLOWER))
     if bottleneck is not Bottleneck.STRAGGLER and in_turn >= _WORTH_SAYING:
-        yield f"Workers wait for one another to finish {percent(in_turn)} of the time."
+        yield f"Workers wait for each other's turn (the bubble) {percent(in_turn)} of the time."
     if (serializing := share(activity=Activity.SERIALIZATION)) >= _WORTH_SAYING:
         beneath = share(activity=Activity.SERIALIZATION, enclosing=Activity.SHUFFLE)
         part = f" ({percent(beneath)} for shuffles)" if beneath >= _WORTH_SAYING / 2 else ""

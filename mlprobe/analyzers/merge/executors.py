@@ -39,7 +39,7 @@ def find_executors(
             & middles_s.between(process.start_s, process.end_s)
         ]
         threads, stated = process.jvm[Group.TASK], spark.SLOTS.search(line)
-        if not (threads.run.any() or spark.EXECUTOR_CLASS.search(line)):
+        if not (len(own) or threads.run.any() or spark.EXECUTOR_CLASS.search(line)):
             continue
         if len(own):
             slots = int(own.slots.max()) if own.slots.max() > 0 else most_at_once(own)

@@ -220,7 +220,7 @@ def _among(
                 if pipe and (process.node, pipe) in readers
                 else None,
                 _as_server(b, everyone, candidates),
-                _beside_trainers(b, trainers, below) if trainers else _beside_users(b, active),
+                (trainers and _beside_trainers(b, trainers, below)) or _beside_users(b, active),
             ]
         yield from ((process, evidence) for evidence in found if evidence)
     yield from _servers_among_alike([b for b in active if Tag.WORKER_OR_SERVER in b.hints])
@@ -290,7 +290,8 @@ def _beside_trainers(
 
 def _beside_users(b: Behaviour, active: list[Behaviour]) -> Evidence | None:
     """A runtime's own daemons and spare workers, whatever the runtime is."""
-    busier = (other for other in active if other.cpu > b.cpu and overlap(other.process, b.process))
+    beside = (o for o in active if overlap(o.process, b.process) or (o.in_pool and b.in_pool))
+    busier = (other for other in beside if other.cpu > b.cpu)
     if not b.runs_users_code and any(other.runs_users_code for other in busier):
         return Evidence(Role.OTHER, Weight.HINTED, "Others run the user's code, and it runs none.")
     return None

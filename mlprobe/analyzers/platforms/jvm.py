@@ -9,7 +9,7 @@ from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
 class Group(Enum):
     """A JVM's threads, by what they are for. The values are patterns for their names."""
 
-    TASK = "Executor?task?l* stdout?writer*"
+    TASK = "Executor?task* stdout?writer*"
     GC = "GC?Thread* G1?* VM?Thread ParGC* ZWorker* ZDriver* Shenandoah*"
     TRANSPORT = "shuffle-client* shuffle-server* shuffle-chunk* rpc-client* rpc-server*"
     HOUSEKEEPING = (

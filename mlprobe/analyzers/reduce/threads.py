@@ -58,7 +58,10 @@ class ThreadReducer:
         by_thread = samples.groupby("thread")
         samples["until_tick"] = by_thread.tick.shift(-1, fill_value=len(clock.ticks_s))
         ended_us = samples[samples.meaning == Wait.GONE].groupby("thread").t_us.min()
+        on_sockets = (samples.meaning == Wait.EVENTS) * 1 - (samples.meaning == Wait.LOCK)
+        awaits_sockets = on_sockets.groupby(samples.thread).sum() > 0
         self._threads = threads.assign(
+            awaits_sockets=awaits_sockets.reindex(threads.index, fill_value=False),
             run_us=by_thread.run_us.sum(),
             life_us=ended_us.reindex(threads.index).fillna(piece.end_us) - by_thread.t_us.min(),
             transport=threads.name.map(platforms.is_transport_thread).astype(bool),
@@ -87,7 +90,10 @@ class ThreadReducer:
         samples = self._samples.of(threads.index)
         leading = samples.thread.to_numpy() == lead_at[samples.tick]
         others = samples[~leading]
-        transport = others.thread.isin(threads.index[threads.transport])
+        # A pool sleeps on a lock. A native thread that sleeps on sockets is a runtime's network
+        # loop, whatever its name, and what it runs between its sleeps is traffic or spinning.
+        event_loops = threads.awaits_sockets & ~threads.index.isin(list(times)) & bool(times)
+        transport = others.thread.isin(threads.index[threads.transport | event_loops])
         helping = others.thread.isin([*times, *threads.index[threads.helper]]) & ~transport
         state_at = _states(
             meaning_at,
@@ -216,7 +222,7 @@ def _states(
     """The state at each tick."""
     outbound, inbound = wire
     # A thread on a timer or a pipe is not waiting for the network, whatever is on the wire.
-    awaits = (meaning == Wait.LOCK) | (meaning == Wait.OTHER)
+    awaits = np.isin(meaning, (Wait.LOCK, Wait.EVENTS, Wait.OTHER))
     choices = [
         (meaning == Wait.RUNNING, State.RUNNING),
         (meaning == Wait.STOPPED, State.ASLEEP),

@@ -13,6 +13,7 @@ class Wait(IntEnum):
     TIMER = auto()
     PIPE = auto()
     LOCK = auto()
+    EVENTS = auto()  # on any of several sockets
     OTHER = auto()
 
 
@@ -26,6 +27,7 @@ _PATTERNS = {
     Wait.TIMER: r". .*(nanosleep|pause|sigsuspend)",
     Wait.PIPE: r". .*(pipe_|unix_stream|n_tty)",
     Wait.LOCK: r". .*futex|D ",
+    Wait.EVENTS: r". .*(ep_?poll|poll_schedule|do_sys_poll|do_select)",
     Wait.OTHER: r"",
 }
 
