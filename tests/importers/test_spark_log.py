@@ -12,10 +12,10 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.spark_log import read_log
 from mlprobe.importers.spark_stream import MAX_LINE_BYTES, LogFile
-from mlprobe.analyzers.inputs import analyze_paths
 from tests.harness import mlprobe, verdict
 
 PUBLIC = Path(__file__).parents[3] / "shared" / "public-data" / "spark"

@@ -69,6 +69,8 @@ def doubts_about(
         yield _medium(f"The bottleneck changes during the run: {', '.join(steps)}.")
     if run.is_log:
         yield (_medium if run.window.length_s >= _SHORTEST_LOG_S else _low)(BLIND)
+        if run.sensor_is("spark_event_log", "partial"):
+            yield _low("Part of the log is missing, and its time reads as the driver's.")
     elif choice.via not in (None, Via.HANG):
         yield from _of_the_sensors(choice, attribution)
         yield from _of_the_team(run)

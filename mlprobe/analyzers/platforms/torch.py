@@ -45,7 +45,11 @@ PLATFORM = Platform(
         ),
         rules.steps("torch.optim.*.step torch.nn.modules.module._call_impl", kind=Kind.WORK),
         rules.reads(f"{_DATA}._utils.worker._worker_loop", kind=Kind.WORK, role=Role.LOADER),
-        rules.reads(f"{_DATA}.dataloader.__next__ {_DATA}.dataloader.__iter__", kind=Kind.WORK, period=Period.STEP),
+        rules.reads(
+            f"{_DATA}.dataloader.__next__ {_DATA}.dataloader.__iter__",
+            kind=Kind.WORK,
+            period=Period.STEP,
+        ),
         rules.reads(f"{_DATA}.dataloader.* {_DATA}._utils.*", kind=Kind.WORK),
         rules.saves("torch.distributed.checkpoint.*.*save deepspeed.*.save_checkpoint"),
         rules.saves("torch.serialization.save", tag=Tag.MODEL_FILE),

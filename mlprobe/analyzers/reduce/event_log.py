@@ -49,6 +49,10 @@ def reduce_log(log: SparkLog) -> tuple[Node, Grid]:
         holdings=Holdings(frozenset({"pyspark"})),
         brief_children_cpu=none,
     )
-    sensors = [Sensor(None, "spark_event_log", "ok"), *unread(BLIND)]
+    losses = " ".join(log.losses) or None
+    sensors = [
+        Sensor(None, "spark_event_log", "partial" if losses else "ok", losses),
+        *unread(BLIND),
+    ]
     machine = replace(node.machine, ticks=alive * _TICKS_PER_S, logged_slots=slots)
     return replace(node, lives=[application], machine=machine, sensors=sensors), grid
