@@ -249,7 +249,7 @@ def test_of_several_attempts_the_last_is_read(tmp_path):
     attempts = {f"application_17_0042_{n}.zstd": in_frames(log(tasks=n)) for n in (2, 10, 9)}
     (tmp_path / "logs.zip").write_bytes(zipped(attempts))
     analysis = analyze_paths([tmp_path / "logs.zip"])
-    assert total(analysis.summary, "tasks") == 10
+    assert total(analysis.summary.as_dict(), "tasks") == 10
     assert "3 attempts" in analysis.notes[0]
 
 

@@ -101,7 +101,7 @@ def test_parquet_tables_are_the_apis_tables(folder, tmp_path):
 
 def test_a_summary_without_tables_exports_what_it_has(hostile, tmp_path):
     require_module("pyarrow")
-    alone = changed(summary_alone(hostile), stages=[stage(0, 1.0, 5.0, HOSTILE)])
+    alone = changed(summary_alone(hostile), stages=[stage(0, 1, 5, HOSTILE), stage(1, 3, 8)])
     parquet.write_tables(alone, tmp_path)
     assert pd.read_parquet(tmp_path / "stages.parquet").name[0] == SPELLED
     assert list(pd.read_parquet(tmp_path / "usage.parquet")) == COLUMNS["usage"].split()
