@@ -51,7 +51,10 @@ def test_every_offset_of_a_chain_is_within_its_stated_error(seed):
     for n in range(len(truth) - 1):
         key = (f"{n}:1", f"{n + 1}:2")
         ends[n][key], ends[n + 1][key[::-1]] = one_way_flow(random, truth[n : n + 2])
-    found = {one.node: one for one in offsets([*((str(n), own) for n, own in enumerate(ends)), ("apart", {})])}
+    found = {
+        one.node: one
+        for one in offsets([*((str(n), own) for n, own in enumerate(ends)), ("apart", {})])
+    }
     for n, ahead_s in enumerate(truth):
         assert abs(found[str(n)].ahead_s - ahead_s) <= found[str(n)].error_s < 0.3
     assert (found["apart"].ahead_s, found["apart"].error_s) == (0, None)
