@@ -8,7 +8,7 @@ samples that both took at one instant. py-spy takes none, and then a table by ki
 import numpy as np
 from numpy.typing import NDArray
 
-from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.reduce.model import State
 
@@ -57,7 +57,7 @@ def plausibility(kinds: list[Kind], paired: NDArray[np.float64]) -> NDArray[np.f
 
 
 def join(
-    plausible: NDArray[np.float64], labels: NDArray[np.float64], states: NDArray[np.float64]
+    plausible: NDArray[np.float64], labels: Series, states: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Seconds by bin, label and state, from seconds by bin and label and by bin and state."""
     totals = labels.sum(axis=0)

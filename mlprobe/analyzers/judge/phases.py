@@ -3,10 +3,9 @@
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlprobe.analyzers.attribute.attribution import Attribution
-from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.grid import Series, ratio
 
 # A phase lasts at least this long, and at least this part of training. Shorter swings are steps.
 _SHORTEST_S, _SHORTEST_SHARE = 2.5, 0.1
@@ -16,7 +15,7 @@ _DIFFERENCE = 0.35
 
 def find_phases(attribution: Attribution) -> list[slice]:
     """Stretches of bins that together cover the training window."""
-    by_name: dict[str, NDArray[np.float64]] = {}
+    by_name: dict[str, Series] = {}
     for cause, series in attribution.causes.series.items():
         by_name[cause.bottleneck] = by_name.get(cause.bottleneck, 0) + series
     run = attribution.run
@@ -29,7 +28,7 @@ def find_phases(attribution: Attribution) -> list[slice]:
     return [slice(*pair) for pair in pairwise(edges)]
 
 
-def _cuts(totals: NDArray[np.float64], start: int, end: int, shortest: int) -> list[int]:
+def _cuts(totals: Series, start: int, end: int, shortest: int) -> list[int]:
     """Cut where the two sides differ most for their size. Keep the cuts whose neighbours differ."""
     places = np.arange(start + shortest, end - shortest + 1)
     if not len(places):
@@ -46,5 +45,5 @@ def _cuts(totals: NDArray[np.float64], start: int, end: int, shortest: int) -> l
     return [*left, *[cut] * bool(differ), *right]
 
 
-def _mix(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+def _mix(seconds: Series) -> Series:
     return ratio(seconds, seconds.sum(axis=-1, keepdims=True))

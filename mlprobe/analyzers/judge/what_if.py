@@ -66,8 +66,10 @@ class WhatIfs:
         rows = []
         for change, label in _LABELS.items():
             reason = self._withheld(change) if has_verdict else "There is no verdict to build on."
-            figures = (None, None, None, None) if reason else self._figures(change)
-            rows.append(WhatIf(*change, label, *figures, reason))
+            about = change.name, change.factor, label
+            rows.append(
+                WhatIf(*about, reason=reason) if reason else WhatIf(*about, *self._figures(change))
+            )
         return rows
 
     def _figures(self, change: Change) -> tuple[float, float, float, float]:

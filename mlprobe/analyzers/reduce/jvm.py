@@ -51,7 +51,9 @@ def reduce_jvm(
         rows, own = states[states.thread.isin(members)], samples[samples.thread.isin(members)]
         on_disk = rows.tick[rows.meaning == Wait.DISK]
         run, queue = clock.spent(rows, "run_us"), clock.spent(rows, "queue_us")
-        mix = {label: part * kernel.alive for label, part in _mix(own, used, sampled, grid).items()}
+        mix: dict[Label, Series] = {
+            label: part * kernel.alive for label, part in _mix(own, used, sampled, grid).items()
+        }
         disk = grid.count(clock.ticks_s[on_disk], clock.tick_spans_s[on_disk])
         groups[group] = ThreadGroup(run, queue, disk, mix)
         if group in (Group.TASK, Group.APPLICATION):
