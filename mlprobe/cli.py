@@ -1,8 +1,13 @@
 """The `mlprobe` command. Only the chosen verb's module is imported, so that jobs start promptly."""
 
+import os
 import sys
 
 from mlprobe import __version__, interpreter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 VERBS = {
     "run": "profile a command and name its bottleneck",
@@ -21,6 +26,28 @@ VERBS = {
 
 
 def _dispatch() -> int:
+    try:
+        execute = _parse()
+    except (ImportError, MemoryError, OSError):
+        if sys.argv[1:2] == ["run"] and "--" in sys.argv[:-1]:
+            _run_regardless(sys.argv[sys.argv.index("--") + 1 :])
+        raise
+    return execute()
+
+
+def _run_regardless(command: list[str]) -> None:
+    """For when not even the parser can be loaded, as under a `ulimit -v` of under 20 MB."""
+    import signal
+
+    from mlprobe.errors import say
+
+    say("it cannot load its own code (see `ulimit -v`). The job runs unrecorded.")
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvpe(command[0], command, interpreter.original_environment())
+
+
+def _parse() -> "Callable[[], int]":
     import argparse
     import importlib
 
@@ -42,8 +69,7 @@ def _dispatch() -> int:
     args = parser.parse_args()
     if not sys.stdout and args.verb not in ("run", "lab", "attach", "train"):
         parser.exit(2, "mlprobe: standard output is closed. Send it to /dev/null instead.\n")
-    status: int = command.execute(args)
-    return status
+    return lambda: command.execute(args)
 
 
 def main() -> None:
@@ -77,8 +103,6 @@ def main() -> None:
 
 
 def _output_is_refused() -> bool:
-    import os
-
     try:
         if sys.stdout:
             sys.stdout.flush()

@@ -60,7 +60,8 @@ class RecordingFile:
         temporary = Path(os.environ.get("TMPDIR") or "/tmp")
         for folder in (self.path.parent, Path("reports", name), temporary / name):
             with contextlib.suppress(OSError):
-                folder.mkdir(0o700 if folder.parent == temporary else 0o777, True, True)
+                mode = 0o700 if folder.parent == temporary else 0o777
+                folder.mkdir(mode, parents=True, exist_ok=folder == self.path.parent)
                 copy = self._copy_to(folder)
                 say(f"{cause}. Nothing was lost: it is now in {folder}.")
                 return copy

@@ -130,7 +130,8 @@ class Relay:
         with contextlib.suppress(OSError):
             shares_group = os.getpgid(job) == os.getpgrp()
             for one in received:
-                if one.si_signo not in broadcast or not shares_group:
+                # The job may signal its parent, as Xvfb does when it is ready. It wants no echo.
+                if one.si_pid != job and (one.si_signo not in broadcast or not shares_group):
                     os.kill(job, one.si_signo)
         return {one.si_signo for one in received}
 

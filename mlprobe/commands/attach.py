@@ -15,7 +15,7 @@ if sys.platform != "linux":
 
 import psutil
 
-from mlprobe.agents import relay, room, wrapper, yama
+from mlprobe.agents import relay, room, scratch, wrapper, yama
 from mlprobe.commands import closing
 from mlprobe.commands.job_options import add_recording_options, agent_settings, new_folder
 
@@ -103,6 +103,7 @@ def execute(args: argparse.Namespace) -> int:
         if not any(map(_is_running, processes)) or relay.arrives(ending, _LOOK_S):
             break
     finished = agent.finish()
+    scratch.sweep()  # an agent that was killed has left its folders
     if not (recording := file.keep()):
         return 2
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)

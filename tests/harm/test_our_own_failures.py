@@ -17,7 +17,6 @@ from mlprobe.lab.quotas import how_to_get_one
 from tests.harm import conditions
 from tests.harness import MLPROBE, mlprobe, wait_until
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 UNREPORTED = ["run", "--without", "report"]
 
 
@@ -55,6 +54,15 @@ def test_output_that_cannot_be_written_is_said(recorded):
     assert done.stderr == b"mlprobe: cannot write to standard output: No space left on device.\n"
 
 
+@pytest.mark.parametrize("module", ["argparse", "ctypes"])
+def test_the_job_runs_even_if_our_own_code_cannot_load(tmp_path, module):
+    broken = f"import sys; sys.modules[{module!r}] = None; from mlprobe.cli import main; main()"
+    command = [sys.executable, "-c", broken, "run", "--", "sh", "-c", "exit 3"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, line.endswith("The job runs unrecorded.")) == (3, True)
+
+
 def test_a_closed_reader_of_our_messages_sends_the_job_no_signal(tmp_path):
     script = "echo ready; read line; sleep 0.3; exit 3"
     with subprocess.Popen(
@@ -68,6 +76,11 @@ def test_a_closed_reader_of_our_messages_sends_the_job_no_signal(tmp_path):
         agent.kill()
         wait_until(lambda: not agent.is_running())
     assert wrapper.returncode == 3
+
+
+def test_a_signal_from_the_job_to_its_parent_does_not_come_back(tmp_path):
+    script = "kill -USR1 $PPID; sleep 0.5; exit 3"
+    assert mlprobe(*UNREPORTED, "-o", tmp_path, "--", "sh", "-c", script).returncode == 3
 
 
 def test_an_agent_that_is_stopped_is_woken_to_finish_and_said(tmp_path):
@@ -124,7 +137,7 @@ def test_mlprobe_may_itself_be_installed_through_pythonpath(tmp_path):
     assert package.load(tmp_path).summary["exit_code"] == 0
 
 
-@needs_root
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 def test_a_host_that_hides_other_users_processes_is_recorded(tmp_path):
     """As under sshd, the agent's parent belongs to root."""
     tmp_path.chmod(0o777)
