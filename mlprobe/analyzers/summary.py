@@ -68,6 +68,37 @@ class Stall(Record, frozen=True):
     at: str | None
 
 
+class SlowStep(Record, frozen=True):
+    index: int  # from 0, among the steps that were counted
+    start_s: float
+    duration_s: float
+    section: str | None = None
+    node: str | None = None
+    rank: int | None = None
+    at: str | None = None  # the user's line, as file:line
+
+
+class Steps(Record, frozen=True, kw_only=True):
+    """Of one worker: each figure is the median over the workers."""
+
+    unit: str
+    count: int
+    per_s: float
+    median_s: float
+    p95_s: float
+    first_tenth_s: float
+    last_tenth_s: float
+    slowest: list[SlowStep] = []
+    at: str | None = None  # the loop's own line, as file:line
+    # The loop's position at the last look, and its length, where the loop says.
+    done: int | None = None
+    total: int | None = None
+    samples_per_s: float | None = None  # of all workers together
+    bytes_per_step: int | None = None  # sent to and received from the job's other processes
+    activities_ms: dict[Activity, float] = {}
+    resources_ms: dict[Resource, float] = {}
+
+
 class Line(Record, frozen=True):
     file: str
     line: int
@@ -181,6 +212,8 @@ class Summary(Record, frozen=True, kw_only=True):
     stalls: list[Stall] = []
     activities: dict[Activity, Share] = msgspec.field(default_factory=lambda: shares({}, Activity))
     resources: dict[Resource, Share] = msgspec.field(default_factory=lambda: shares({}, Resource))
+    steps: Steps | None = None
+    steps_reason: str | None = None  # why `steps` is null
     lines: list[Line] = []
     serialization_within: dict[Activity, float] | None = None
     overlap: float | None = None

@@ -15,6 +15,7 @@ COLUMNS = {
     "activities": f"node pid start_s end_s {' '.join(Activity)}",
     "resources": f"node pid start_s end_s {' '.join(Resource)}",
     "usage": f"node start_s end_s {' '.join(USAGE)}",
+    "steps": "node pid rank start_s end_s count step_s",
     "lines": "role file line function source activity seconds share",
     "code": "node pid role activity seconds file line function source call frames",
     "flows": (
