@@ -1,7 +1,7 @@
 """Turns on Spark's event log, where that cannot disturb Spark or the user's own settings.
 
 Spark does not start if it cannot write its log, and a job can change its user, mounts and limits
-after we have started it. So this only offers the log. spark_hook/spark-class.sh decides, inside the
+after we have started it. So this only offers the log. The script in spark_hook decides, inside the
 job and at the moment when Spark starts. A job that cannot see that file gets no log and no error.
 """
 
@@ -58,12 +58,13 @@ def prepare_event_log(command: list[str], environment: dict[str, str], agent: in
     if _HANDS_OFF.search("\n".join(_settings(command, environment, home))):
         return
     offer = [scratch.prefix(KIND, agent), str(scratch.FREE_BYTES >> 10), *scratch.PLACES]
-    # Bash expands this, and says nothing of a file that is missing. The file is named for the
-    # script, so only spark-class finds one. Another user, who might be refused it aloud, gets a
-    # digit after "root" and so finds none.
+    # Bash expands this, and says nothing of a file that is missing. The file is named for the end
+    # of the script's name, so only spark-class finds one. Another user, who might be refused it
+    # aloud, gets a digit after "root" and so finds none.
     for_us = f"/proc/self/root${{EUID:0:EUID!={os.geteuid()}}}"
     hooks = re.sub(r'[$`"\\]', r"\\\g<0>", str(_HOOKS))
-    environment |= {_OFFER: " ".join(offer), "BASH_ENV": f"{for_us}{hooks}/${{0##*/}}.sh"}
+    environment["BASH_ENV"] = f"{for_us}{hooks}/for-${{0: -{len('spark-class')}}}.sh"
+    environment[_OFFER] = " ".join(offer)
 
 
 def why_no_log(environment: dict[str, str], user: int) -> str:

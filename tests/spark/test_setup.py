@@ -69,7 +69,8 @@ def test_the_log_goes_to_a_private_folder_that_is_not_the_jobs_own(submit, line,
 
 
 def within(script):
-    return f"""{" ".join(PRIVATE)} --pid --fork sh -c '{script} && "$@"' sh "$@" """
+    as_before = f"unshare --user --map-user={os.geteuid()}"
+    return f"""{" ".join(PRIVATE)} --pid --fork sh -c '{script} && {as_before} "$@"' sh "$@" """
 
 
 SMALL = "mount -t tmpfs -o size=1m none"
@@ -94,7 +95,6 @@ SMALL = "mount -t tmpfs -o size=1m none"
 def test_what_the_job_changes_after_it_starts_is_heeded(submit, line, why):
     if "unshare" in line:
         require_namespaces()
-        require(os.geteuid() == 0, "root, as only root is the same user in such a namespace")
     seen = submit(line)
     assert "-Dspark.eventLog.enabled" not in seen
     assert why in why_no_log(seen, os.geteuid())
@@ -107,8 +107,10 @@ def test_another_user_gets_no_log_and_no_error(submit):
     assert "-Dspark.eventLog.enabled" not in seen
 
 
-def test_other_scripts_do_not_run_the_hook(submit):
-    assert submit("bash -xuc 'trap; declare -F' 2>&1") == {"+ trap": "", "+ declare -F": ""}
+@pytest.mark.parametrize("name", ["bash", "''", "x" * 5000, "../../../.."], ids=len)
+def test_other_scripts_do_not_run_the_hook(submit, name):
+    seen = submit(f"bash -xuc 'trap; declare -F' {name} 2>&1")
+    assert seen == {"+ trap": "", "+ declare -F": ""}
 
 
 @pytest.mark.parametrize(

@@ -71,5 +71,7 @@ _mlprobe_event_log() {
 }
 
 # spark-class ends with `exec "${CMD[@]}"`. One that does not is left alone, as is a traced one.
-{ [[ $- == *[xv]* ]] ||
-  trap '[[ $BASH_COMMAND != "exec "*CMD* ]] || _mlprobe_event_log >/dev/null 2>&1 || :' DEBUG; } 2>/dev/null
+{
+  [[ $- == *[xv]* ]] ||
+    trap '{ [[ $BASH_COMMAND != "exec "*CMD* ]] || _mlprobe_event_log || :; } &>/dev/null' DEBUG
+} 2>/dev/null
