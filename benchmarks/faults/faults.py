@@ -48,6 +48,11 @@ def _send(plan, number, to_group, handled=True):
         plan.job, plan.handles = "python", [number]
 
 
+def _keep_a_sampler(plan):
+    plan.job, plan.sensor = "python", "python_stacks"
+    plan.options += ["--budget", "50"]  # or py-spy soon gives way to the direct reader
+
+
 @fault(8)
 def agent_killed(random, plan):
     plan.maybe_jvm(random)
@@ -75,13 +80,13 @@ def agent_killed_as_it_finishes(random, plan):
 
 @fault(6)
 def sampler_killed(random, plan):
-    plan.job, plan.sensor = "python", "python_stacks"
+    _keep_a_sampler(plan)
     _hit(plan, "sampler", random.choice([SIGKILL, Signals.SIGTERM]))
 
 
 @fault(4)
 def sampler_stopped(random, plan):
-    plan.job, plan.sensor = "python", "python_stacks"
+    _keep_a_sampler(plan)
     _hit(plan, "sampler", SIGSTOP)
 
 
