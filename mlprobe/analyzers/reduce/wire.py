@@ -20,8 +20,18 @@ def outbound(samples: pd.DataFrame) -> pd.Series:
     streaming = (s.unacked_segments > _DELAYED_ACK_SEGMENTS) & (quiet_us <= s.rtt_us + JIFFY_US)
     too_soon_for_an_ack = s.since_sent_ms * 1000 + JIFFY_US // 2 < s.min_rtt_us
     in_flight = (s.unacked_segments > 0) & (too_soon_for_an_ack | (s.recovering > 0))
-    window_open = s.window_bytes > (s.unacked_segments + 1) * s.segment_bytes
+    window_open = _window_exceeds(s, (s.unacked_segments + 1) * s.segment_bytes)
     return streaming | in_flight | ((s.unsent_bytes > 0) & window_open)
+
+
+def _window_exceeds(samples: pd.DataFrame, needed_bytes: pd.Series) -> pd.Series:
+    """Before Linux 5.4 the receiver's window is not given, but a full one still shows.
+
+    Nothing is in flight then, and from 4.10 the kernel also counts the time.
+    """
+    s = samples
+    seems_open = (s.window_bytes <= 0) & (s.window_limited_us <= 0) & (s.unacked_segments > 0)
+    return (s.window_bytes > needed_bytes) | seems_open
 
 
 def inbound(samples: pd.DataFrame, interval_s: np.ndarray) -> pd.Series:
@@ -50,7 +60,7 @@ def held_by_nagle(samples: pd.DataFrame) -> pd.Series:
     )
     return (
         waiting
-        & (s.window_bytes > 2 * s.unsent_bytes)
+        & _window_exceeds(s, 2 * s.unsent_bytes)
         & (s.recovering == 0)
         & (s.since_sent_ms * 1000 >= s.min_rtt_us - JIFFY_US // 2)
     )
