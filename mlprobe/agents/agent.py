@@ -92,7 +92,7 @@ class Agent:
             PythonGc(writer, tree),
             holdings,
             Host(writer),
-            Cgroup(writer, brief.get("job") or os.getpid()),
+            Cgroup(writer, tree),
             Gpu(writer, holdings),
             Rdma(writer, tree),
             self._python_stacks,

@@ -28,6 +28,7 @@ TABLES: dict[str, str] = {
     ),
     # A thread gets a new row when it is renamed.
     "threads": "t_us thread process tid name:str",
+    # Where the kernel names no channel, it comes from the system call, or is empty.
     "waits": "wait state:str channel:str",
     # Written only when something changed. The times were spent in the `span_us` before `t_us`.
     "thread_samples": "t_us thread span_us run_us queue_us wait",
@@ -50,6 +51,7 @@ TABLES: dict[str, str] = {
     # What a flow had carried before the agent came, which its samples leave out.
     "flow_pasts": "t_us flow sent_bytes received_bytes",
     # Written unless the flow is quiet and empty. The first seven figures are increments.
+    # `busy_us` and `window_limited_us` are -1 before Linux 4.10, and `window_bytes` before 5.4.
     "flow_samples": (
         "t_us flow sent_bytes received_bytes sent_segments received_segments retransmits"
         " busy_us window_limited_us unsent_bytes unread_bytes unacked_segments window_bytes"
@@ -60,7 +62,7 @@ TABLES: dict[str, str] = {
     "datagrams": "t_us pid local:str remote:str sent_bytes received_bytes",
     "messages": "t_us protocol:str up_to_bytes count bytes",
     "packets": "t_us read dropped",
-    # Totals since boot, or since the cgroup was made.
+    # Totals, of which only the growth has a meaning.
     "host": "t_us busy_us available_bytes disk_read_bytes disk_written_bytes",
     "cgroup": "t_us quota_millicores throttled_us",
     "interfaces": "t_us name:str sent_bytes received_bytes",

@@ -5,30 +5,57 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
+from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.recording.writer import Writer
 
 ROOT = Path("/sys/fs/cgroup")
 
 
 class Cgroup(Sensor):
+    """Follows the job's busiest process. Its cgroup need not be ours, nor its launcher's."""
+
     name = "cgroup"
 
-    def __init__(self, writer: Writer, job_pid: int) -> None:
+    def __init__(self, writer: Writer, tree: Tree) -> None:
         super().__init__(writer)
-        self._job_pid = job_pid
+        self._tree = tree
+        self._followed: Process | None = None
+        self._membership = ""
         self._limit: tuple[int, Path] | None = None
-
-    def start(self) -> None:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has already ended
-            self._limit = tightest_limit(ROOT, Path(f"/proc/{self._job_pid}/cgroup").read_text())
-            self.delivered()  # no quota is an answer too
+        self._read_us = self._throttled_us = 0
 
     def survey(self, t_us: int) -> None:
-        if self._limit:
-            millicores, folder = self._limit
-            self.writer.add("cgroup", t_us, millicores, throttled_us(folder))
+        # The process may have ended, and its cgroup gone with it.
+        with contextlib.suppress(OSError):
+            self._follow()
+        with contextlib.suppress(OSError):
+            if self._limit:
+                millicores, folder = self._limit
+                before_us, self._read_us = self._read_us, throttled_us(folder)
+                self._throttled_us += self._read_us - before_us
+                self.writer.add("cgroup", t_us, millicores, self._throttled_us)
 
     finish = survey
+
+    def _follow(self) -> None:
+        busiest = max(self._tree.processes.values(), key=lambda p: p.cores_used, default=None)
+        if not busiest:
+            return
+        followed = self._followed
+        # Equals in different cgroups would otherwise take turns.
+        if not (followed and followed.alive and 2 * followed.cores_used >= busiest.cores_used):
+            followed = self._followed = busiest
+        membership = Path(f"/proc/{followed.pid}/cgroup").read_text()
+        if membership != self._membership:
+            limit = tightest_limit(ROOT, membership)
+            self._read_us = throttled_us(limit[1]) if limit else 0
+            self._membership, self._limit = membership, limit
+            self.delivered()  # no quota is an answer too
+
+    def shortfall(self) -> str | None:
+        if self._followed and not self.has_delivered and self._tree.most_cpu_us:
+            return "The job's cgroup could not be read, so a quota reads as waiting for a core."
+        return None
 
 
 def tightest_limit(root: Path, membership: str) -> tuple[int, Path] | None:

@@ -1,6 +1,7 @@
 """The job's TCP flows: bytes, queues, round-trip time and retransmissions, with their processes."""
 
 import contextlib
+import math
 import os
 import socket
 import time
@@ -10,7 +11,7 @@ from mlprobe.agents.budget import Budget
 from mlprobe.agents.sensors import sockdiag
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
-from mlprobe.agents.sensors.sockdiag import Socket
+from mlprobe.agents.sensors.sockdiag import UNKNOWN, Info, Socket
 from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.recording.writer import Writer
 
@@ -29,6 +30,10 @@ _LAST_CLOSINGS_S = 0.03
 _RECEIVED_FIN = (sockdiag.CLOSE_WAIT, sockdiag.LAST_ACK, sockdiag.CLOSING)
 _IN_RECOVERY = 3  # tcpi_ca_state from which the sender is repairing losses
 _MOST_ENDPOINTS = 10_000
+_NO_BYTES = (
+    "This kernel does not count a connection's bytes, so network and peer waits cannot be told"
+    " apart. Linux 4.1 and later do."
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +44,7 @@ class _Flow:
     holders: list[int] = field(default_factory=list)
     totals: tuple[int, ...] = (0,) * 7
     recent_bytes: float = 0  # halved at each dump
+    min_rtt_us: int = 0  # kept only where the kernel does not
     joined_late: bool = False  # what it carried before its first sample is left out
 
 
@@ -159,7 +165,6 @@ class Flows(Sensor):
 
     def _dump(self, t_us: int, namespace: _Namespace) -> None:
         sockets = sockdiag.dump(namespace.queries)
-        self.delivered()  # a job without connections is an answer too
         known = self._holdings.tcp_sockets
         unclaimed = []
         for found in sockets:
@@ -175,6 +180,8 @@ class Flows(Sensor):
         cores = _DUMPS_PART * self._budget.agent_cores(t_us)
         namespace.next_dump_us = t_us + len(sockets) * _SOCKET_CPU_S / cores * 1e6
         self._choose_watched(t_us, namespace)
+        if self._tree.processes:  # that they have no connections is an answer too
+            self.delivered()
 
     def _choose_watched(self, t_us: int, namespace: _Namespace) -> None:
         flows = sorted(namespace.flows.values(), key=lambda flow: -flow.recent_bytes)
@@ -268,14 +275,17 @@ class Flows(Sensor):
 
     def _sample(self, t_us: int, flow: _Flow, found: Socket) -> None:
         if not (info := found.info):
+            if found.state == sockdiag.ESTABLISHED:
+                raise Unavailable(_NO_BYTES)
             return
+        if info.window_bytes == UNKNOWN:
+            info = self._estimate_missing(flow, found, info)
         # Only `transmitted_bytes` (Linux 4.19) leaves out the SYN and the FIN.
         sent = info.transmitted_bytes - info.retransmitted_bytes
-        if info.sent_segments and not info.transmitted_bytes:
+        if info.transmitted_bytes == UNKNOWN or (info.sent_segments and not info.transmitted_bytes):
             sent = info.acked_bytes
-        fin = found.state in (*_RECEIVED_FIN, sockdiag.CLOSED)
         totals = (
-            *(sent, max(info.received_bytes - fin, flow.totals[1])),
+            *(sent, max(_received_bytes(found, info), flow.totals[1])),
             *(info.sent_segments, info.received_segments, info.retransmits),
             *(info.busy_us, info.window_limited_us),
         )
@@ -290,7 +300,10 @@ class Flows(Sensor):
         self.writer.add(
             "flow_samples",
             *(t_us, flow.serial),
-            *[now - before for now, before in zip(totals, flow.totals, strict=True)],
+            *[
+                UNKNOWN if now == UNKNOWN else now - before
+                for now, before in zip(totals, flow.totals, strict=True)
+            ],
             *(unsent, found.unread_bytes, unacked, info.window_bytes, info.segment_bytes),
             *(info.rtt_us, info.min_rtt_us, int(info.congestion_state >= _IN_RECOVERY)),
             *(info.since_sent_ms, info.since_received_ms, info.since_ack_ms),
@@ -298,10 +311,39 @@ class Flows(Sensor):
         flow.recent_bytes += sum(totals[:2]) - sum(flow.totals[:2])
         flow.totals, flow.active_us = totals, t_us
 
+    def _estimate_missing(self, flow: _Flow, found: Socket, info: Info) -> Info:
+        """Stand in for what a kernel before 4.6 lacks. Analysis copes without the later fields."""
+        if info.acked_bytes == UNKNOWN:
+            raise Unavailable(_NO_BYTES)
+        if info.sent_segments != UNKNOWN:
+            return info
+        self.report(
+            "partial",
+            "This kernel does not count a connection's segments, so waits for small messages may"
+            " read as waits for a peer. Linux 4.6 and later do.",
+        )
+        sent, received, sent_segments, received_segments, *_ = flow.totals
+        size = max(info.segment_bytes, 1)
+        flow.min_rtt_us = min(flow.min_rtt_us or info.rtt_us, info.rtt_us)
+        return info._replace(
+            unsent_bytes=max(found.queued_bytes - info.unacked_segments * size, 0),
+            min_rtt_us=flow.min_rtt_us,
+            sent_segments=sent_segments + math.ceil((info.acked_bytes - sent) / size),
+            received_segments=received_segments
+            + math.ceil((_received_bytes(found, info) - received) / size),
+        )
+
+
+def _received_bytes(found: Socket, info: Info) -> int:
+    """The kernel counts a FIN as a byte."""
+    return info.received_bytes - (found.state in (*_RECEIVED_FIN, sockdiag.CLOSED))
+
 
 def _port(endpoint: str) -> str:
     return endpoint.rpartition(":")[2]
 
 
 def _carried_data(found: Socket) -> bool:
+    if found.info and found.info.sent_segments == UNKNOWN:  # a SYN and a FIN count as a byte each
+        return max(found.info.acked_bytes, found.info.received_bytes) > 2
     return bool(found.info and (found.info.sent_segments or found.info.received_segments))

@@ -6,8 +6,6 @@ import re
 import stat
 from dataclasses import dataclass, field
 
-import psutil
-
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.tree import Process, Tree
 from mlprobe.recording.writer import Writer
@@ -54,14 +52,7 @@ class Holdings(Sensor):
         self.tcp_sockets: dict[int, str] = {}
         self._due_us: dict[Process, int] = {}
         self._recorded: dict[Process, tuple[object, ...]] = {}
-        self._network_mounts: tuple[str, ...] = ()
-
-    def start(self) -> None:
-        self._network_mounts = tuple(
-            mount.mountpoint.rstrip("/") + "/"
-            for mount in psutil.disk_partitions(all=True)
-            if _NETWORK_MOUNT.match(mount.fstype)
-        )
+        self._network_mounts: dict[str, tuple[str, ...]] = {}  # by mount namespace
 
     def survey(self, t_us: int) -> None:
         for table in (self.held, self._due_us, self._recorded):
@@ -86,12 +77,23 @@ class Holdings(Sensor):
             return held
         except OSError:
             return held
+        mounts = self._network_mounts_of(process.pid)
         for name in names:
             with contextlib.suppress(OSError):  # closed since the listing
-                self._note(held, f"{folder}/{name}", int(name))
+                self._note(held, f"{folder}/{name}", int(name), mounts)
         return held
 
-    def _note(self, held: Held, link: str, fd: int) -> None:
+    def _network_mounts_of(self, pid: int) -> tuple[str, ...]:
+        """As the process sees them, which is how its descriptors are named."""
+        try:
+            if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) not in self._network_mounts:
+                with open(f"/proc/{pid}/mounts", errors="surrogateescape") as table:
+                    self._network_mounts[namespace] = network_mounts(table.read())
+        except OSError:
+            return ()
+        return self._network_mounts[namespace]
+
+    def _note(self, held: Held, link: str, fd: int, network: tuple[str, ...]) -> None:
         target = os.readlink(link)
         standard_stream = fd <= 2
         if target.startswith("socket:["):
@@ -108,7 +110,7 @@ class Holdings(Sensor):
             held.rdma = True
         elif log := _SPARK_EVENT_LOG.fullmatch(target):
             held.event_logs.add(log[1] or log[2])
-        elif target.startswith(self._network_mounts) and not standard_stream:
+        elif target.startswith(network) and not standard_stream:
             held.network_files += 1
 
     def _record(self, t_us: int, process: Process) -> None:
@@ -131,3 +133,13 @@ class Holdings(Sensor):
             self._recorded[process] = row
             self.writer.add("holdings", t_us, process.serial, *row)
             self.delivered()
+
+
+def network_mounts(table: str) -> tuple[str, ...]:
+    """The folders of /proc/PID/mounts that lie on other machines, each with a closing slash."""
+    mounts = (line.split(" ") for line in table.split("\n") if line)
+    return tuple(
+        folder.replace("\\040", " ").rstrip("/") + "/"
+        for _, folder, kind, *_ in mounts
+        if _NETWORK_MOUNT.match(kind)
+    )

@@ -16,7 +16,6 @@ LISTEN, CLOSING = 10, 11
 _NETLINK_SOCK_DIAG = 4
 _BY_FAMILY = 20
 _REQUEST, _DUMP = 0x1, 0x300
-_ERROR, _DONE = 2, 3
 _INFO_ATTRIBUTE = 2
 _DESTROY_GROUPS = 0b101  # TCP over IPv4 and over IPv6
 _STATES = 0xFFF & ~(1 << TIME_WAIT | 1 << CLOSED)
@@ -30,10 +29,14 @@ _QUERY = struct.Struct("=BBBxI48s")
 _MESSAGE = struct.Struct("=BB2x48s4xIIII")
 _ATTRIBUTE = struct.Struct("=HH")
 _INFO = struct.Struct("=xB14xI4xI16xI4xII8xI28xI16xQQ8xIIII8xQQ16xQQ12xI")
+# What stands for a field that this kernel does not have.
+UNKNOWN = -1
+# By the size that `tcp_info` reached in Linux 4.1, 4.6, 4.10, 4.19 and 5.4, the fields that it has.
+_FIELDS_BY_SIZE = {0: 0, 104: 8, 136: 10, 160: 14, 192: 16, 224: 18, 232: 19}
 
 
 class Info(NamedTuple):
-    """The fields of `struct tcp_info` that we use, in its order. Old kernels leave the last 0."""
+    """The fields of `struct tcp_info` that we use, in its order. Old kernels give fewer."""
 
     congestion_state: int
     segment_bytes: int
@@ -61,6 +64,7 @@ class Socket(NamedTuple):
     state: int
     identity: bytes  # struct inet_diag_sockid: ports, addresses, interface and cookie
     unread_bytes: int
+    queued_bytes: int  # written, and not yet acknowledged
     inode: int
     info: Info | None
 
@@ -138,7 +142,8 @@ def dump(channel: socket.socket) -> list[Socket]:
                     continue
                 finished = True
                 code = -int.from_bytes(body[:4], "little", signed=True)
-                if kind == _ERROR and family == socket.AF_INET:  # IPv6 may be turned off
+                # Without tcp_diag, the error comes in place of "done". IPv6 may be turned off.
+                if code and family == socket.AF_INET:
                     raise OSError(code, os.strerror(code))
     return sockets
 
@@ -172,17 +177,24 @@ def closings(channel: socket.socket, most: int) -> tuple[list[Socket], bool]:
 
 
 def parse(body: bytes) -> Socket:
-    family, state, identity, unread_bytes, _, _, inode = _MESSAGE.unpack_from(body)
+    family, state, identity, unread_bytes, queued_bytes, _, inode = _MESSAGE.unpack_from(body)
     info = None
     offset = _MESSAGE.size
     while offset + _ATTRIBUTE.size <= len(body):
         size, kind = _ATTRIBUTE.unpack_from(body, offset)
         if kind == _INFO_ATTRIBUTE:
-            raw = body[offset + _ATTRIBUTE.size : offset + size]
-            info = Info._make(_INFO.unpack_from(raw.ljust(_INFO.size, b"\0")))
+            info = parse_info(body[offset + _ATTRIBUTE.size : offset + size])
             break
         offset += _aligned(max(size, _ATTRIBUTE.size))
-    return Socket(family, state, identity, unread_bytes, inode, info)
+    return Socket(family, state, identity, unread_bytes, queued_bytes, inode, info)
+
+
+def parse_info(raw: bytes) -> Info:
+    if len(raw) >= _INFO.size:
+        return Info._make(_INFO.unpack_from(raw))
+    given = max(count for size, count in _FIELDS_BY_SIZE.items() if size <= len(raw))
+    fields = _INFO.unpack(raw.ljust(_INFO.size, b"\0"))
+    return Info._make(fields[:given] + (UNKNOWN,) * (len(fields) - given))
 
 
 def _query(family: int, flags: int, identity: bytes) -> bytes:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mlprobe.agents.budget import Budget
+from mlprobe.agents.sensors import syscalls
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.tree import Process, Tree, parse_stat
 from mlprobe.recording.writer import Writer
@@ -20,6 +21,12 @@ _DORMANT_STRIDE = 8
 _CROWD, _BUSIEST = 96, 32
 _FEW_TICKS_HZ = 3
 _GONE = ("X", "")
+# What `wchan` always says on many x86 kernels before 5.16. gVisor has no such file.
+_NO_CHANNEL = "0"
+# Any kernel leaves a few waits unnamed, such as those that have only just begun.
+_MOST_BLIND_WAITS = 10
+# With this much CPU time, a process cannot have come and gone between two ticks.
+_VISIBLE_CPU_US = 1_000_000
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +53,13 @@ class _Thread:
             fd = self.files[name] = os.open(path, os.O_RDONLY)
         return os.pread(fd, 1024, 0)
 
+    def read_optional(self, name: str) -> bytes:
+        """Empty if the kernel has no such file, or keeps it from us."""
+        try:
+            return self.read(name)
+        except (FileNotFoundError, PermissionError):
+            return b""
+
 
 class Threads(Sensor):
     name = "threads"
@@ -64,6 +78,8 @@ class Threads(Sensor):
         self._has_schedstat = True
         # The threads that this tick found to have run or changed, and when each was read before.
         self.stirred: defaultdict[Process, dict[int, int]] = defaultdict(dict)
+        self._has_channels = self._saw_cpu = False
+        self._blind_waits = 0
 
     def start(self) -> None:
         try:
@@ -126,6 +142,19 @@ class Threads(Sensor):
                 f"the job was at times sampled under {_FEW_TICKS_HZ} times a second"
             )
 
+    def shortfall(self) -> str | None:
+        if self._tree.most_cpu_us > _VISIBLE_CPU_US and not self._saw_cpu:
+            return (
+                "The job used CPU, but /proc/PID/task showed none of it, so its time is not placed."
+                " Run mlprobe as the job's user, outside any sandbox."
+            )
+        if self._blind_waits > _MOST_BLIND_WAITS and not self._has_channels:
+            return (
+                "This kernel does not say what a thread waits for, so sleeps, pipes and locks look"
+                " alike, and any uninterruptible wait counts as disk. Linux 5.16 and later do."
+            )
+        return None
+
     def _list(self, t_us: int, process: Process) -> None:
         ran_unrecorded = process.before and process not in self._live
         threads = self._live.setdefault(process, {})
@@ -174,6 +203,7 @@ class Threads(Sensor):
                 *(t_us, thread.serial, span_us, run_us - thread.run_us),
                 *(queue_us - thread.queue_us, self._wait_serial(wait)),
             )
+            self._saw_cpu |= run_us > 0
             thread.counters, thread.run_us, thread.queue_us = counters, run_us, queue_us
             thread.wait, thread.active_us = wait, t_us
             self.stirred[thread.process][thread.tid] = t_us - span_us
@@ -185,18 +215,21 @@ class Threads(Sensor):
             return thread.read("schedstat")
         return b"%d 0" % (parse_stat(thread.read("stat")).cpu_us * 1000)
 
-    @staticmethod
-    def _state(thread: _Thread) -> tuple[str, str]:
-        channel = thread.read("wchan").decode()
+    def _state(self, thread: _Thread) -> tuple[str, str]:
+        channel = thread.read_optional("wchan").decode() or _NO_CHANNEL
         if channel == thread.wait[1]:
             return thread.wait
         stat = thread.read("stat")
         state = chr(stat[stat.rindex(b")") + 2])
         if state == "R":
             return ("R", "")
-        # The kernel says "0" for a sleeper that it has not yet taken off the run queue.
-        if channel != "0":
-            thread.channel = channel
+        if channel != _NO_CHANNEL:
+            thread.channel, self._has_channels = channel, True
+        # A thread that has named a channel before is a sleeper that is still on the run queue.
+        elif not thread.channel:
+            if syscall := thread.read_optional("syscall"):
+                return (state, syscalls.channel_of(thread.process.pid, state, syscall))
+            self._blind_waits += state in "SD"
         return (state, thread.channel)
 
     def _wait_serial(self, wait: tuple[str, str]) -> int:

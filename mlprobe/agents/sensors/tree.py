@@ -11,7 +11,7 @@ from mlprobe.agents import linux
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.launchers import launcher_variables
 from mlprobe.agents.scopes import Scope
-from mlprobe.agents.sensors.sensor import Sensor
+from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.recording.masking.commands import MOST_READ
 from mlprobe.recording.writer import Writer
 
@@ -88,15 +88,24 @@ class Tree(Sensor):
         self._strangers = set(scope.own_pids)
         self._looked_us = 0
         self._began = linux.since_boot_s() * 1e6 // _US_PER_CLOCK_TICK
+        self.most_cpu_us = 0  # of any one process, while it was recorded
         self._serials = 0
         self._ticks = 0
         self._surveyed_us = 0
         self._last_pid = b""
+        self._proc_is_ours = os.path.realpath("/proc/self") == f"/proc/{os.getpid()}"
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
 
     @property
     def job_alive(self) -> bool:
         return self.scope.job_pid in self.processes
+
+    def start(self) -> None:
+        if not self._proc_is_ours:
+            raise Unavailable(
+                "/proc belongs to another pid namespace, so the job's processes cannot be found."
+                " Mount its own, as with `unshare --mount-proc`, or put `mlprobe run` outside."
+            )
 
     def tick(self, t_us: int) -> None:
         if self._ticks % _TICKS_PER_SCAN == 0:
@@ -124,6 +133,8 @@ class Tree(Sensor):
 
     def discover(self, t_us: int) -> None:
         """Adopt new descendants. This costs nothing unless the kernel has handed out a pid."""
+        if not self._proc_is_ours:  # the job's pid there is a stranger's
+            return
         last_pid = os.pread(self._load, 128, 0).split()[-1]
         if last_pid == self._last_pid and last_pid != b"0":  # sandboxed kernels always say 0
             return
@@ -192,6 +203,7 @@ class Tree(Sensor):
         if before := process.before:
             cpu_us -= before.cpu_us
             children_cpu_us -= before.children_cpu_us
+        self.most_cpu_us = max(self.most_cpu_us, cpu_us)
         self.writer.add(
             "usage",
             *(t_us, process.serial, cpu_us, children_cpu_us, stat.rss_bytes),
