@@ -33,4 +33,6 @@ _PATTERNS = {
 
 
 def wait_of(state: str, channel: str) -> Wait:
+    if state == "D" and not channel:  # on a kernel that names none, the commonest such wait
+        return Wait.DISK
     return next(wait for wait, known in _PATTERNS.items() if re.match(known, f"{state} {channel}"))
