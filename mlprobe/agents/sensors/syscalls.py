@@ -9,6 +9,7 @@ _CALLS = {
     "futex": ([202], [98]),
     "nanosleep": ([35, 230], [101, 115]),
     "sigsuspend": ([34, 130], [133]),
+    "epoll": ([7, 23, 232, 270, 271, 281, 441], [22, 72, 73, 441]),  # with poll and select
     # read, write, their vector forms, and sending and receiving
     _TRANSFER: ([0, 1, 19, 20, 44, 45, 46, 47], [63, 64, 65, 66, 206, 207, 211, 212]),
     # Memory maps, ioctl and new processes also sleep uninterruptibly, but not for a disk.
