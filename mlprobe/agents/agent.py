@@ -27,6 +27,7 @@ from mlprobe.agents.sensors.gpu import Gpu
 from mlprobe.agents.sensors.holdings import Holdings
 from mlprobe.agents.sensors.host import Host
 from mlprobe.agents.sensors.jvm_stacks import JvmStacks
+from mlprobe.agents.sensors.memory import Memory
 from mlprobe.agents.sensors.mpi_samples import MpiSamples
 from mlprobe.agents.sensors.python_gc import PythonGc
 from mlprobe.agents.sensors.python_stacks import PythonStacks
@@ -93,6 +94,7 @@ class Agent:
             holdings,
             Host(writer),
             Cgroup(writer, tree),
+            Memory(writer, tree, self._budget),
             Gpu(writer, holdings),
             Rdma(writer, tree),
             self._python_stacks,

@@ -29,6 +29,7 @@ _SEES = {
     "open_files": "who holds which socket, pipe and GPU",
     "host": "the node's CPU, memory, disk and interfaces",
     "cgroup": "CPU quota and throttling",
+    "memory": "each process's memory, its limit, and out-of-memory kills",
     "python_gc": "when Python collects garbage",
     "python_stacks": "Python stacks, without pausing the job",
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from mlprobe.agents import linux, relay, room, scratch, sidecar, spark_setup, yama
+from mlprobe.agents.aftermath import Aftermath
 from mlprobe.agents.connection import Hosts
 from mlprobe.agents.job import Job
 from mlprobe.agents.recording_file import RecordingFile
@@ -89,6 +90,7 @@ class _Run:
                 os.open(os.devnull, os.O_RDWR)
         self._file = open_recording(self._folder, self._node)
         self._if_it_never_starts.callback(self._file.discard)
+        self._aftermath = Aftermath()
         self._agent = start_agent(self._file, self._settings)
         self._if_it_never_starts.callback(self._agent.dismiss)
         self._relay = relay.Relay(with_witness="witness" not in self._without)
@@ -141,6 +143,7 @@ class _Run:
             _start_courier(brief | {"hosts": asdict(hosts), "folder": str(self._folder)})
 
     def wait(self) -> int:
+        self._sidecars = [self._agent, *(s for s in Sidecar.running.values() if s != self._agent)]
         try:
             return self._relay.wait(self._pid, self._child_changed)
         except Exception as error:
@@ -161,6 +164,9 @@ class _Run:
         self._until_the_end.close()
         for child in list(Sidecar.running.values()):
             child.finish()
+        if "memory" not in self._without:
+            with _whatever_happens():
+                self._aftermath.record(self._file, self._began["origin"], exit_code, self._sidecars)
         scratch.sweep()  # an agent that was killed has left its folders
         return self._file.keep()
 

@@ -47,6 +47,13 @@ class ChunkFile:
         return self._times_us[-1] if self._times_us else 0
 
     @property
+    def end_offset(self) -> int:
+        """Where the last whole chunk ends."""
+        if not self._offsets:
+            return self.rows_offset
+        return self._offsets[-1] + self.framing.head_bytes + self._sizes[-1]
+
+    @property
     def ended_at(self) -> float:
         return self.header.started_at + self.end_us / 1e6
 

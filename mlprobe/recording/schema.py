@@ -65,6 +65,20 @@ TABLES: dict[str, str] = {
     # Totals, of which only the growth has a meaning.
     "host": "t_us busy_us available_bytes disk_read_bytes disk_written_bytes",
     "cgroup": "t_us quota_millicores throttled_us",
+    # The tightest limit on the job's memory, and all that is held under it: `of_cgroup` is 0 where
+    # that is the machine's. The last two are of the job's innermost cgroup, or -1.
+    "memory": "t_us limit_bytes used_bytes of_cgroup own_cgroup_bytes stalled_us",
+    # Written when it changes. A fork's `inherited_bytes` are the most that it may still share with
+    # its parent. `fork_memory` has the true figure now and then, unless the fork is `too_large`.
+    "process_memory": (
+        "t_us process anonymous_bytes inherited_bytes shmem_bytes swapped_bytes too_large"
+    ),
+    "fork_memory": "t_us process inherited_bytes",
+    # In the job's cgroup, during the `span_us` before `t_us`.
+    "oom_kills": "t_us span_us count",
+    # Added by the wrapper if memory ran out and the agent was killed: the job's end, and the kills
+    # in its cgroup since it began, less those of our own processes.
+    "aftermath": "t_us exit_code oom_kills",
     "interfaces": "t_us name:str sent_bytes received_bytes",
     # The IPv4 addresses of the interfaces that were up.
     "links": "name:str address:str netmask:str speed_mbit",
