@@ -25,8 +25,8 @@ _MOST_WALKED_BYTES = 512 << 20
 _LEAST_INHERITED_BYTES = 16 << 20
 # A younger fork may yet exec, or is still copying the pages that it always writes to.
 _SETTLED_US = 1_000_000
-# Changes below this are left out of the recording.
-_GRAIN_BYTES = 1 << 18
+# Smaller changes are left out of the recording, until a row is so old that a live view may lack it.
+_GRAIN_BYTES, _STALE_US = 1 << 18, 20_000_000
 
 
 @dataclass
@@ -34,7 +34,8 @@ class _Seen:
     image: int  # the address of its stack, which a fork shares with its parent until it execs
     walked_us: int
     inherited_bytes: int | None = None
-    rss_bytes: int = -1
+    read_us: int = -_STALE_US
+    rss_bytes: int = 0
     anonymous_bytes: int = 0
 
 
@@ -45,7 +46,10 @@ class Memory(Sensor):
         super().__init__(writer)
         self._tree, self._budget = tree, budget
         self._seen: dict[Process, _Seen] = {}
+        self._followed: Process | None = None
         self._membership = ""
+        self._stalled_read_us: int | None = None
+        self._stalled_us = 0
         self._cgroups: list[Path] = []
         self._kills = KillCount([])
         self._read_us = self._next_read_us = self._next_walk_us = 0
@@ -84,8 +88,17 @@ class Memory(Sensor):
         if self._tree.processes:
             self._read_processes(t_us)
             self._follow_the_largest()
-            self.writer.add("memory", t_us, *map(int, memory_limits.tightest(self._cgroups)))
-            self.delivered()
+            self._read_limit(t_us)
+
+    def _read_limit(self, t_us: int) -> None:
+        limit = memory_limits.tightest(self._cgroups)
+        if limit.stalled_us >= 0:  # one total, whichever cgroups it passes through
+            before_us = limit.stalled_us if self._stalled_read_us is None else self._stalled_read_us
+            self._stalled_us += limit.stalled_us - before_us
+            self._stalled_read_us = limit.stalled_us
+            limit = limit._replace(stalled_us=self._stalled_us)
+        self.writer.add("memory", t_us, *map(int, limit))
+        self.delivered()
 
     def _repaid_us(self, t_us: int, began_s: float) -> int:
         cores = self._budget.agent_cores(t_us) * _BUDGET_PART
@@ -97,19 +110,22 @@ class Memory(Sensor):
         for process in self._tree.processes.values():
             image = process.stat.stack_address or -process.pid  # 0 if the kernel hides it
             seen = before.get(process)
-            seen = self._seen[process] = seen if seen and seen.image == image else _Seen(image, t_us)
+            seen = self._seen[process] = (
+                seen if seen and seen.image == image else _Seen(image, t_us)
+            )
             # What a family shares is charged to its eldest.
             donor = None if eldest.setdefault(image, process) is process else eldest[image]
             if (parent := self._tree.processes.get(process.stat.parent_pid)) in self._seen:
                 donor = parent if donor and self._seen[parent].image == image else donor
             changed = abs(process.stat.rss_bytes - seen.rss_bytes) >= _GRAIN_BYTES
-            if changed or (seen.inherited_bytes and not donor):
+            if changed or t_us - seen.read_us >= _STALE_US or (seen.inherited_bytes and not donor):
                 self._read_process(t_us, process, self._seen[donor].anonymous_bytes if donor else 0)
 
     def _read_process(self, t_us: int, process: Process, donor_bytes: int) -> None:
         seen, status = self._seen[process], counters(PROC / f"{process.pid}/status")
         if "RssAnon" not in status:  # it is ending
             return
+        seen.read_us = t_us
         seen.rss_bytes, seen.anonymous_bytes = process.stat.rss_bytes, status["RssAnon"]
         most_bytes = donor_bytes if seen.inherited_bytes is None else seen.inherited_bytes
         seen.inherited_bytes = min(most_bytes, seen.anonymous_bytes) if donor_bytes else 0
@@ -123,9 +139,16 @@ class Memory(Sensor):
     def _follow_the_largest(self) -> None:
         """A launcher may move the job into a cgroup of its own, and ssh is in none of the job's."""
         largest = max(self._tree.processes.values(), key=lambda process: process.stat.rss_bytes)
-        if (membership := memory_limits.membership_of(largest.pid)) not in ("", self._membership):
+        followed = self._followed
+        # Equals in different cgroups would otherwise take turns.
+        if not (
+            followed and followed.alive and 2 * followed.stat.rss_bytes > largest.stat.rss_bytes
+        ):
+            followed = self._followed = largest
+        if (membership := memory_limits.membership_of(followed.pid)) not in ("", self._membership):
             self._membership, self._cgroups = membership, memory_limits.memory_cgroups(membership)
             self._kills = KillCount(self._cgroups)
+            self._stalled_read_us = None
 
     def _walk(self, t_us: int, process: Process, seen: _Seen) -> None:
         seen.walked_us = t_us
