@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Series = NDArray[np.floating[Any]]  # one figure for each bin
 
+# A counter falls a little short of 100% even for a GPU, a wire or a core that is never free.
+FULL = 0.85
 # A bin should hold several ticks, and a week-long run should not need millions of bins.
 _SHORTEST_BIN_S = 0.25
 _MOST_BINS = 2400

@@ -12,6 +12,7 @@ from mlprobe.analyzers import engines
 from mlprobe.analyzers.attribute.attribution import Attribution, attribute
 from mlprobe.analyzers.attribute.cells import Cell
 from mlprobe.analyzers.findings import find_all
+from mlprobe.analyzers.findings.advice import advice
 from mlprobe.analyzers.findings.finding import Evidence
 from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.judge.judgement import judge
@@ -38,7 +39,7 @@ from mlprobe.analyzers.summary import (
 )
 from mlprobe.analyzers.tables import build, code, timeline
 from mlprobe.analyzers.tables.messages import message_table
-from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role
+from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role, Section
 from mlprobe.importers.spark_log import SparkLog
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.pieces import read_outline, read_pieces
@@ -115,6 +116,7 @@ def analyze_nodes(
         "ledger": build.ledger_table(attribution),
         "flows": build.flow_table(attribution),
         "code": code.code_table(attribution),
+        "sections": timeline.section_table(run),
         "usage": timeline.usage_table(run),
         "nodes": build.node_table(run),
     }
@@ -128,9 +130,8 @@ def analyze_nodes(
             int(sum(t.fillna(0)[name] for t in totals)) for name in ("read", "dropped")
         )
         packets = Packets(count, dropped, rows_as(Messages, tables["messages"]))
-    evidence = Evidence(
-        run, attribution, attribution.causes, judgement.path, judgement.straggling, lines
-    )
+    evidence = Evidence(attribution, judgement, lines)
+    findings, software = find_all(evidence)
     # Agents that share a host mostly have the same to say.
     sensors = dict.fromkeys(sensor for node in nodes for sensor in node.sensors)
     summary = Summary(
@@ -140,10 +141,11 @@ def analyze_nodes(
         wall_s=round(grid.wall_s, 3),
         training=Training(round(run.window.start_s, 3), round(run.window.end_s, 3)),
         workers=run.worker_count(),
-        verdict=judgement.verdict,
+        verdict=replace(judgement.verdict, advice=advice(evidence, findings)),
         phases=judgement.phases,
         stalls=judgement.stalls,
         **_both_axes(attribution.seconds),
+        sections=shares(seconds, Section) if (seconds := run.section_seconds()) else None,
         lines=code.workers_lines(lines),
         serialization_within=_serialization_within(attribution.seconds),
         overlap=round(attribution.overlap(), 4) if run.counted else None,
@@ -151,8 +153,8 @@ def analyze_nodes(
         flows=rows_as(Flow, tables["flows"]),
         packets=packets,
         stages=stage_rows(run.tasks),
-        what_if=judgement.what_ifs,
-        findings=find_all(evidence),
+        what_if=[*judgement.what_ifs, *software],
+        findings=findings,
         sensors=[*sensors, *clocks.clock_sensors(offsets or [])],
         clocks=offsets or [],
     )

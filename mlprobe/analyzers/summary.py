@@ -10,18 +10,18 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import pandas as pd
 
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Confidence, Resource, Role
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Confidence, Resource, Role, Section
 
 FORMAT = 1
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1.001)]
-_Key = TypeVar("_Key", Activity, Resource)
+_Key = TypeVar("_Key", Activity, Resource, Section)
 _Row = TypeVar("_Row", bound="Record")
 
 
 def shares(seconds: Mapping[_Key, float], axis: type[_Key]) -> dict[_Key, float]:
     """Rounded fractions that still sum to 1. With no time at all, everything is unknown."""
-    seconds = {key: time for key, time in seconds.items() if time > 0} or {axis.UNKNOWN: 1}
+    seconds = {key: time for key, time in seconds.items() if time > 0} or {list(axis)[-1]: 1}
     total = sum(seconds.values())
     rounded = {key: round(float(seconds.get(key, 0) / total), 4) for key in axis}
     largest = max(rounded, key=rounded.__getitem__)
@@ -51,6 +51,7 @@ class Verdict(Record, frozen=True):
     headline: str = ""
     evidence: list[str] = []
     doubts: list[str] = []
+    advice: str | None = None
 
 
 class Phase(Record, frozen=True):
@@ -177,12 +178,13 @@ class LastStack(Record, frozen=True):
     stack: list[str]
 
 
-class FindingRow(Record, frozen=True, omit_defaults=True):
+class FindingRow(Record, frozen=True):
     kind: str
     node: str | None
     cost_s: float | None
     message: str
     fix: str | None
+    saved_share: float | None = None
     stacks: list[LastStack] = []
 
 
@@ -214,6 +216,7 @@ class Summary(Record, frozen=True, kw_only=True):
     resources: dict[Resource, Share] = msgspec.field(default_factory=lambda: shares({}, Resource))
     steps: Steps | None = None
     steps_reason: str | None = None  # why `steps` is null
+    sections: dict[Section, Share] | None = None
     lines: list[Line] = []
     serialization_within: dict[Activity, float] | None = None
     overlap: float | None = None

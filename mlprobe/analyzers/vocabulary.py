@@ -43,6 +43,20 @@ class Bottleneck(StrEnum):
     UNKNOWN = auto()
 
 
+class Section(StrEnum):
+    """The part of the training loop. Where one runs another's code, the earlier prevails."""
+
+    COMPILATION = auto()
+    CHECKPOINT = auto()
+    EVALUATION = auto()
+    LOGGING = auto()
+    BACKWARD = auto()
+    DATA = auto()
+    FORWARD = auto()
+    OPTIMIZER = auto()
+    OTHER = auto()
+
+
 class Role(StrEnum):
     WORKER = auto()
     DRIVER = auto()

@@ -10,15 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mlprobe.analyzers.attribute.cells import Cell, Cells
-from mlprobe.analyzers.grid import Series, ratio
+from mlprobe.analyzers.grid import FULL, Series, ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Resource, Role
 
 # Generous prices for moving data. CPU beyond them, in an exchange that never blocks, is spinning.
 _BYTE_CPU_S, _MESSAGE_CPU_S = 10e-9, 300e-6
-# A counter falls a little short of 100% even for a GPU, a wire or a core that is never free.
-FULL = 0.85
 
 
 class Claim(NamedTuple):

@@ -3,8 +3,7 @@
 import numpy as np
 
 from mlprobe.analyzers.attribute.cells import Ledger
-from mlprobe.analyzers.attribute.claims import FULL
-from mlprobe.analyzers.grid import Series, ratio
+from mlprobe.analyzers.grid import FULL, Series, ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.vocabulary import ON_CPU, TEAM, Resource, Role

@@ -31,6 +31,7 @@ _PLAUSIBLE = {
     Kind.MAY_EXCHANGE:       (1,     1e-2,  1e-2,  1,     1e-3,  1,     1),
     Kind.DELEGATES:          (1e-1,  1e-2,  1e-2,  1,     1e-3,  1,     1),
     Kind.EXCHANGE:           (3e-2,  1e-2,  1e-3,  1,     1,     1,     1),
+    Kind.CALL:               (1e-1,  1e-2,  1e-3,  1,     1,     1,     1),
     Kind.COLLECTIVE:         (3e-2,  1e-2,  1e-3,  1,     1e-2,  1,     1),
     Kind.QUEUE:              (1e-2,  1e-3,  1e-3,  1,     1,     1,     1),
     Kind.WAIT:               (1e-2,  1e-2,  1e-3,  1,     1e-1,  1,     1),

@@ -12,6 +12,7 @@ from mlprobe.analyzers.attribute.join import join, plausibility
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.merge.family import is_mpi_rank
 from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.merge.traffic import Traffic
 from mlprobe.analyzers.platforms.rules import EXCHANGING, WAITING, Kind
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import Label
@@ -21,6 +22,8 @@ from mlprobe.analyzers.vocabulary import EXCHANGES, TEAM, Activity, Resource, Ro
 _STRETCH_BINS = 240
 # A spinning team's leader did its share of the work. One with less CPU than this has no team.
 _TEAM_LEADER_CPU = 0.05
+# Answers that are this much larger than their requests are data.
+_FETCHING = 3
 _BY_OTHER_THREADS = {State.TRANSPORT, State.HELPED, State.POOL, State.WIRE_AND_POOL}
 # These say nothing of what a wait is for.
 _AT_WORK = (Activity.COMPUTE, Activity.SERIALIZATION, Activity.UNKNOWN)
@@ -36,6 +39,7 @@ class _Setting:
     has_outside: bool
     leads_a_team: bool
     sees_flows: bool
+    calls_for: Activity  # what its calls to web services are
 
 
 def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
@@ -86,7 +90,16 @@ def _setting(process: Process, run: Run, sees_flows: bool) -> _Setting:
         or (process.holdings.other_sockets and not process.code.stacks),
         leads_a_team=lead_cpu > _TEAM_LEADER_CPU * process.kernel.others_cpu[during].sum(),
         sees_flows=sees_flows,
+        calls_for=_purpose_of_calls(traffic, during),
     )
+
+
+def _purpose_of_calls(traffic: Traffic, during: slice) -> Activity:
+    sent, received = traffic.sent_bytes[during].sum(), traffic.received_bytes[during].sum()
+    if received > _FETCHING * sent:
+        return Activity.INPUT
+    # A tracker or a webhook is no part of the training.
+    return Activity.IDLE if traffic.asks_outside[during].any() else Activity.PARAMETER_EXCHANGE
 
 
 def _parts(
@@ -94,6 +107,8 @@ def _parts(
 ) -> list[tuple[Cell, Series | float]]:
     """`queued` and `pickling` are the parts of its other threads' work that were those."""
     activity, resource = _meaning(label, state, setting)
+    if label.kind is Kind.CALL and activity is Activity.PARAMETER_EXCHANGE:
+        activity = setting.calls_for
     unnamed = (Activity.COMPUTE, Activity.UNKNOWN, Activity.IDLE, *EXCHANGES)
     if setting.role is Role.LOADER and activity in unnamed:
         activity = Activity.INPUT

@@ -1,46 +1,58 @@
 """One detector for each kind of finding. Each turns `Evidence` into a `Finding` or `None`."""
 
-from mlprobe.analyzers import platforms
-from mlprobe.analyzers.findings import code, cores, hang, network, team
-from mlprobe.analyzers.findings.finding import Evidence
-from mlprobe.analyzers.summary import FindingRow
+from mlprobe.analyzers.findings import code, cores, data, hang, loop, network, tasks, team
+from mlprobe.analyzers.findings.finding import Evidence, Finding
+from mlprobe.analyzers.summary import FindingRow, WhatIf
 
 # A detector's name is its finding's kind.
 _DETECTORS = (
     network.wrong_interface,
     network.hot_server,
     network.saturated_link,
+    network.window_limited,
     network.nagle_stall,
     network.round_trips,
     cores.cpu_throttled,
     cores.cpu_affinity,
     cores.oversubscription,
+    cores.noisy_neighbour,
+    data.slow_input,
+    data.loader_startup,
+    loop.hot_line,
+    loop.recompilation,
+    loop.debug_mode,
+    loop.blocking_call,
     code.serialization_hotspot,
-    code.slow_input,
     code.checkpoint_stall,
     code.gc_pauses,
     code.gil_contention,
     team.straggler,
-    team.skew,
+    team.uneven_work,
     team.driver_bound,
+    tasks.skew,
+    tasks.too_many_tasks,
+    tasks.too_few_tasks,
     hang.hang,
 )
 # Smaller costs are not worth the reader's time.
 _SMALLEST_SHARE = 0.05
 
 
-def find_all(evidence: Evidence) -> list[FindingRow]:
-    run, rows = evidence.run, []
-    packages = {name for process in run.processes for name in process.holdings.libraries}
-    stacks = {id(s): s for p in run.processes for s in p.code.stacks.values()}.values()
-    packages |= {stack.frames[-1].package for stack in stacks}
-    for detector in _DETECTORS if run.window.length_s and run.counted else ():
-        kind, found = detector.__name__, detector(evidence)
+def find_all(evidence: Evidence) -> tuple[list[FindingRow], list[WhatIf]]:
+    """The findings, dearest first, and the changes to the software that they suggest."""
+    training_s, model = evidence.run.window.length_s, evidence.judgement.model
+    found: dict[str, Finding] = {}
+    for detector in _DETECTORS if training_s and evidence.run.counted else ():
         # A hang matters however short it is beside a week of training.
-        if found and (found.share >= _SMALLEST_SHARE or found.stacks):
-            cost_s = round(float(min(found.share, 1) * run.window.length_s), 3)
-            fix = platforms.fix_for(kind, packages) or found.fix
-            rows.append(
-                FindingRow(kind, found.node or None, cost_s, found.message, fix, found.stacks)
-            )
-    return sorted(rows, key=lambda row: -(row.cost_s or 0))
+        if (finding := detector(evidence)) and (finding.share >= _SMALLEST_SHARE or finding.stacks):
+            found[detector.__name__] = finding
+    explained = {kind for finding in found.values() for kind in finding.explains}
+    rows, changes = [], loop.evaluation_what_if(evidence)
+    for kind, finding in sorted(found.items(), key=lambda pair: -pair[1].share):
+        if kind not in explained:
+            cost_s = round(float(min(finding.share, 1) * training_s), 3)
+            saved = finding.saved and round(float(min(max(finding.saved, 0), 1)), 4)
+            about = kind, finding.node or None, cost_s, finding.message, finding.fix
+            rows.append(FindingRow(*about, saved, finding.stacks))
+            changes |= finding.what_ifs
+    return rows, [model.row(change, label, 1 - saved) for change, (label, saved) in changes.items()]

@@ -1,17 +1,9 @@
 """Findings about what the job's own code spends its time on."""
 
-from mlprobe.analyzers.attribute.causes import totals
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence, Finding
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
+from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.vocabulary import Activity
 from mlprobe.units import percent
-
-_INPUT_FIXES = {
-    Resource.CPU: "Decode and augment once and cache the result, or add loaders if cores are free.",
-    Resource.CPU_QUEUE: "The loaders are short of cores: add cores, or decode once and cache it.",
-    Resource.DISK: "Move the data to a faster local disk, or read it in large sequential shards.",
-    Resource.NETWORK: "Copy the data to a local disk first, or fetch more of it in parallel.",
-    Resource.IDLE: "The supplier mostly waits: run more of them, and prefetch.",
-}
 
 
 def serialization_hotspot(evidence: Evidence) -> Finding | None:
@@ -27,32 +19,26 @@ def serialization_hotspot(evidence: Evidence) -> Finding | None:
     return Finding(
         share,
         f"Serialization takes {percent(share)} of training{where}.",
-        "Send arrays instead of many small objects, and send what does not change only once.",
+        evidence.fix(
+            "serialize_less",
+            "Send what does not change only once, and arrays in place of many small objects.",
+        ),
         process.node,
-    )
-
-
-def slow_input(evidence: Evidence) -> Finding | None:
-    process = evidence.heaviest(bottleneck=Bottleneck.INPUT)
-    if evidence.path.input < NOTICEABLE or not process:
-        return None
-    needs = totals(evidence.causes.where(bottleneck=Bottleneck.INPUT), "resource")
-    return Finding(
-        evidence.path.input,
-        f"{process.name} waits for its data{evidence.hottest_line(Activity.INPUT)}.",
-        _INPUT_FIXES[max(_INPUT_FIXES, key=needs.__getitem__)],
-        process.node,
+        saved=evidence.saves("serialization"),
     )
 
 
 def checkpoint_stall(evidence: Evidence) -> Finding | None:
     if not (process := evidence.heaviest(activity=Activity.CHECKPOINT)):
         return None
+    share = evidence.causes.share(activity=Activity.CHECKPOINT)
     return Finding(
-        evidence.causes.share(activity=Activity.CHECKPOINT),
+        share,
         f"Training stops while {process.name} saves{evidence.hottest_line(Activity.CHECKPOINT)}.",
-        "Save less often, in the background, or a shard from each rank.",
+        evidence.fix("save_less", "Save a quarter as often.") + " Or save in the background.",
         process.node,
+        saved=0.75 * share,
+        what_ifs={Change("checkpoint", 4): ("Saving a quarter as often", 0.75 * share)},
     )
 
 
@@ -67,8 +53,12 @@ def gc_pauses(evidence: Evidence) -> Finding | None:
         share,
         f"Garbage collection takes {percent(share)} of training, most of all in {process.name}."
         + elsewhere,
-        "Call gc.freeze() after set-up, or gc.disable() and collect on all ranks at the same step.",
+        evidence.fix(
+            "collect_less",
+            "Call `gc.freeze()` after set-up, or `gc.disable()` and collect on all ranks at once.",
+        ),
         process.node,
+        saved=None if process.jvm else share,
     )
 
 
@@ -86,4 +76,5 @@ def gil_contention(evidence: Evidence) -> Finding | None:
         f" run{''.join(rivals)}.",
         "Move that work to a process of its own, or make the thread sleep between rounds.",
         process.node,
+        saved=share,
     )

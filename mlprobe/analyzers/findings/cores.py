@@ -29,6 +29,7 @@ def cpu_throttled(evidence: Evidence) -> Finding | None:
         f" {node.header.cores} cores.",
         "Raise the container's CPU limit, or run no more threads than it allows (OMP_NUM_THREADS).",
         node.name,
+        saved=share,
     )
 
 
@@ -46,6 +47,7 @@ def cpu_affinity(evidence: Evidence) -> Finding | None:
         "Give each worker cores of its own, or remove the pinning (taskset, --cpu-bind,"
         " KMP_AFFINITY, OMP_PROC_BIND).",
         process.node,
+        saved=share,
     )
 
 
@@ -57,11 +59,32 @@ def oversubscription(evidence: Evidence) -> Finding | None:
     runnable = sum(evidence.run.rate(p.kernel.cpu + p.kernel.queue) for p in neighbours)
     if runnable < _RUNNABLE_PER_CORE * node.header.cores:
         return None
+    busy = sum(evidence.run.rate(p.kernel.cpu + p.kernel.queue) > 0.5 for p in neighbours)
+    each = node.header.cores // max(busy, 1)
     return Finding(
         share,
         f"{runnable:.0f} threads compete for {plural(node.header.cores, 'core')} on {process.node},"
         f" so work waits in the queue {percent(share)} of the time.",
-        "Lower the number of workers or OMP_NUM_THREADS until their product is the number of"
-        " cores, or add cores.",
+        evidence.fix("fewer_threads", "Set OMP_NUM_THREADS to {count}.", count=each)
+        if each and runnable > 1.5 * busy
+        else f"Run at most {node.header.cores} busy processes there, or add cores.",
         process.node,
+    )
+
+
+def noisy_neighbour(evidence: Evidence) -> Finding | None:
+    if not (queued := _queued(evidence)) or cpu_throttled(evidence):
+        return None
+    share, _, node = queued
+    run, cores = evidence.run, node.header.cores
+    if (others := run.foreign_cores(node)) < PLAIN * cores:
+        return None
+    return Finding(
+        share,
+        f"Other programs use {others:.1f} of the {cores} cores of {node.name}, so the job waits for"
+        f" a core {percent(share)} of the time.",
+        f"Stop or move the other programs on {node.name}, or give the job cores of its own.",
+        node.name,
+        saved=min(share, others / cores),
+        explains=("oversubscription", "straggler"),
     )

@@ -1,44 +1,98 @@
 """What a detector is given, and what it gives back."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
+from mlprobe.analyzers import platforms
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Causes, totals
 from mlprobe.analyzers.judge.critical_path import Path
-from mlprobe.analyzers.judge.stragglers import Straggling
+from mlprobe.analyzers.judge.judgement import Judgement
+from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.platforms.rules import Period
 from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.summary import LastStack
-from mlprobe.analyzers.vocabulary import Activity
+from mlprobe.analyzers.vocabulary import Activity, Section
 
 # Any healthy job has a little of everything: some loading, some pickling, some waiting on a link.
 NOTICEABLE = 0.1
 # A full machine queues, and a driver works between rounds, for about that long. So these need more.
 PLAIN = 0.2
+Wanted = Callable[[Stack], object]
 
 
 @dataclass(frozen=True)
 class Finding:
     share: float  # of training time
     message: str
-    fix: str  # unless the job's platform has one in its own terms
+    fix: str
     node: str | None = None
+    saved: float | None = None  # the share of training that the fix's first step should save
+    # The kinds whose cost this one accounts for, and whose fixes would then mislead.
+    explains: tuple[str, ...] = ()
+    # Changes to the software, for the table of what-ifs: each with its label and what it saves.
+    what_ifs: dict[Change, tuple[str, float]] = field(default_factory=dict)
     stacks: list[LastStack] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    run: Run
     attribution: Attribution
-    causes: Causes
-    path: Path
-    straggling: Straggling | None
+    judgement: Judgement
     lines: pd.DataFrame
 
+    @property
+    def run(self) -> Run:
+        return self.attribution.run
+
+    @property
+    def causes(self) -> Causes:
+        return self.attribution.causes
+
+    @property
+    def path(self) -> Path:
+        return self.judgement.model.whole
+
+    def saves(self, change: str, factor: float | None = None) -> float:
+        return 1 - self.judgement.model.length(Change(change, factor))
+
+    @cached_property
+    def _stacks(self) -> list[tuple[Stack, float]]:
+        """The workers' stacks, each with its share of their time."""
+        seconds: dict[int, tuple[Stack, float]] = {}
+        for process in self.run.counted:
+            for stack, time_s in self.run.stack_seconds(process):
+                seconds[id(stack)] = stack, seconds.get(id(stack), (stack, 0))[1] + time_s
+        total_s = max(self.attribution.seconds.total(), 1e-9)
+        return [(stack, time_s / total_s) for stack, time_s in seconds.values()]
+
+    def share_in(self, wanted: Wanted) -> float:
+        return sum(share for stack, share in self._stacks if wanted(stack))
+
+    def section(self, section: Section) -> float:
+        return self.share_in(lambda stack: stack.section is section)
+
+    def dearest_line(self, wanted: Wanted, depth: int = -1) -> tuple[Frame | None, float]:
+        """The user's line with most of these stacks' time: their innermost, or its caller at 0."""
+        shares: Counter[Frame] = Counter()
+        for stack, share in self._stacks:
+            if stack.site and wanted(stack):
+                shares.update({stack.site[depth]: share})
+        return next(iter(shares.most_common(1)), (None, 0.0))
+
+    def at(self, wanted: Wanted) -> str:
+        """A phrase that begins with a space, or nothing."""
+        line, _ = self.dearest_line(wanted)
+        return f" at {line.place}" if line else ""
+
     def hottest_line(self, activity: Activity) -> str:
-        """A phrase that begins with a comma, or nothing."""
+        """Among processes of any role. A phrase that begins with a comma, or nothing."""
         for line in self.lines[self.lines.activity == activity].head(1).to_dict("records"):
             place = f"{line['file'].rpartition('/')[2]}:{line['line']}"
             return f", most of all at {line['function'] if place.startswith('jvm:') else place}"
@@ -48,3 +102,24 @@ class Evidence:
         """The process that most of these causes are charged to."""
         seconds = totals(self.causes.where(lambda c: bool(c.process), **fields), "process")
         return max(seconds, key=seconds.__getitem__, default=None)
+
+    def spare_cores(self, worker: Process) -> float:
+        """Those that nothing used, for each worker on the same machine."""
+        run = self.run
+        node = next(node for node in run.nodes if worker in node.lives)
+        beside = [p for other in run.nodes if other.host == node.host for p in other.processes]
+        spare = node.header.cores - run.rate(node.machine.cpu)
+        for limit in filter(None, (node.machine.quota_cores, worker.holdings.cores)):
+            spare = min(spare, limit - sum(run.rate(process.cpu) for process in node.processes))
+        return max(spare, 0) / max(sum(process in run.ranks for process in beside), 1)
+
+    @cached_property
+    def _modules(self) -> set[str]:
+        stacks = {id(s): s for p in self.run.processes for s in p.code.stacks.values()}.values()
+        at_work = (stack for stack in stacks if stack.period is not Period.STARTUP)
+        libraries = (process.holdings.libraries for process in self.run.counted)
+        return {frame.module for stack in at_work for frame in stack.frames}.union(*libraries)
+
+    def fix(self, remedy: str, plainly: str, **values: object) -> str:
+        """In the terms of the job's own platform, if that has any for this remedy."""
+        return (platforms.fix_for(remedy, self._modules) or plainly).format(**values)

@@ -7,10 +7,12 @@ import pandas as pd
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import Evidence, Finding
 from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.training_thread import TRACE
 from mlprobe.analyzers.reduce.wire import address_of
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Role
-from mlprobe.units import bit_rate, percent
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Role, Section
+from mlprobe.units import bit_rate, percent, size
 
 # Every job that exchanges waits a little on a link of any speed.
 _WAITING = 0.15
@@ -23,14 +25,59 @@ def saturated_link(evidence: Evidence) -> Finding | None:
     if path.transfer < _WAITING or flows.empty:
         return None
     flow = flows.iloc[0]
-    speed = bit_rate(_ceiling(evidence, flow.node))
+    speed, halved = bit_rate(_ceiling(evidence, flow.node)), evidence.saves("bandwidth", 2)
+    gathering = evidence.share_in(
+        lambda s: Tag.GATHERS_PARAMETERS in s.tags and s.section is Section.BACKWARD
+    )
+    quartered = evidence.saves("bandwidth", 4)
+    # The first fix is one that the job does not have already, and that leaves its batches alone.
+    fixes = [
+        (evidence.fix("half_gradients", "Send less: half precision halves it."), halved),
+        (
+            evidence.fix("accumulate", "Exchange a quarter as often, with larger batches."),
+            quartered,
+        ),
+    ][evidence.share_in(lambda stack: Tag.COMPRESSES_GRADIENTS in stack.tags) > 0 :]
+    if gathering > TRACE:
+        # Parameters are gathered twice in a step, and gradients scattered once.
+        keep = "Keep the parameters after the forward pass, with `reshard_after_forward=False`."
+        fixes.insert(0, (keep, evidence.saves("bandwidth", 1.5)))
+    what_ifs = {
+        Change("half_precision", 2): ("Gradients in half precision", halved),
+        Change("accumulation", 4): ("Accumulating 4 batches", quartered),
+    }
     return Finding(
         path.transfer,
         f"The link of {flow.node} is full, at {speed} or more while it is busy. The busiest flow is"
         f" {flow.local} to {flow.remote}.",
-        "Use a faster link, or send less for the same work: larger batches, gradient accumulation,"
-        " fp16 or compression.",
+        f"{fixes[0][0]} After that, a faster link.",
         flow.node,
+        fixes[0][1],
+        what_ifs=what_ifs if evidence.section(Section.BACKWARD) > 0 else {},
+    )
+
+
+def window_limited(evidence: Evidence) -> Finding | None:
+    bins = (
+        evidence.run.flow_bins_in_window()
+        .groupby("flow")[["windowed_s", "outbound_s", "sent_bytes"]]
+        .sum()
+    )
+    waited = evidence.path.transfer + evidence.path.latency
+    if (share := waited * float(ratio(bins.windowed_s.sum(), bins.outbound_s.sum()))) < _WAITING:
+        return None
+    worst = bins.iloc[int(bins.windowed_s.argmax())]
+    flow = evidence.run.flows.loc[bins.index[int(bins.windowed_s.argmax())]]
+    rate = worst.sent_bytes / worst.outbound_s
+    return Finding(
+        share,
+        f"The link is not full. {flow.local} may have only {size(rate * flow.rtt_us / 1e6)} on its way"
+        f" to {flow.remote}, which over {flow.rtt_us / 1000:.0f} ms allows {bit_rate(rate)}.",
+        "Leave SO_SNDBUF and SO_RCVBUF unset, so that the kernel sizes the buffers, or raise"
+        " net.ipv4.tcp_rmem and tcp_wmem. A faster link will not help.",
+        flow.node,
+        saved=evidence.saves("latency", 8),
+        explains=("round_trips",),
     )
 
 
@@ -79,6 +126,7 @@ def wrong_interface(evidence: Evidence) -> Finding | None:
                     f"Try {spare['name']}: set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to it, and"
                     f" give the launcher addresses in {network}.",
                     flow.node,
+                    saved=evidence.saves("bandwidth", max(claimed / delivered, 2)),
                 )
     return None
 
@@ -91,10 +139,11 @@ def hot_server(evidence: Evidence) -> Finding | None:
     server, part = servers[loads.index(max(loads))], max(loads) / sum(loads)
     waited = evidence.path.transfer + evidence.causes.share(via=Via.PROVIDER, process=server)
     return Finding(
-        waited * (1 - 1 / len(servers) / part),
+        share := waited * (1 - 1 / len(servers) / part),
         f"One of {len(servers)} servers, {server.name}, carries {percent(part)} of their bytes.",
         "Partition the largest variables, so that every server holds a part of each.",
         server.node,
+        saved=share,
     )
 
 
@@ -106,11 +155,12 @@ def nagle_stall(evidence: Evidence) -> Finding | None:
     flow = run.flows.loc[stalls.index].iloc[int(stalls.argmax())]
     waited = evidence.causes.share(bottleneck=Bottleneck.NETWORK)
     return Finding(
-        min(stalls.sum() / run.window.length_s, waited),
+        share := min(stalls.sum() / run.window.length_s, waited),
         f"Small writes from {flow.local} to {flow.remote} are held until a delayed ACK arrives,"
         " about 40 ms each.",
         "Set TCP_NODELAY on the socket, or send each message in one write.",
         flow.node,
+        saved=share,
     )
 
 
@@ -126,7 +176,8 @@ def round_trips(evidence: Evidence) -> Finding | None:
         f"The link is mostly empty while {talker.name} trades about"
         f" {rates[talker]:,.0f} small messages a second"
         f"{evidence.hottest_line(Activity.PARAMETER_EXCHANGE)}.",
-        "Fuse small messages or collectives into a few large ones, or put the nodes closer"
+        "Fuse small messages or collectives, ten or more into one, or put the nodes closer"
         " together.",
         talker.node,
+        saved=evidence.saves("latency", 10) * share / evidence.path.latency,
     )

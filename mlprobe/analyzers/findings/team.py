@@ -1,33 +1,60 @@
 """Findings about work that is shared out unevenly."""
 
+from collections import Counter
+
 import numpy as np
 
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
+from mlprobe.analyzers.platforms.rules import Kind, Tag
+from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.reduce.tasks import STAGE
 from mlprobe.analyzers.vocabulary import Role
-from mlprobe.units import duration, percent
+from mlprobe.units import percent
 
-# A task is skewed if it takes this many times the stage's median, and is not alone in reading more.
-_SKEW = 3
 # A worker that nobody waits for is slow if it exchanges at under this part of its equals' pace.
 _SLOW_PACE = 0.7
 
 
+def uneven_work(evidence: Evidence) -> Finding | None:
+    run, straggling = evidence.run, evidence.judgement.straggling
+    if not straggling or not (culprit := straggling.culprit):
+        return None
+    others = (p for p in run.ranks if p is not culprit and run.ranks[p] != run.ranks[culprit])
+    theirs = {frame for p in others for stack in p.code.stacks.values() for frame in stack.site}
+    alone: Counter[Frame] = Counter()
+    for stack, seconds in run.stack_seconds(culprit):
+        if (
+            theirs
+            and stack.site
+            and theirs.isdisjoint(stack.site)
+            and stack.label.kind is not Kind.SLEEP
+        ):
+            alone.update({stack.site[0]: seconds})
+    if alone.total() < straggling.waiting * run.window.length_s / 2:
+        return None
+    place = alone.most_common(1)[0][0].place
+    return Finding(
+        straggling.waiting,
+        f"Only {culprit.name} runs {place}, and the others wait for it {percent(straggling.waiting)}"
+        " of the time.",
+        f"Give each rank a share of the work at {place}, or do it less often.",
+        culprit.node,
+        saved=evidence.saves("straggler"),
+        explains=("straggler", "hot_line"),
+    )
+
+
 def straggler(evidence: Evidence) -> Finding | None:
-    fix = "Compare its data, neighbours and clock with the others'. Rebalance, or replace the node."
-    if straggling := evidence.straggling:
+    fix = "Compare its share of the data, its neighbours and its clock with the others', and rebalance."
+    if straggling := evidence.judgement.straggling:
+        saved, waiting = evidence.saves("straggler"), straggling.waiting
         if culprit := straggling.culprit:
-            message = (
-                f"The others wait for {culprit.name} {percent(straggling.waiting)} of the time."
-            )
-            return Finding(straggling.waiting, message, fix, culprit.node)
+            message = f"The others wait for {culprit.name} {percent(waiting)} of the time."
+            return Finding(waiting, message, fix, culprit.node, saved)
         message = "A different worker is last in each step, and the rest wait for it."
-        return Finding(
-            straggling.waiting,
-            message,
-            "Even out the work in each step, as by bucketing samples by length.",
-        )
+        fix = "Even out the work in each step, as by bucketing samples by length."
+        return Finding(waiting, message, fix, saved=waiting)
 
     run = evidence.run
     workers = [run.behaviours[p] for p in run.ranks if run.traffic[p].peers and not p.jvm]
@@ -56,46 +83,18 @@ def driver_bound(evidence: Evidence) -> Finding | None:
     driver = drivers[np.argmax(shares)]
     stages = f", between {run.tasks.groupby(STAGE).ngroups:,} stages" if len(run.tasks) else ""
     works = " works or idles" if run.is_log else f", {driver.name}, works"
+    stacks = run.stack_seconds(driver)
+    planning_s = sum(seconds for stack, seconds in stacks if Tag.PLANS in stack.tags)
+    fix = evidence.fix(
+        "larger_rounds", "Move the driver's work to the workers, or hand out more at once."
+    )
+    if planning_s > sum(shares) * run.window.length_s / 2:
+        stages = f" on query plans{stages}"
+        fix = "Cut the plan with `localCheckpoint()` in each round: `cache()` does not shorten it."
     return Finding(
         sum(shares),
         f"Workers idle while the driver{works}{stages}. More workers will not help.",
-        "Run fewer, larger jobs, and move the driver's work to the workers.",
+        fix,
         driver.node,
-    )
-
-
-def skew(evidence: Evidence) -> Finding | None:
-    tasks = evidence.run.tasks
-    if tasks.empty:
-        return None
-    tasks = tasks.assign(
-        length_s=tasks.end_s - tasks.start_s,
-        read_bytes=tasks.local_read_bytes + tasks.remote_read_bytes + tasks.input_bytes,
-    )
-    stages = tasks.groupby(STAGE)
-    medians = stages[["length_s", "read_bytes"]].transform("median")
-    # The first tasks on an executor are slow too, but all of them are, and with no more to read.
-    longest = tasks.loc[stages.length_s.idxmax()]
-    rest = tasks.drop(longest.index)
-    others = rest.groupby(STAGE).agg(second_s=("length_s", "max"), others_end_s=("end_s", "max"))
-    longest = longest.join(others, on=STAGE)
-    medians = medians.loc[longest.index]
-    skewed = longest[
-        (longest.length_s > _SKEW * medians.length_s)
-        & (
-            (longest.read_bytes > _SKEW * medians.read_bytes)
-            | (longest.length_s > _SKEW * longest.second_s)
-        )
-    ]
-    alone_s = (skewed.end_s - skewed.others_end_s).clip(0).fillna(0)
-    if not alone_s.any():
-        return None
-    task = skewed.assign(median_s=medians.length_s).iloc[int(alone_s.argmax())]
-    return Finding(
-        alone_s.sum() / evidence.run.window.length_s,
-        f"One task of stage {task.stage} took {duration(task.length_s)}, against a median of"
-        f" {duration(task.median_s)}.",
-        "Salt or filter the hot key, combine before the shuffle, or turn on"
-        " spark.sql.adaptive.skewJoin.",
-        str(task.host) or None,
+        saved=sum(shares) * (1 - 1 / max(run.worker_count(), 2)),
     )

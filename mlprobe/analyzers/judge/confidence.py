@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Via
-from mlprobe.analyzers.attribute.claims import FULL
-from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path
@@ -131,12 +130,8 @@ def _of_the_team(run: Run) -> Iterator[Doubt]:
         yield _medium(f"The job has {run.world_size} ranks, and not all were recorded.")
     for process in [worker for worker in run.ranks if run.decisions[worker].contested][:1]:
         yield _medium(f"The evidence is divided on whether {process.name} is a worker.")
-    job_cores = dict.fromkeys((node.host for node in run.nodes), 0.0)
-    for node in run.nodes:
-        job_cores[node.host] += sum(run.rate(process.cpu) for process in node.processes)
-    for node in run.nodes:
-        busy, cores = run.rate(node.machine.cpu), node.header.cores
-        if (others := busy - job_cores[node.host]) > _HIGH_LEAD * cores and busy > FULL * cores:
+    for node in {node.host: node for node in run.nodes}.values():
+        if (others := run.foreign_cores(node)) > _HIGH_LEAD * (cores := node.header.cores):
             yield _medium(f"Other programs used {others:.1f} of {node.name}'s {cores} cores.")
             break
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Via
-from mlprobe.analyzers.attribute.claims import FULL
-from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role

@@ -8,7 +8,6 @@ from mlprobe.analyzers.attribute.hangs import DYING_S
 from mlprobe.analyzers.judge import wording
 from mlprobe.analyzers.judge.bottleneck import choose
 from mlprobe.analyzers.judge.confidence import doubts_about, weigh
-from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.judge.phases import find_phases
 from mlprobe.analyzers.judge.prediction import new_length
 from mlprobe.analyzers.judge.stalls import find_stalls
@@ -24,7 +23,7 @@ class Judgement:
     phases: list[Phase]  # empty unless the bottleneck changes
     stalls: list[Stall]
     what_ifs: list[WhatIf]
-    path: Path
+    model: WhatIfs
     straggling: Straggling | None
 
 
@@ -57,4 +56,4 @@ def judge(attribution: Attribution) -> Judgement:
         evidence=[*filter(None, [reason]), *wording.evidence(choice, attribution, stalls)],
         doubts=doubts,
     )
-    return Judgement(verdict, phases, stalls, model.rows(known), model.whole, straggling)
+    return Judgement(verdict, phases, stalls, model.rows(known), model, straggling)

@@ -57,24 +57,29 @@ class WhatIfs:
         if change.name == "straggler" and self._replay:
             return self._replay.without_skew()
         if change.name == "straggler":
-            return max(1 - self._straggling.waiting, self.whole.wire) if self._straggling else 1.0
+            # Its extra work is shared out, and not done away with.
+            waiting = self._straggling.waiting if self._straggling else 0
+            return max(
+                1 - waiting * (1 - 1 / max(self._run.worker_count(), 1)), min(self.whole.wire, 1)
+            )
         lengths = (new_length(p, change) * n for p, n in zip(self.paths, self._bins, strict=True))
         modelled = float(ratio(sum(lengths), sum(self._bins)))
         return self._replayed(self._replay, change, modelled) if self._replay else modelled
 
     def rows(self, has_verdict: bool) -> list[WhatIf]:
-        rows = []
-        for change, label in _LABELS.items():
-            reason = self._withheld(change) if has_verdict else "There is no verdict to build on."
-            about = change.name, change.factor, label
-            rows.append(
-                WhatIf(*about, reason=reason) if reason else WhatIf(*about, *self._figures(change))
+        return [
+            WhatIf(change.name, change.factor, label, reason=reason)
+            if (
+                reason := self._withheld(change)
+                if has_verdict
+                else "There is no verdict to build on."
             )
-        return rows
+            else self.row(change, label, self.length(change))
+            for change, label in _LABELS.items()
+        ]
 
-    def _figures(self, change: Change) -> tuple[float, float, float, float]:
-        """The whole run's time, with its range, and the share of training that is saved."""
-        length, changed = self.length(change), abs(1 - change.left)
+    def row(self, change: Change, label: str, length: float) -> WhatIf:
+        changed = abs(1 - change.left)
         cost = min(abs(1 - length) / changed, 1)
         sampling = changed * math.sqrt(cost * (1 - cost) / max(self.whole.ticks, 1))
         error = math.hypot(
@@ -83,7 +88,8 @@ class WhatIfs:
         wall_s, training_s = self._run.grid.wall_s, self._run.window.length_s
         lengths = (length, max(length - error, 0), length + error)
         likely_s, low_s, high_s = (round(wall_s + (n - 1) * training_s, 3) for n in lengths)
-        return likely_s, low_s, high_s, round(1 - length, 4)
+        saved = round(1 - length, 4)
+        return WhatIf(change.name, change.factor, label, likely_s, low_s, high_s, saved)
 
     def _replayed(self, replay: Replay, change: Change, modelled: float) -> float:
         """Tasks change by what they were made of, and gaps by what the driver did in them."""

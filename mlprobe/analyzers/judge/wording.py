@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Via
-from mlprobe.analyzers.attribute.claims import FULL
+from mlprobe.analyzers.grid import FULL
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path

@@ -18,6 +18,9 @@ class Family:
     def parent(self, life: Life) -> Life | None:
         return self._parents.get(life)
 
+    def all_children(self, life: Life) -> list[Life]:
+        return self._children.get(life, [])
+
     def children(self, life: Life | None) -> list[Process]:
         return [child for child in self._children.get(life, []) if isinstance(child, Process)]
 

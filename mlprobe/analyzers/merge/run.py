@@ -1,12 +1,13 @@
 """From the nodes to a `Run`."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from mlprobe.analyzers.grid import Grid, Series, ratio
+from mlprobe.analyzers.grid import FULL, Grid, Series, ratio
 from mlprobe.analyzers.merge.datagrams import merge_datagrams
 from mlprobe.analyzers.merge.executors import Executor, find_executors
 from mlprobe.analyzers.merge.family import Family, without_copies
@@ -20,7 +21,8 @@ from mlprobe.analyzers.merge.window import (
     training_window,
 )
 from mlprobe.analyzers.reduce.model import Life, Node, Process
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.vocabulary import Role, Section
 from mlprobe.recording.ranks import SIZE_VARIABLES
 
 
@@ -92,6 +94,26 @@ class Run:
         parts = self.counted.items()
         whole = sum(process.alive[bins] @ part[bins] for process, part in parts)
         return float(ratio(sum(seconds(p)[bins] @ part[bins] for p, part in parts), whole))
+
+    def stack_seconds(self, process: Process) -> list[tuple[Stack, float]]:
+        """During training."""
+        ready_s = self.grid.time_s(self.behaviours[process].ready)
+        return process.code.stack_seconds(max(self.window.start_s, ready_s), self.window.end_s)
+
+    def foreign_cores(self, node: Node) -> float:
+        """What other programs used of a machine, if that left it full."""
+        own = (p for other in self.nodes if other.host == node.host for p in other.processes)
+        busy = self.rate(node.machine.cpu)
+        if busy <= FULL * node.header.cores:
+            return 0
+        return busy - sum(self.rate(process.cpu) for process in own)
+
+    def section_seconds(self) -> Counter[Section]:
+        """The workers' time during training, as far as they had Python stacks."""
+        seconds: Counter[Section] = Counter()
+        for process, part in self.counted.items():
+            seconds.update({name: float(s @ part) for name, s in process.code.sections.items()})
+        return +seconds
 
     def flow_bins_in_window(self) -> pd.DataFrame:
         during = self.window.bins

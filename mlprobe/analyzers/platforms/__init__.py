@@ -7,12 +7,14 @@ from collections.abc import Set
 from importlib import import_module
 
 from mlprobe.analyzers.platforms.rules import Platform, Rule
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 
 # Each module has a `PLATFORM`. One that is built on another comes before it.
 _MODULES = (
+    "trainer",
     "huggingface",
     "lightning",
+    "fsdp",
     "torch",
     "tensorflow",
     "jax",
@@ -49,6 +51,12 @@ def _call_rule(name: str) -> Rule | None:
     return next((rule for p in _PLATFORMS for rule in p.calls if matches(rule.names, name)), None)
 
 
+@functools.cache
+def section_of(name: str) -> Section:
+    marks = (pair for platform in _PLATFORMS for pair in platform.sections.items())
+    return next((section for section, names in marks if matches(names, name)), Section.OTHER)
+
+
 def line_rules(text: str, calls: list[str]) -> list[Rule]:
     """The rules for what a source line calls. A method of an unknown object is `.method`."""
     receivers = (pair for platform in _PLATFORMS for pair in platform.receivers.items())
@@ -78,7 +86,10 @@ def declared_role(command: list[str], variables: dict[str, str]) -> Role | None:
     return None
 
 
-def fix_for(kind: str, packages: Set[str]) -> str | None:
-    """What the platform that uses these packages does about this kind of finding."""
-    used = (p for p in _PLATFORMS if not packages.isdisjoint(p.packages.split()))
-    return next((platform.fixes[kind] for platform in used if kind in platform.fixes), None)
+def fix_for(remedy: str, modules: Set[str]) -> str | None:
+    """The remedy in the terms of the platform that these modules belong to."""
+    for platform in (p for p in _PLATFORMS if remedy in p.fixes):
+        globs = " ".join(f"{package} {package}.*" for package in platform.packages.split())
+        if any(matches(globs, module) for module in modules):
+            return platform.fixes[remedy]
+    return None

@@ -2,6 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.vocabulary import Section
 
 PLATFORM = Platform(
     packages="xgboost lightgbm",
@@ -19,4 +20,9 @@ PLATFORM = Platform(
             kind=Kind.MAY_EXCHANGE,
         ),
     ],
+    sections={Section.EVALUATION: "xgboost.core.eval_set lightgbm.basic.eval*"},
+    fixes={
+        "half_gradients": "Halve `max_bin`, which halves the histograms that are exchanged.",
+        "fewer_threads": "Set `nthread` or `num_threads` to {count}.",
+    },
 )

@@ -1,8 +1,8 @@
-"""Hugging Face's Trainer, Accelerate and Datasets."""
+"""Hugging Face's Transformers, Accelerate and Datasets."""
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Platform, Rule
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 
 PLATFORM = Platform(
     packages="transformers accelerate datasets",
@@ -15,4 +15,10 @@ PLATFORM = Platform(
         ),
         rules.reads("datasets.*.__getitem* datasets.*.__iter__"),
     ],
+    sections={
+        Section.EVALUATION: "transformers.trainer*.evaluate transformers.trainer*.predict",
+        Section.LOGGING: "transformers.trainer.log",
+        Section.DATA: "accelerate.data_loader.* transformers.data.data_collator.*",
+        Section.FORWARD: "transformers.trainer.compute_loss",
+    },
 )

@@ -2,6 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.vocabulary import Section
 
 PLATFORM = Platform(
     packages="jax jaxlib",
@@ -12,4 +13,15 @@ PLATFORM = Platform(
         rules.collective("jax.experimental.multihost_utils.*"),
         rules.saves("orbax.checkpoint.*.save flax.training.checkpoints.save*"),
     ],
+    sections={
+        Section.COMPILATION: "jax._src.compiler.* jax._src.*.pxla.lower_* jax._src.*.pxla.compile"
+        " jax._src.interpreters.partial_eval.trace_to_jaxpr* jax._src.pjit._*lower*"
+        " jax._src.pjit._infer_params* jax._src.pjit._trace_for_jit",
+    },
+    fixes={
+        "fixed_shapes": "Pad batches to a few fixed shapes, keep changing values out of"
+        " `static_argnums`, and call `jax.jit` once, outside the loop.",
+        "half_gradients": "Cast the gradients to `jnp.bfloat16` before they are summed.",
+        "accumulate": "Use batches 4 times as large, or accumulate them inside one jitted step.",
+    },
 )

@@ -45,5 +45,5 @@ PLATFORM = Platform(
         ),
     ],
     transport_threads=Group.TRANSPORT.value,
-    fixes={"gc_pauses": "Give the JVM more heap, or keep fewer objects alive."},
+    fixes={"collect_less": "Give the JVM more heap, or keep fewer objects alive."},
 )

@@ -2,7 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 
 PLATFORM = Platform(
     packages="joblib horovod wandb",
@@ -24,9 +24,10 @@ PLATFORM = Platform(
         Rule("*.loky.backend.resource_tracker.main wandb.sdk.service.*", role=Role.OTHER),
         Rule("joblib.parallel._retrieve joblib.parallel.retrieve", kind=Kind.JOIN),
         rules.exchanges(
-            "zmq.*.poll zmq.*.select zmq.sugar.socket.send* zmq.sugar.socket.recv*"
-            " grpc._channel.* urllib3.*"
+            "zmq.*.poll zmq.*.select zmq.sugar.socket.send* zmq.sugar.socket.recv* grpc._channel.*"
         ),
+        rules.exchanges("urllib3.* requests.sessions.* httpx.* httpcore.*", kind=Kind.CALL),
+        Rule("_pydevd_bundle.* coverage.pytracer.* typeguard.*", tag=Tag.DEBUGGING),
         rules.collective("horovod.*.synchronize horovod.*.all*", period=Period.STEP),
     ],
     calls=[
@@ -44,5 +45,9 @@ PLATFORM = Platform(
         r"^(\S+ )?(\S*/|-m )?mlprobe (run|attach) ": Role.LAUNCHER,
         r" -m mlprobe\.(agents|commands)\.|^\S*/py-spy record ": Role.OTHER,
         r"resource_tracker import main|^\S*/wandb-core\b": Role.OTHER,
+    },
+    sections={
+        Section.LOGGING: "wandb.* mlflow.* tensorboardX.* comet_ml.* neptune.* clearml.* loguru.*"
+        " tqdm.std.refresh tqdm.std.set_*",
     },
 )

@@ -2,7 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Period, Platform
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 
 PLATFORM = Platform(
     packages="mxnet",
@@ -24,4 +24,9 @@ PLATFORM = Platform(
         ),
     ],
     variable_roles={("DMLC_ROLE", "server"): Role.SERVER, ("DMLC_ROLE", "scheduler"): Role.OTHER},
+    sections={
+        Section.BACKWARD: "mxnet.*.backward",
+        Section.FORWARD: "mxnet.gluon.block.__call__",
+        Section.OPTIMIZER: "mxnet.gluon.trainer.step",
+    },
 )

@@ -2,7 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Activity, Role
+from mlprobe.analyzers.vocabulary import Activity, Role, Section
 
 PLATFORM = Platform(
     frames=[
@@ -18,8 +18,13 @@ PLATFORM = Platform(
             "gzip.read* bz2.read* lzma.read* zipfile.read* tarfile.* csv.__next__ pathlib*.read_*"
             " codecs.decode"
         ),
+        rules.exchanges("http.client.* urllib.request.urlopen smtplib.*", kind=Kind.CALL),
+        Rule(
+            "traceback.format_stack traceback.extract_stack inspect.stack bdb.*dispatch*",
+            tag=Tag.DEBUGGING,
+        ),
         rules.exchanges(
-            "socket.* ssl.* http.client.* asyncio.streams.* asyncio.selector_events._read_ready*"
+            "socket.* ssl.* asyncio.streams.* asyncio.selector_events._read_ready*"
             " asyncio.selector_events._write* asyncio.selector_events.write"
         ),
         Rule(
@@ -69,4 +74,5 @@ PLATFORM = Platform(
         rules.reads("*.read *.readinto *.readline *.readlines os.pread*"),
         Rule("*.write *.flush os.fsync os.fdatasync os.pwrite*", kind=Kind.FILE),
     ],
+    sections={Section.LOGGING: "logging.* builtins.print"},
 )

@@ -22,7 +22,8 @@ PLATFORM = Platform(
         r"^\S*/gcs_server( |$)|/ray/(dashboard|autoscaler|_private/log_monitor)": Role.OTHER,
     },
     fixes={
-        "serialization_hotspot": "Put large arguments in the object store once, with ray.put, and"
-        " pass NumPy arrays, which are not copied."
+        "serialize_less": "Put large arguments in the object store once, with ray.put, and"
+        " pass NumPy arrays, which are not copied.",
+        "larger_rounds": "Give each task or call more work, and call `ray.get` once on a list of them.",
     },
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
-from mlprobe.analyzers.vocabulary import Activity, Role
+from mlprobe.analyzers.vocabulary import Activity, Role, Section
 
 
 class Kind(Enum):
@@ -17,6 +17,7 @@ class Kind(Enum):
     DELEGATES = auto()  # sleeps while native threads do its work
     EXCHANGE = auto()  # sends or receives
     COLLECTIVE = auto()  # an exchange that every rank takes part in
+    CALL = auto()  # asks a web service, and waits for the answer
     QUEUE = auto()  # takes from a queue or a pipe
     WAIT = auto()  # a lock, a condition or an event loop
     JOIN = auto()  # waits for other threads or processes to finish
@@ -26,7 +27,7 @@ class Kind(Enum):
 
 
 WORKING = {Kind.WORK, Kind.CODEC, Kind.MAY_EXCHANGE, Kind.DELEGATES}
-EXCHANGING = {Kind.EXCHANGE, Kind.COLLECTIVE, Kind.CODEC_AND_EXCHANGE}
+EXCHANGING = {Kind.EXCHANGE, Kind.CALL, Kind.COLLECTIVE, Kind.CODEC_AND_EXCHANGE}
 WAITING = {Kind.QUEUE, Kind.WAIT, Kind.JOIN, Kind.SLEEP}
 
 
@@ -47,6 +48,10 @@ class Tag(Enum):
     WORKER_OR_SERVER = auto()
     SPARK_DRIVER = auto()
     MODEL_FILE = auto()  # it saves or loads, which is serialization if the file is a buffer
+    DEBUGGING = auto()
+    GATHERS_PARAMETERS = auto()
+    COMPRESSES_GRADIENTS = auto()
+    PLANS = auto()  # a query
     FORKED = auto()  # the frames above are its parent's, and say nothing of it
 
 
@@ -78,9 +83,11 @@ steps = partial(Rule, period=Period.STEP)
 
 @dataclass(frozen=True)
 class Platform:
-    # Its top-level packages and native libraries. They are never taken for the user's code.
+    # Its packages, modules and native libraries. They are never taken for the user's code.
     packages: str = ""
     frames: list[Rule] = field(default_factory=list)
+    # The frames, and the calls on a line, that mark each part of the training loop.
+    sections: dict[Section, str] = field(default_factory=dict)
     # Functions written in C, which show only as a call on the innermost line.
     calls: list[Rule] = field(default_factory=list)
     # Whose a method is, where its object is of unknown origin, by a pattern for the source line.
@@ -92,5 +99,5 @@ class Platform:
     # Roles by launcher variable and value, and by a pattern for the command line.
     variable_roles: dict[tuple[str, str], Role] = field(default_factory=dict)
     command_roles: dict[str, Role] = field(default_factory=dict)
-    # A fix in its own terms, by the kind of finding.
+    # How each remedy is put in its own terms. The findings have the names, and a plain wording.
     fixes: dict[str, str] = field(default_factory=dict)

@@ -62,6 +62,7 @@ PLATFORM = Platform(
             kind=Kind.WORK,
         ),
         rules.saves(f"{_SPARK}.rdd.ReliableCheckpointRDD$.write*", kind=Kind.WORK),
+        Rule(f"{_SPARK}.sql.catalyst.* {_SPARK}.sql.execution.QueryExecution*", tag=Tag.PLANS),
         Rule("py4j.*.send_command", kind=Kind.JOIN, tag=Tag.SPARK_DRIVER),
     ],
     command_roles={
@@ -69,9 +70,11 @@ PLATFORM = Platform(
         rf"\b{_SPARK}\.deploy\.history\.| -m pyspark\.\S*(daemon|worker)": Role.OTHER,
     },
     fixes={
-        "serialization_hotspot": "Use DataFrames with built-in or Arrow functions. For RDDs, use"
-        " arrays, and Kryo.",
-        "gc_pauses": "Give the JVM more heap, or keep fewer objects: cache serialized, or use"
-        " DataFrames.",
+        "serialize_less": "Work on whole arrays in `mapPartitions`, or move to DataFrames with"
+        " built-in functions. For JVM objects, set `spark.serializer` to Kryo.",
+        "collect_less": "Raise `spark.executor.memory`, or cache with `MEMORY_ONLY_SER`.",
+        "larger_rounds": "Run fewer, larger jobs, and move work that follows `collect` into tasks.",
+        "half_gradients": "Shuffle fewer bytes: drop unused columns first, combine before the"
+        " shuffle, and broadcast small tables.",
     },
 )

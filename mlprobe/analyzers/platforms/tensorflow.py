@@ -2,7 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 
 _TF = "tensorflow.python"
 _COORDINATOR = f"{_TF}.distribute.coordinator.cluster_coordinator"
@@ -35,5 +35,18 @@ PLATFORM = Platform(
         ("TF_TASK_TYPE", "ps"): Role.SERVER,
         ("TF_TASK_TYPE", "worker"): Role.WORKER,
         ("TF_TASK_TYPE", "evaluator"): Role.OTHER,
+    },
+    sections={
+        Section.COMPILATION: f"{_TF}.framework.*.func_graph_from_py_func",
+        Section.EVALUATION: "keras.*.evaluate",
+        Section.BACKWARD: f"{_TF}.eager.backprop.gradient",
+        Section.FORWARD: "keras.*.layers.layer.__call__",
+        Section.OPTIMIZER: "keras.*.optimizers.*",
+    },
+    fixes={
+        "fixed_shapes": "Give `tf.function` an `input_signature`, pass it tensors in place of Python"
+        " numbers, and create it once.",
+        "more_loaders": "Give `Dataset.map` `num_parallel_calls={count}`, and add `.prefetch(2)`.",
+        "prepare_once": "Add `.cache()` to the dataset, after its costly `map`.",
     },
 )

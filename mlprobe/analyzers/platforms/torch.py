@@ -1,8 +1,8 @@
-"""PyTorch, with DDP and FSDP."""
+"""PyTorch, with DDP."""
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 
 _C10D = "torch.distributed.distributed_c10d"
 _DDP = "torch.nn.parallel.distributed"
@@ -19,6 +19,8 @@ PLATFORM = Platform(
             kind=Kind.WAIT,
         ),
         Rule(f"{_C10D}.destroy_process_group", kind=Kind.WAIT),
+        Rule("torch.fx.traceback.format_stack torch.*.profiler.step", tag=Tag.DEBUGGING),
+        Rule("torch.distributed.algorithms.ddp_comm_hooks.*", tag=Tag.COMPRESSES_GRADIENTS),
         rules.serializes(
             f"{_C10D}._object_to_tensor {_C10D}._tensor_to_object torch.storage._load_from_bytes"
             " torch.distributed.rpc.internal.*serialize torch.multiprocessing.reductions.*"
@@ -40,7 +42,7 @@ PLATFORM = Platform(
         # DDP's wait for its gradients has the same stack as the backward pass itself.
         rules.steps(
             "torch.autograd.backward torch.autograd.grad torch.autograd.graph._engine_run_backward"
-            f" {_DDP}._pre_forward torch.distributed.fsdp.*",
+            f" {_DDP}._pre_forward",
             kind=Kind.MAY_EXCHANGE,
         ),
         rules.steps("torch.optim.*.step torch.nn.modules.module._call_impl", kind=Kind.WORK),
@@ -57,8 +59,25 @@ PLATFORM = Platform(
     ],
     transport_threads="gloo_tcp_loop pt_gloo_runloop pt_tcpstore* NCCL* pt_nccl_* TP_*",
     helper_threads="pt_autograd_* pt_data_pin",
+    sections={
+        Section.COMPILATION: "torch._dynamo.convert_frame.* torch._inductor.compile_fx.*"
+        " torch._functorch.aot_autograd.aot_module* torch.jit._script.script torch.jit._trace.trace",
+        Section.LOGGING: "torch.utils.tensorboard.*",
+        Section.BACKWARD: "torch.autograd.backward torch.autograd.grad torch._tensor.backward",
+        Section.FORWARD: "torch.nn.modules.module.*_call_impl torch.nn.functional.*",
+        Section.OPTIMIZER: "torch.optim.* torch.nn.utils.clip_grad.* torch.*.grad_scaler.step"
+        " torch.nn.modules.module.zero_grad",
+    },
     fixes={
-        "checkpoint_stall": "Save less often, or in the background and a shard from each rank, with"
-        " torch.distributed.checkpoint.async_save."
+        "half_gradients": "Send gradients in half precision: `model.register_comm_hook(None,"
+        " torch.distributed.algorithms.ddp_comm_hooks.default_hooks.fp16_compress_hook)`.",
+        "accumulate": "Accumulate gradients over 4 batches, the first 3 inside `model.no_sync()`.",
+        "no_sync": "Run every micro-batch but the last inside `with model.no_sync():`.",
+        "more_loaders": "Raise the DataLoader's `num_workers` to {count}.",
+        "persistent_loaders": "Give the DataLoader `persistent_workers=True`.",
+        "fetch_at_once": "Fetch a batch's samples at once, in the dataset's `__getitems__`.",
+        "fixed_shapes": "Pass `dynamic=True` to `torch.compile`, or pad batches to a few shapes.",
+        "fewer_threads": "Call `torch.set_num_threads({count})` in each process.",
+        "no_debugging": "Turn off `torch.autograd.set_detect_anomaly` and any profiler.",
     },
 )

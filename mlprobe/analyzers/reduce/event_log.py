@@ -44,7 +44,7 @@ def reduce_log(log: SparkLog) -> tuple[Node, Grid]:
     application = Process(
         *("", 0, [], {}, 0, grid.wall_s, 0, 0),
         kernel=Kernel(alive, np.zeros((grid.bins, len(State))), *[none] * 9),
-        code=Code({UNSEEN: alive}, none, none, none, samples),
+        code=Code({UNSEEN: alive}, {}, none, none, none, samples),
         jvm={},
         holdings=Holdings(frozenset({"pyspark"})),
         brief_children_cpu=none,

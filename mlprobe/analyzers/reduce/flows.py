@@ -71,6 +71,7 @@ def _reduce_samples(
     out = wire.outbound(samples).to_numpy() & crosses
     arriving = wire.inbound(samples, span_s).to_numpy() & crosses
 
+    windowed = wire.held_by_window(samples)
     exchanges = np.minimum(samples.sent_segments, samples.received_segments)
     segments = samples.sent_segments + samples.received_segments
     moved_bytes = samples.sent_bytes + samples.received_bytes
@@ -82,7 +83,8 @@ def _reduce_samples(
         # Each message ends in a segment that is not full.
         messages=(segments - moved_bytes / _FULL_SEGMENT_BYTES).clip(0),
         outbound_s=span_s * out,
-        propagating_s=span_s * out * wire.propagating(samples),
+        propagating_s=span_s * out * np.maximum(wire.propagating(samples), windowed),
+        windowed_s=span_s * out * windowed,
         nagle_s=span_s * wire.held_by_nagle(samples),
         inbound_s=span_s * arriving,
         latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,

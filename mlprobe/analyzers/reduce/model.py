@@ -15,7 +15,7 @@ from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.stacks import Label, Stack
 from mlprobe.analyzers.summary import Sensor
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Role, Section
 from mlprobe.recording.header import Header
 
 
@@ -68,6 +68,7 @@ class Code:
     """What the stacks showed: of the training thread, unless it says otherwise."""
 
     labels: dict[Label, Series]
+    sections: dict[Section, Series]
     starting: Series
     stepping: Series
     lost: Series  # for which the sampler lost or cut the stack

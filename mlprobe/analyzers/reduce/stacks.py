@@ -8,7 +8,8 @@ from typing import NamedTuple
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.platforms import jvm, rules
 from mlprobe.analyzers.platforms.rules import Kind, Period, Rule, Tag
-from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Role
+from mlprobe.analyzers.reduce import sections
+from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Role, Section
 from mlprobe.recording.reader import Recording
 
 # Installed, or made up as the program ran.
@@ -17,7 +18,7 @@ _LIBRARY_FILE = re.compile(
 )
 _CONSOLE_SCRIPT = re.compile(r"sys\.exit\([\w.]+\(\)\)")
 # Waits are built from one another, and the outermost says best what is waited for.
-_SPECIFIC_WAITS = {Kind.QUEUE, Kind.JOIN, Kind.EXCHANGE, Kind.COLLECTIVE, Kind.DELEGATES}
+_SPECIFIC_WAITS = {Kind.CALL, Kind.QUEUE, Kind.JOIN, Kind.EXCHANGE, Kind.COLLECTIVE, Kind.DELEGATES}
 
 
 class Frame(NamedTuple):
@@ -25,6 +26,7 @@ class Frame(NamedTuple):
     file: str
     line: int
     source: str
+    module: str
     package: str  # empty for Python's standard library
     users: bool  # the user's own code, as opposed to a library's
 
@@ -53,17 +55,22 @@ class Stack(NamedTuple):
     tags: frozenset[Tag] = frozenset()
     # The innermost two frames of the user's. Workers that share these run the same code.
     site: tuple[Frame, ...] = ()
+    section: Section = Section.OTHER
 
 
 def interpret(recording: Recording) -> list[Stack]:
     """The recording's stacks, by serial number, each as it reads when it is a whole sample."""
     sources = {frame: (text, calls) for frame, text, calls in recording["sources"].to_numpy()}
     frames, frame_rules, call_rules, with_buffer = {}, {}, {}, set()
+    by_rule, by_call = {}, {}
     for serial, function, file, module, line in recording["frames"].to_numpy():
         text, calls = sources.get(serial, ("", []))
         frames[serial] = _frame(function, file, module, line, text)
-        frame_rules[serial] = platforms.frame_rule(f"{module}.{function.rpartition('.')[2]}")
+        name = f"{module}.{function.rpartition('.')[2]}"
+        frame_rules[serial] = platforms.frame_rule(name)
         call_rules[serial] = platforms.line_rules(text, calls)
+        by_rule[serial] = platforms.section_of(name)
+        by_call[serial] = sections.first_of(Section.OTHER, *map(platforms.section_of, calls))
         if "io.BytesIO" in calls:
             with_buffer.add((file, line))
     tree = recording["stacks"][["parent", "frame"]].to_numpy().tolist()
@@ -80,21 +87,28 @@ def interpret(recording: Recording) -> list[Stack]:
             rule = rules.serializes("") if in_memory else rule
         inner.append(_apply(stack, rule) if rule else stack)
         whole.append(_apply_calls(inner[-1], call_rules[serial]))
-    return whole
+    by_name = {n: sections.of_name(frame.function) for n, frame in frames.items() if frame.users}
+    marked = zip(whole, sections.sections_of(tree, by_rule, by_name, by_call), strict=True)
+    return [
+        stack._replace(section=sections.with_activity(s, stack.label.activity))
+        for stack, s in marked
+    ]
 
 
 def _frame(function: str, file: str, module: str, line: int, text: str) -> Frame:
     if file.startswith("jvm:"):
         library = platforms.matches(jvm.LIBRARY_CLASSES, module)
-        return Frame(function, file, line, text, ".".join(module.split(".")[:3]), not library)
+        return Frame(
+            function, file, line, text, module, ".".join(module.split(".")[:3]), not library
+        )
     package = module.partition(".")[0]
     library = bool(_LIBRARY_FILE.search(file))
     # Neither the script that pip writes for a command, nor a dataclass's methods, is anybody's.
     written_for_it = not file.endswith(".py") and _CONSOLE_SCRIPT.fullmatch(text)
     generated = file == "<string>" and function != "<module>" and not text
     if written_for_it or generated or (library and package in sys.stdlib_module_names):
-        return Frame(function, file, line, text, "", False)
-    return Frame(function, file, line, text, package, not library)
+        return Frame(function, file, line, text, module, "", False)
+    return Frame(function, file, line, text, module, package, not library)
 
 
 def _installed_programs(frames: dict[int, Frame], tree: list[list[int]]) -> set[str]:
@@ -129,7 +143,7 @@ def _apply(stack: Stack, rule: Rule) -> Stack:
     if rule.tag is Tag.FORKED:
         return Stack(stack.frames)
     # Setting up may run a step's code, and a step may import or connect.
-    settled = Period.ANY not in (stack.period, rule.period)
+    settled = Period.ANY not in (stack.period, rule.period) or stack.label.kind is Kind.CALL
     return stack._replace(
         label=_nest(stack.label, rule),
         period=stack.period if settled else rule.period or stack.period,
@@ -141,7 +155,8 @@ def _apply(stack: Stack, rule: Rule) -> Stack:
 def _nest(outer: Label, rule: Rule) -> Label:
     """The innermost known frame wins, except where it is only the outer activity's means."""
     inner, kind = rule.activity, rule.kind or outer.kind
-    if kind in (Kind.WAIT, Kind.SLEEP) and outer.kind in _SPECIFIC_WAITS:
+    waits = kind in (Kind.WAIT, Kind.SLEEP) and outer.kind in _SPECIFIC_WAITS
+    if waits or (outer.kind is Kind.CALL and kind is not Kind.CODEC):
         kind = outer.kind
     if inner is Activity.COMPUTE:
         return outer if outer.kind is Kind.CODEC else Label(inner, None, kind)

@@ -199,6 +199,10 @@ class ThreadReducer:
         return Code(
             labels={label: seconds * scale for label, seconds in labels.items()}
             | {UNSEEN: (alive - covered).clip(0)},
+            sections={
+                section: time_in([stack.section is section for stack in stacks.values()]) * scale
+                for section in dict.fromkeys(stack.section for stack in stacks.values())
+            },
             starting=time_in([stack.period is Period.STARTUP for stack in stacks.values()]),
             stepping=time_in([stack.period is Period.STEP for stack in stacks.values()]),
             lost=np.minimum(clock.grid.spread(opens_s, opens_s + lengths_s, lost_s), alive),

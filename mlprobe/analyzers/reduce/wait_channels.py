@@ -27,7 +27,7 @@ _PATTERNS = {
     Wait.TIMER: r". .*(nanosleep|pause|sigsuspend)",
     Wait.PIPE: r". .*(pipe_|unix_stream|n_tty)",
     Wait.LOCK: r". .*futex|D ",
-    Wait.EVENTS: r". .*(ep_?poll|poll_schedule|do_sys_poll|do_select)",
+    Wait.EVENTS: r". .*(ep_poll|epoll|poll_schedule|do_sys_poll|do_select)",
     Wait.OTHER: r"",
 }
 

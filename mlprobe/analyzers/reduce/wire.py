@@ -52,6 +52,13 @@ def propagating(samples: pd.DataFrame) -> pd.Series:
     return ((s.unsent_bytes == 0) * s.min_rtt_us / s.rtt_us.clip(1)).clip(upper=1).mask(few, 1.0)
 
 
+def held_by_window(samples: pd.DataFrame) -> pd.Series:
+    """How far a stream is held by its ends' buffers. With a queue on the path, that is the limit."""
+    s = samples
+    limited = (s.window_limited_us.clip(0) / s.busy_us.clip(1)).clip(upper=1)
+    return limited * (s.min_rtt_us / s.rtt_us.clip(1)).clip(upper=1) ** 2
+
+
 def held_by_nagle(samples: pd.DataFrame) -> pd.Series:
     """A few bytes are kept back for an ACK that should have come by now."""
     s = samples

@@ -6,7 +6,7 @@ import pandas as pd
 
 from mlprobe.analyzers.summary import Analysis
 from mlprobe.analyzers.tables.timeline import USAGE
-from mlprobe.analyzers.vocabulary import Activity, Resource
+from mlprobe.analyzers.vocabulary import Activity, Resource, Section
 from mlprobe.errors import printable
 
 # A table always has these columns, even if it has no rows. It may have more.
@@ -14,6 +14,7 @@ COLUMNS = {
     "ledger": "activity enclosing resource seconds share",
     "activities": f"node pid start_s end_s {' '.join(Activity)}",
     "resources": f"node pid start_s end_s {' '.join(Resource)}",
+    "sections": f"node pid start_s end_s {' '.join(Section)}",
     "usage": f"node start_s end_s {' '.join(USAGE)}",
     "steps": "node pid rank start_s end_s count step_s",
     "lines": "role file line function source activity seconds share",
@@ -31,7 +32,7 @@ COLUMNS = {
         " shuffle_write_bytes"
     ),
     "what_if": "change factor wall_s low_s high_s reason label saved_share",
-    "findings": "kind node cost_s message fix",
+    "findings": "kind node cost_s message fix saved_share",
     "stalls": "start_s duration_s node pid at",
     "clocks": "node ahead_s error_s",
     "sensors": "node name state reason",

@@ -6,8 +6,7 @@ from collections import Counter
 import pandas as pd
 
 from mlprobe.analyzers.attribute.attribution import Attribution
-from mlprobe.analyzers.attribute.claims import FULL
-from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.reduce.training_thread import StackTimes
@@ -31,8 +30,7 @@ def code_table(attribution: Attribution) -> pd.DataFrame:
         owner = executor_of.get(process, process)
         if run.role(owner) in (Role.LAUNCHER, Role.OTHER) and process not in run.counted:
             continue
-        first_s = max(run.window.start_s, run.grid.time_s(run.behaviours[process].ready))
-        times = process.code.stack_seconds(first_s, run.window.end_s)
+        times = run.stack_seconds(process)
         who, hands_over = (process.node, owner.pid, run.role(owner).value), _handing_over(times)
         for stack, seconds in times:
             if id(stack) not in names:

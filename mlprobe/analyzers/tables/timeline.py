@@ -10,7 +10,7 @@ from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.merge.datagrams import packet_table
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.vocabulary import Activity, Resource, Role
+from mlprobe.analyzers.vocabulary import Activity, Resource, Role, Section
 
 AXES = {
     "activities": ("activity", tuple(map(str, Activity))),
@@ -32,6 +32,18 @@ def axis_table(attribution: Attribution, axis: str) -> pd.DataFrame:
             seconds[:, keys.index(getattr(cell, field))] += series.clip(0)
         part = _binned(run.grid, dict(zip(keys, seconds.T, strict=True)), process.node, process.pid)
         parts.append(part.loc[seconds.sum(axis=1) > 0])
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def section_table(run: Run) -> pd.DataFrame:
+    """Seconds in each part of the loop, for every worker and bin in which it had stacks."""
+    parts = []
+    for worker in (process for process in run.ranks if process.code.sections):
+        seconds = {
+            str(s): worker.code.sections.get(s, run.grid.zeros()).astype(np.float32)
+            for s in Section
+        }
+        parts.append(_binned(run.grid, seconds, worker.node, worker.pid)[sum(seconds.values()) > 0])
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 

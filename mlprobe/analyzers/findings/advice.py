@@ -1,0 +1,56 @@
+"""The first thing to do. Every verdict has one, and hardware comes after what is free."""
+
+from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence
+from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.summary import FindingRow
+from mlprobe.analyzers.vocabulary import Bottleneck, Section
+from mlprobe.units import percent
+
+_MODEL = (Section.FORWARD, Section.BACKWARD, Section.OPTIMIZER)
+
+
+def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
+    verdict, evaluating = evidence.judgement.verdict, evidence.section(Section.EVALUATION)
+    # A fix with no figure is for something that will stop the job, or is taken at half its cost.
+    training_s = max(evidence.run.window.length_s, 1e-9)
+
+    def worth(row: FindingRow) -> float:
+        return (row.cost_s or 0) / training_s / 2 if row.saved_share is None else row.saved_share
+
+    first = max(findings, key=lambda row: (bool(row.stacks), worth(row)), default=None)
+    if evaluating >= PLAIN and (not first or evaluating / 2 > worth(first)):
+        fix = evidence.fix("evaluate_less", "Evaluate half as often, or on half of the set.")
+        return f"Evaluation takes {percent(evaluating)} of training. {fix}"
+    if first and first.fix:
+        return first.fix
+    match verdict.bottleneck:
+        case Bottleneck.UNKNOWN:
+            return verdict.reason or ""
+        case Bottleneck.IDLE:
+            at = evidence.at(lambda stack: stack.label.kind is Kind.SLEEP)
+            return f"Remove or shorten the sleep{at}. No hardware will help."
+        case Bottleneck.DISK:
+            return "Write less or sync less often, or move the files to a faster disk."
+        case Bottleneck.GPU:
+            return "The GPU is kept busy. Use mixed precision if you do not, and then a faster GPU."
+        case Bottleneck.NETWORK:
+            return (
+                "Exchange less often, or in fewer and larger messages, before buying a faster link."
+            )
+    return _for_healthy_job(evidence)
+
+
+def _for_healthy_job(evidence: Evidence) -> str:
+    model = sum(map(evidence.section, _MODEL))
+    line, share = evidence.dearest_line(bool)
+    if model > 0.5:
+        return (
+            f"Nothing cheap is left: {percent(model)} of the time is the model's own forward,"
+            " backward and optimizer steps. Only a smaller model or faster processors will help."
+        )
+    if line and share >= NOTICEABLE:
+        return (
+            f"No fault was found. Most time goes to {line.place} ({percent(share)}): make that"
+            " cheaper, or use faster CPUs."
+        )
+    return "No fault was found, and no one line stands out. Faster CPUs would help."

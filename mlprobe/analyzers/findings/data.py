@@ -1,0 +1,100 @@
+"""Findings about getting the data."""
+
+import numpy as np
+
+from mlprobe.analyzers.attribute.causes import totals
+from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
+from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.stacks import UNSEEN
+from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role
+from mlprobe.units import percent
+
+
+def _loaders(evidence: Evidence, worker: Process) -> list[Process]:
+    run = evidence.run
+    return [p for p in run.family.descendants(worker) if run.role(p) is Role.LOADER]
+
+
+def slow_input(evidence: Evidence) -> Finding | None:
+    run, process = evidence.run, evidence.heaviest(bottleneck=Bottleneck.INPUT)
+    if (share := evidence.path.input) < NOTICEABLE or not process:
+        return None
+    needs = totals(evidence.causes.where(bottleneck=Bottleneck.INPUT), "resource")
+    needs[Resource.CPU] += needs.pop(Resource.CPU_QUEUE, 0)
+    resource = max(
+        (Resource.CPU, Resource.DISK, Resource.NETWORK, Resource.IDLE), key=needs.__getitem__
+    )
+    where, whole = evidence.hottest_line(Activity.INPUT), evidence.saves("input")
+    had = round(sum(run.rate(loader.alive) for loader in _loaders(evidence, process)))
+    # Loaders that sleep or wait need no cores. Those that work need one each.
+    more = int(evidence.spare_cores(process) + 0.25) if resource in ON_CPU else max(3 * had, 4)
+    # The wait is what the loaders take, less the work that they run beside.
+    loading = 1.0 if had else share
+    with_more = min(whole, 1 - loading * max(had, 1) / (had + more)) if more else 0.0
+    loaders = evidence.fix(
+        "more_loaders", "Prepare batches ahead, in {count} processes.", count=had + more
+    )
+    once = evidence.fix(
+        "prepare_once",
+        "Prepare the data once{at}, before training, and keep the result in arrays or on disk.",
+        at=where.replace(", most of all", ""),
+    )
+    fix, saved = {
+        Resource.DISK: ("Read the data from memory, or in large shards from a faster disk.", whole),
+        Resource.NETWORK: (
+            evidence.fix("fetch_at_once", "Fetch many samples at once.")
+            + " Or copy the data to a local disk first.",
+            whole,
+        ),
+        Resource.IDLE: (f"The supplier mostly waits. {loaders}", with_more),
+        Resource.CPU: (f"{loaders} Or: {once}", with_more)
+        if with_more >= 0.8 * whole
+        else (
+            f"{once} More loaders would find {'too few cores' if more else 'no core'} free.",
+            whole,
+        ),
+    }[resource]
+    what_ifs = {Change("loaders", None): (f"{had + more} loaders for each worker", with_more)}
+    return Finding(
+        share,
+        f"{process.name} waits for its data{where}.",
+        fix,
+        process.node,
+        saved,
+        what_ifs=what_ifs if more and resource in (Resource.CPU, Resource.IDLE) else {},
+    )
+
+
+def loader_startup(evidence: Evidence) -> Finding | None:
+    run, worker = evidence.run, evidence.heaviest(bottleneck=Bottleneck.INPUT)
+    if not worker or evidence.path.input < NOTICEABLE:
+        return None
+    family = run.family.all_children(worker)
+    fresh = [p for p in family if run.window.start_s <= p.start_s and p.end_s < worker.end_s]
+    fresh = [p for p in fresh if not isinstance(p, Process) or run.role(p) is Role.LOADER]
+    ends_s = np.sort([life.end_s for life in fresh])
+    # Each generation starts after the last has ended.
+    generations = len(set(np.searchsorted(ends_s, [life.start_s for life in fresh], "right")))
+    if generations < 3:
+        return None
+    supplied = run.grid.zeros()
+    for loader in _loaders(evidence, worker):
+        working = loader.alive - loader.code.starting - loader.code.labels[UNSEEN]
+        supplied = np.maximum(
+            supplied, working * (np.arange(run.grid.bins) >= run.behaviours[loader].ready)
+        )
+    waiting = evidence.attribution.ledgers[worker].cells.time(
+        lambda c: c.activity is Activity.INPUT
+    )
+    if (share := run.rate((waiting - supplied).clip(0))) < evidence.path.input / 2:
+        return None
+    return Finding(
+        share,
+        f"The loaders of {worker.name} were started {generations} times or more. Waiting for them to"
+        f" start and stop takes {percent(share)} of training.",
+        evidence.fix("persistent_loaders", "Start the loaders once, and keep them between epochs."),
+        worker.node,
+        saved=share * (1 - 1 / generations),
+        explains=("slow_input", "serialization_hotspot", "gc_pauses"),
+    )
