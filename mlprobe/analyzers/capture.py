@@ -49,7 +49,8 @@ def analyze_capture(capture: Capture) -> summary.Analysis:
             headline=_headline(flows, wall_s, capture),
             evidence=[*_evidence(flows, traffic, capture), *message_lines(messages), _BLIND],
             doubts=doubts,
-            advice="Run the job under `mlprobe run`, to see whether anything waits for this traffic.",
+            advice="Run the job under `mlprobe run`, to see whether anything waits for this"
+            " traffic.",
         ),
         flows=summary.rows_as(summary.Flow, flows),
         packets=summary.Packets(capture.packets, capture.dropped, sizes),

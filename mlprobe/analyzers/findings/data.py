@@ -91,7 +91,8 @@ def loader_startup(evidence: Evidence) -> Finding | None:
         return None
     return Finding(
         share,
-        f"The loaders of {worker.name} were started {generations} times or more. Waiting for them to"
+        f"The loaders of {worker.name} were started {generations} times or more. Waiting for"
+        f" them to"
         f" start and stop takes {percent(share)} of training.",
         evidence.fix("persistent_loaders", "Start the loaders once, and keep them between epochs."),
         worker.node,

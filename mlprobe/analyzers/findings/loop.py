@@ -22,7 +22,8 @@ def hot_line(evidence: Evidence) -> Finding | None:
 
     line, share = evidence.dearest_line(beside_the_model)
     model = evidence.share_in(lambda stack: stack.period is Period.STEP)
-    # A forward pass that is written without modules has no frames, and costs less than its backward.
+    # A forward pass that is written without modules has no frames, and costs less than its
+    # backward.
     if not line or model < TRACE or share < max(PLAIN, evidence.section(Section.BACKWARD)):
         return None
     return Finding(
@@ -61,7 +62,8 @@ def debug_mode(evidence: Evidence) -> Finding | None:
         return None
     return Finding(
         share,
-        f"A debugging aid is on, and takes {percent(share)} of training to trace or check the code.",
+        f"A debugging aid is on, and takes {percent(share)} of training to trace or check the"
+        f" code.",
         evidence.fix("no_debugging", "Run without the debugger, tracer or checks."),
         saved=share,
         explains=("hot_line", "slow_input"),

@@ -71,7 +71,8 @@ def window_limited(evidence: Evidence) -> Finding | None:
     rate = worst.sent_bytes / worst.outbound_s
     return Finding(
         share,
-        f"The link is not full. {flow.local} may have only {size(rate * flow.rtt_us / 1e6)} on its way"
+        f"The link is not full. {flow.local} may have only {size(rate * flow.rtt_us / 1e6)} on"
+        f" its way"
         f" to {flow.remote}, which over {flow.rtt_us / 1000:.0f} ms allows {bit_rate(rate)}.",
         "Leave SO_SNDBUF and SO_RCVBUF unset, so that the kernel sizes the buffers, or raise"
         " net.ipv4.tcp_rmem and tcp_wmem. A faster link will not help.",

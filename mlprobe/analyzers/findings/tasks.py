@@ -35,7 +35,8 @@ def too_many_tasks(evidence: Evidence) -> Finding | None:
     overhead = (fixed_s[tiny.index] * (tiny.tasks - slots)).sum() / tiny.busy_s.sum()
     return Finding(
         share,
-        f"{plural(int(tiny.tasks.sum()), 'task')} of about {tiny.median_s.median() * 1000:.0f} ms each"
+        f"{plural(int(tiny.tasks.sum()), 'task')} of about {tiny.median_s.median() * 1000:.0f}"
+        f" ms each"
         f" take {percent(share)} of the time, on {plural(slots, 'slot')}.",
         f"Use about {slots} partitions: set `spark.sql.shuffle.partitions`, or call `coalesce`.",
         saved=share * (1 + overhead) / 2,
@@ -59,7 +60,8 @@ def too_few_tasks(evidence: Evidence) -> Finding | None:
         share,
         f"Stage {worst.stage:.0f} has {plural(int(worst.tasks), 'task')} for {run.worker_count()}"
         f" slots, and takes {duration(worst.span_s)}.",
-        f"Call `repartition({_TASKS_PER_SLOT * run.worker_count()})` before its costly part.{source}",
+        f"Call `repartition({_TASKS_PER_SLOT * run.worker_count()})` before its costly"
+        f" part.{source}",
         saved=share,
     )
 

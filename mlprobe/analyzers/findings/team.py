@@ -36,17 +36,21 @@ def uneven_work(evidence: Evidence) -> Finding | None:
     place = alone.most_common(1)[0][0].place
     return Finding(
         straggling.waiting,
-        f"Only {culprit.name} runs {place}, and the others wait for it {percent(straggling.waiting)}"
+        f"Only {culprit.name} runs {place}, and the others wait for it"
+        f" {percent(straggling.waiting)}"
         " of the time.",
         f"Give each rank a share of the work at {place}, or do it less often.",
         culprit.node,
         saved=evidence.saves("straggler"),
-        explains=("straggler", "hot_line"),
+        explains=("hot_line",),
     )
 
 
 def straggler(evidence: Evidence) -> Finding | None:
-    fix = "Compare its share of the data, its neighbours and its clock with the others', and rebalance."
+    fix = (
+        "Compare its share of the data, its neighbours and its clock with the others', and"
+        " rebalance."
+    )
     if straggling := evidence.judgement.straggling:
         saved, waiting = evidence.saves("straggler"), straggling.waiting
         if culprit := straggling.culprit:

@@ -15,6 +15,7 @@ PLATFORM = Platform(
         "half_gradients": "Exchange in half precision, with FSDP's `MixedPrecisionPolicy("
         "param_dtype=torch.bfloat16)`.",
         "accumulate": "Use larger batches, as FSDP gathers the parameters again for each.",
-        "no_sync": "Call `model.set_requires_gradient_sync(False)` for all micro-batches but the last.",
+        "no_sync": "Call `model.set_requires_gradient_sync(False)` for all micro-batches but the"
+        " last.",
     },
 )

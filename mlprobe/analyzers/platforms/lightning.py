@@ -12,7 +12,8 @@ PLATFORM = Platform(
     ],
     sections={
         Section.EVALUATION: "*lightning*.loops.evaluation_loop.*",
-        Section.LOGGING: "*lightning*.loggers.* *lightning*.logger_connector.* *lightning*.progress.*",
+        Section.LOGGING: "*lightning*.loggers.* *lightning*.logger_connector.*"
+        " *lightning*.progress.*",
         Section.DATA: "*lightning*.loops.fetchers.*",
         Section.FORWARD: "*lightning*.strategies.*.training_step",
     },

@@ -24,6 +24,7 @@ PLATFORM = Platform(
     fixes={
         "serialize_less": "Put large arguments in the object store once, with ray.put, and"
         " pass NumPy arrays, which are not copied.",
-        "larger_rounds": "Give each task or call more work, and call `ray.get` once on a list of them.",
+        "larger_rounds": "Give each task or call more work, and call `ray.get` once on a list of"
+        " them.",
     },
 )

@@ -44,7 +44,8 @@ PLATFORM = Platform(
         Section.OPTIMIZER: "keras.*.optimizers.*",
     },
     fixes={
-        "fixed_shapes": "Give `tf.function` an `input_signature`, pass it tensors in place of Python"
+        "fixed_shapes": "Give `tf.function` an `input_signature`, pass it tensors in place of"
+        " Python"
         " numbers, and create it once.",
         "more_loaders": "Give `Dataset.map` `num_parallel_calls={count}`, and add `.prefetch(2)`.",
         "prepare_once": "Add `.cache()` to the dataset, after its costly `map`.",

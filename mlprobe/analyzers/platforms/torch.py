@@ -61,7 +61,8 @@ PLATFORM = Platform(
     helper_threads="pt_autograd_* pt_data_pin",
     sections={
         Section.COMPILATION: "torch._dynamo.convert_frame.* torch._inductor.compile_fx.*"
-        " torch._functorch.aot_autograd.aot_module* torch.jit._script.script torch.jit._trace.trace",
+        " torch._functorch.aot_autograd.aot_module* torch.jit._script.script"
+        " torch.jit._trace.trace",
         Section.LOGGING: "torch.utils.tensorboard.*",
         Section.BACKWARD: "torch.autograd.backward torch.autograd.grad torch._tensor.backward",
         Section.FORWARD: "torch.nn.modules.module.*_call_impl torch.nn.functional.*",

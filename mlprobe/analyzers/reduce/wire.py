@@ -53,7 +53,8 @@ def propagating(samples: pd.DataFrame) -> pd.Series:
 
 
 def held_by_window(samples: pd.DataFrame) -> pd.Series:
-    """How far a stream is held by its ends' buffers. With a queue on the path, that is the limit."""
+    """How far a stream is held by its ends' buffers. With a queue on the path, that is the
+    limit."""
     s = samples
     limited = (s.window_limited_us.clip(0) / s.busy_us.clip(1)).clip(upper=1)
     return limited * (s.min_rtt_us / s.rtt_us.clip(1)).clip(upper=1) ** 2

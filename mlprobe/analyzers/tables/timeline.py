@@ -43,7 +43,9 @@ def section_table(run: Run) -> pd.DataFrame:
             str(s): worker.code.sections.get(s, run.grid.zeros()).astype(np.float32)
             for s in Section
         }
-        parts.append(_binned(run.grid, seconds, worker.node, worker.pid)[sum(seconds.values()) > 0])
+        parts.append(
+            _binned(run.grid, seconds, worker.node, worker.pid).loc[sum(seconds.values()) > 0]
+        )
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
