@@ -287,7 +287,7 @@ class Flows(Sensor):
         totals = (
             *(sent, max(_received_bytes(found, info), flow.totals[1])),
             *(info.sent_segments, info.received_segments, info.retransmits),
-            *(info.busy_us, info.window_limited_us),
+            *(info.busy_us, info.window_limited_us + max(info.send_buffer_limited_us, 0)),
         )
         if flow.joined_late:
             self.writer.add("flow_pasts", t_us, flow.serial, *totals[:2])

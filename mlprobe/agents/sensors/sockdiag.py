@@ -28,11 +28,11 @@ _HEAD = struct.Struct("=IHHII")
 _QUERY = struct.Struct("=BBBxI48s")
 _MESSAGE = struct.Struct("=BB2x48s4xIIII")
 _ATTRIBUTE = struct.Struct("=HH")
-_INFO = struct.Struct("=xB14xI4xI16xI4xII8xI28xI16xQQ8xIIII8xQQ16xQQ12xI")
+_INFO = struct.Struct("=xB14xI4xI16xI4xII8xI28xI16xQQ8xIIII8xQQQ8xQQ12xI")
 # What stands for a field that this kernel does not have.
 UNKNOWN = -1
 # By the size that `tcp_info` reached in Linux 4.1, 4.6, 4.10, 4.19 and 5.4, the fields that it has.
-_FIELDS_BY_SIZE = {0: 0, 104: 8, 136: 10, 160: 14, 192: 16, 224: 18, 232: 19}
+_FIELDS_BY_SIZE = {0: 0, 104: 8, 136: 10, 160: 14, 192: 17, 224: 19, 232: 20}
 
 
 class Info(NamedTuple):
@@ -54,6 +54,7 @@ class Info(NamedTuple):
     sent_segments: int
     busy_us: int
     window_limited_us: int
+    send_buffer_limited_us: int
     transmitted_bytes: int
     retransmitted_bytes: int
     window_bytes: int

@@ -53,10 +53,13 @@ def propagating(samples: pd.DataFrame) -> pd.Series:
 
 
 def held_by_window(samples: pd.DataFrame) -> pd.Series:
-    """How far a stream is held by its ends' buffers. With a queue on the path, that is the
-    limit."""
+    """How far a stream is held by its ends' buffers. A queue shows that the path is the limit."""
     s = samples
     limited = (s.window_limited_us.clip(0) / s.busy_us.clip(1)).clip(upper=1)
+    # A paced sender seldom reaches the end of its window, though that is what sets its pace.
+    limited = limited.mask(
+        2 * s.unacked_segments * s.segment_bytes > s.window_bytes.where(s.window_bytes > 0), 1.0
+    )
     return limited * (s.min_rtt_us / s.rtt_us.clip(1)).clip(upper=1) ** 2
 
 

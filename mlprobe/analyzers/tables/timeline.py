@@ -43,9 +43,8 @@ def section_table(run: Run) -> pd.DataFrame:
             str(s): worker.code.sections.get(s, run.grid.zeros()).astype(np.float32)
             for s in Section
         }
-        parts.append(
-            _binned(run.grid, seconds, worker.node, worker.pid).loc[sum(seconds.values()) > 0]
-        )
+        part = _binned(run.grid, seconds, worker.node, worker.pid)
+        parts.append(part[part[list(seconds)].sum(axis=1) > 0])
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
