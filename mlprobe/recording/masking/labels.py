@@ -17,7 +17,7 @@ from mlprobe.recording.masking.shapes import (
 _LONGEST_MESSAGE = 1000
 _URL = re.compile(r"\b([a-z][a-z0-9+]{1,15}://)(\S*[^\s.,)'\"`])")
 _LOGIN = re.compile(r"[^\s:/]+:(?!//)\S+@")
-_SETTING = re.compile(r"(?<![\w.-])(?:([\w.-]+)=|(--[\w-]+) (?!-))(?=(\S+))")
+_SETTING = re.compile(r"(?<![\w.-])(?:([\w.-]+)=|(--[\w-]+) (?!--))(?=(\S+))")
 # Shorter stretches are left alone, so that a message's paths and abbreviations survive.
 _LONG_STRETCH = re.compile(r"[^\s/]{12,}")
 _SYMBOL = re.compile(r"[!#$%&*?^~;]")

@@ -15,6 +15,7 @@ MASK = "***"
 # `BatchNorm2d` is the runs Batch, Norm and 2d. Random text changes its kind every other character.
 _RUN = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+(?:d\b)?")
 _PIECE = re.compile(r"[^\W_]+")
+_HEXADECIMAL = re.compile(r"[\da-f]{10,}")
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{5}|^[b-df-hj-np-tv-xz]{4}", re.IGNORECASE)
 # Abbreviations (`ResNet`, `a100x8`) and then short compounds (`lightgbm`) follow no rule of words.
 _ABBREVIATION, _COMPOUND = 6, 8
@@ -43,7 +44,7 @@ def is_wordlike(piece: str) -> bool:
     if len(piece) <= _ABBREVIATION:
         return True
     runs = _RUN.findall(piece)
-    if len(runs) > max(3, len(piece) // _LETTERS_PER_RUN):
+    if _HEXADECIMAL.fullmatch(piece) or len(runs) > max(3, len(piece) // _LETTERS_PER_RUN):
         return False
     return len(piece) <= _COMPOUND or all(_is_word(run, len(runs) == 1) for run in runs)
 
