@@ -102,7 +102,9 @@ class Budget:
         late_hz = _LATE_TICK_HZ_PER_PERCENT * max(self._percent, DEFAULT_PERCENT)
         most_hz = _MAX_TICK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_TICK_HZ)
         self.tick_hz = min(max(tick_hz, _MIN_TICK_HZ), most_hz)
-        self.stacks_per_tick = min(round(self.most_stack_hz(t_us) / self.tick_hz), _STACKS_PER_TICK)
+        # When ticks are few, a verdict needs them more than the lines need stacks.
+        affordable = min(self.tick_hz, _STACKS_PER_TICK)
+        self.stacks_per_tick = round(min(self.most_stack_hz(t_us) / self.tick_hz, affordable))
 
     def _allowed(self, t_us: int) -> float:
         percent = max(self._percent, _EARLY_PERCENT * (t_us < EARLY_US))

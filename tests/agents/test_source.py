@@ -51,3 +51,26 @@ def test_a_users_file_is_not_the_library_of_the_same_name():
     assert module_name("/home/me/json.py") == ("__main__.json", False)
     assert module_name("/usr/lib/python3.9/json/__init__.py") == ("json", True)
     assert module_name("/env/lib/python3.9/site-packages/a/b.py") == ("a.b", True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from pickle import (\n    loads,  # in\n    dumps as go,\n)\nif go(x):",
+        "import pickle\na = pickle.dumps\nb = a\ndef f():\n    return send(b(x), ')',",
+        "import pickle\nclass A:\n    _go = pickle.dumps\n    def f(self, go=_go):\n        go(1)",
+        "import pickle as p\nclass A:\n  def g(self):\n    self.go = p.dumps\n  def f(self):\n"
+        "    for _ in self.go(1):",
+        "import pickle\ndef f():\n    go = pickle.dumps\n    send(1,\n        go(x)) +",
+    ],
+)
+def test_a_librarys_line_is_understood_without_the_rest_of_its_file(tmp_path, text):
+    (path := tmp_path / "site-packages" / "library.py").parent.mkdir()
+    path.write_text(text + "\n")
+    assert "pickle.dumps" in SourceFiles().of_frame(str(path)).calls(text.count("\n") + 1)
+
+
+def test_a_librarys_line_that_begins_inside_a_literal_is_not_kept(tmp_path):
+    (path := tmp_path / "site-packages" / "library.py").parent.mkdir()
+    path.write_text('go("""\nprivate""")\ngo(1)\n')
+    assert [SourceFiles().of_frame(str(path)).text(line) for line in (2, 3)] == ["", "go(1)"]

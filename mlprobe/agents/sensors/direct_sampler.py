@@ -72,6 +72,10 @@ class DirectSampler:
             self._round_us = t_us
             self._sample(t_us, thread)
 
+    def imports(self, tid: int) -> bool:
+        thread = self._threads.get(tid)
+        return bool(thread and thread.stack and thread.stack.importing)
+
     def flush(self, final: bool = False) -> Window:
         """Write the stacks that have been held up to the last tick, and account for that time."""
         t_us = self._ticked_us

@@ -93,7 +93,8 @@ class PythonStacks(Sensor):
         self._targets: dict[Process, _Target] = {}
         self._direct: dict[Process, DirectSampler] = {}
         self._spying: list[_Target] = []
-        self.busiest: list[tuple[DirectSampler, int]] = []
+        self._busiest: list[tuple[DirectSampler, int]] = []
+        self.busiest = self._busiest[:]  # those of them that are read before the next tick
         self._run_us: dict[tuple[Process, int], int] = {}
         self._next_look_us = self._ticked_us = self._surveyed_us = 0
         self._tasks = room.Tasks()
@@ -105,16 +106,19 @@ class PythonStacks(Sensor):
         self._program = pyspy.find_program() or ""
 
     def tick(self, t_us: int) -> None:
-        self.glance(t_us)
+        for direct, tid in self._busiest:
+            direct.glance(t_us, tid)
         stirred = self._threads.stirred
         for process, direct in self._direct.items():
             direct.tick(t_us, self._ticked_us, stirred.get(process, {}))
         self._ticked_us = t_us
+        # Imports are dear to read, as all their code is new, and nobody asks for their lines.
+        self.busiest = [(direct, tid) for direct, tid in self._busiest if not direct.imports(tid)]
         if t_us >= self._next_look_us:
             self._tend(t_us)
 
     def glance(self, t_us: int) -> None:
-        """Read the stacks of the busiest threads. The agent also calls this between ticks."""
+        """Read the stacks of the busiest threads. The agent calls this between ticks."""
         for direct, tid in self.busiest:
             direct.glance(t_us, tid)
 
@@ -195,8 +199,8 @@ class PythonStacks(Sensor):
         else:
             target.direct = DirectSampler(process, interpreter, target.ids, self._table)
             self._direct[process] = target.direct
-            if len(self.busiest) < _FEWEST_BUSIEST:
-                self.busiest.append((target.direct, process.pid))
+            if len(self._busiest) < _FEWEST_BUSIEST:
+                self._busiest.append((target.direct, process.pid))
         target.readable = bool(target.direct)
 
     def _stop_direct(self, target: _Target) -> None:
@@ -206,7 +210,8 @@ class PythonStacks(Sensor):
             direct.close()
             target.direct = None
             del self._direct[target.process]
-            self.busiest = [pair for pair in self.busiest if pair[0] is not direct]
+            self._busiest = [pair for pair in self._busiest if pair[0] is not direct]
+            self.busiest = []
 
     def _give_up_direct(self, target: _Target) -> None:
         self._stop_direct(target)
@@ -352,7 +357,7 @@ class PythonStacks(Sensor):
         used = {key: run_us - before.get(key, 0) for key, run_us in self._run_us.items()}
         busy = sorted((key for key in used if used[key] >= least_us), key=used.__getitem__)
         most = max(round(self._budget.job_cores * _BUSIEST_PER_CORE), _FEWEST_BUSIEST)
-        self.busiest = [(self._direct[process], tid) for process, tid in busy[-most:]]
+        self._busiest = [(self._direct[process], tid) for process, tid in busy[-most:]]
         self._surveyed_us = t_us
 
 

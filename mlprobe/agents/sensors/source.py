@@ -5,6 +5,7 @@ file's imports and assignments shows that `enc(batch)` is `pickle.dumps`.
 """
 
 import ast
+import contextlib
 import functools
 import os
 import re
@@ -13,10 +14,13 @@ from collections import defaultdict
 from importlib.util import decode_source
 from pathlib import Path
 
+from mlprobe.agents.sensors.excerpts import Excerpts
+
 _INSTALLED = re.compile(
     r".*/(?:(?:site|dist)-packages|[^/]+\.(?:zip|egg)|lib(?:64)?/python3[^/]*)/"
 )
 _LARGEST_FILE_BYTES = 2 << 20
+_MOST_LIBRARY_FILES = 16
 _MOST_HOPS = 4
 _MOST_MEANINGS = 6
 # Calls that hand back their first argument, or the module that it names.
@@ -50,7 +54,9 @@ def module_name(file: str, root: str = "") -> tuple[str, bool]:
 class Source:
     """One file's lines, and the names that each calls."""
 
-    def __init__(self, text: str, folder: Path | None, files: "SourceFiles") -> None:
+    def __init__(
+        self, text: str, folder: Path | None, files: "SourceFiles", by_line: bool = False
+    ) -> None:
         self._lines = text.split("\n")
         self._folder = folder
         self._files = files
@@ -59,11 +65,9 @@ class Source:
         self._imports: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
         self._arguments: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                pending: list[tuple[int, ast.AST]] = [(0, ast.parse(text))]
-        except (SyntaxError, ValueError, RecursionError):  # such as a newer Python's syntax
-            pending = [(0, tree) for tree in _parse_lines(self._lines)]
+        # A newer Python's syntax does not parse, but most of its lines do.
+        whole = None if by_line else _parse(text)
+        pending = [(0, tree) for tree in ([whole] if whole else _parse_lines(self._lines))]
         while pending:
             scope, node = pending.pop()
             inner = node.lineno if isinstance(node, _FUNCTIONS) else scope
@@ -174,18 +178,51 @@ class Source:
                 self._bindings[0, f"self.{name}"].append(_dotted(value))
 
 
+class LibrarySource:
+    """The same answers for a file that is too dear to parse whole."""
+
+    def __init__(self, file: Path, files: "SourceFiles") -> None:
+        self._text = decode_source(file.read_bytes())
+        self._lines = self._text.split("\n")
+        self._excerpts = Excerpts(self._text)
+        self._files = files
+
+    def text(self, line: int) -> str:
+        if not 0 < line <= len(self._lines):
+            return ""
+        # A line that begins inside a literal would be taken for code, and so not masked.
+        end = sum(map(len, self._lines[: line - 1])) + line - 1
+        in_literal = any(self._text.count(quote * 3, 0, end) % 2 for quote in "'\"")
+        return "" if in_literal else self._lines[line - 1].strip()
+
+    def calls(self, line: int) -> list[str]:
+        if not 0 < line <= len(self._lines) or "(" not in self._lines[line - 1]:
+            return []
+        statements = self._excerpts.around(self._lines, line)
+        text = "\n".join(re.sub(r"\s*(#.*)?\n", " ", statement) for statement in statements)
+        return Source(text, None, self._files, by_line=True).calls(len(statements))
+
+
 class SourceFiles:
-    """Parses each file once."""
+    """Parses each of the user's files once, and keeps the libraries' that were last asked for."""
 
     def __init__(self) -> None:
         self.root = ""  # where we find the root folder of the processes that name these files
         self._sources: dict[str, Source | None] = {}
+        self._library = functools.lru_cache(_MOST_LIBRARY_FILES)(self._read_library)
 
     def module_name(self, path: str) -> tuple[str, bool]:
         return module_name(path, self.root)
 
-    def is_parsed(self, path: str) -> bool:
-        return path in self._sources
+    def of_frame(self, path: str) -> Source | LibrarySource | None:
+        return self._library(path) if self.module_name(path)[1] else self.of_path(path)
+
+    def _read_library(self, path: str) -> LibrarySource | None:
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            file = Path(self.root + path)
+            if file.is_file() and file.stat().st_size <= _LARGEST_FILE_BYTES:
+                return LibrarySource(file, self)
+        return None
 
     def of_text(self, text: str) -> Source | None:
         if text not in self._sources:
@@ -198,9 +235,8 @@ class SourceFiles:
             try:
                 file = Path(self.root + path)
                 if file.is_file() and file.stat().st_size <= _LARGEST_FILE_BYTES:
-                    folder = None if self.module_name(path)[1] else Path(path).parent
                     text = decode_source(file.read_bytes())
-                    self._sources[path] = Source(text, folder, self)
+                    self._sources[path] = Source(text, Path(path).parent, self)
             except (OSError, SyntaxError, ValueError):
                 pass
         return self._sources[path]
@@ -223,13 +259,15 @@ def _dotted(node: ast.expr | None) -> str:
     return function
 
 
+def _parse(text: str) -> ast.AST | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
 def _parse_lines(lines: list[str]) -> list[ast.AST]:
     """The lines that are whole statements on their own."""
-    trees: list[ast.AST] = []
-    for number, line in enumerate(lines):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                trees.append(ast.increment_lineno(ast.parse(line.strip()), number))
-        except (SyntaxError, ValueError, RecursionError):
-            continue
-    return trees
+    trees = ((number, _parse(line.strip())) for number, line in enumerate(lines))
+    return [ast.increment_lineno(tree, number) for number, tree in trees if tree]

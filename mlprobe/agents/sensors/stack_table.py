@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mlprobe.agents.sensors.program import Program
-from mlprobe.agents.sensors.source import SourceFiles
+from mlprobe.agents.sensors.source import LibrarySource, Source, SourceFiles
 from mlprobe.agents.sensors.tree import Process
 from mlprobe.recording.writer import Writer
 
-# Parsing a library's file takes tens of milliseconds, so a line has to earn it. Imports pass
+# Reading a library's line takes about a millisecond, so it has to earn that. Imports pass
 # through hundreds of files that training never meets again.
 _LIBRARY_LINE_US = 80_000
 # A deeper stack keeps both its ends. Every frame of a new stack is a row of the recording.
@@ -37,6 +37,10 @@ class Stack(NamedTuple):
     serial: int
     leaf: int
     line: int  # the innermost frame of the user's, `_NO_LINE` or `_IMPORTING`
+
+    @property
+    def importing(self) -> bool:
+        return self.line == _IMPORTING
 
 
 class Window(NamedTuple):
@@ -115,9 +119,7 @@ class StackTable:
         program = self._programs.get(process)
         importing = parent.line == _IMPORTING or frame.file.startswith("<frozen importlib")
         users = package is None or (not importing and program and package == program.package)
-        if number not in self._captured and (
-            users or (not importing and self._files_of(process).is_parsed(frame.file))
-        ):
+        if users and number not in self._captured:
             self._capture(process, number)
         if len(self._stacks) >= _MOST_STACKS:
             self._stacks.clear()
@@ -144,10 +146,11 @@ class StackTable:
         self._leaf_us.pop(number, None)
         frame, files = self._frames[number][0], self._files_of(process)
         program = self._programs.get(process)
+        source: Source | LibrarySource | None
         if frame.file == "<string>" and "-c" in process.command[:-1]:
             source = files.of_text(process.command[process.command.index("-c") + 1])
         else:  # before Python 3.9, a script's name is relative
-            source = files.of_path(os.path.join(program.folder if program else "/", frame.file))
+            source = files.of_frame(os.path.join(program.folder if program else "/", frame.file))
         if source:
             text = source.text(frame.line)
             self._writer.add("sources", number, text, source.calls(frame.line))

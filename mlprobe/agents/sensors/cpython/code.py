@@ -8,8 +8,9 @@ from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.stack_table import Frame
 
 # A code object can be freed, and another made at its address. One that has lasted a while will
-# probably last a while more, so each is looked at again after this part of its known age.
-_TRUSTED_AGE_PART = 0.125
+# probably last a while more, so each is looked at again after this part of its known age, and
+# whenever a frame stands at an instruction that is new to us.
+_TRUSTED_AGE_PART = 0.5
 _LONGEST_TRUST_US = 10_000_000
 # Code that is compiled in a loop gets the last one's addresses for its names too, so at first the
 # names themselves are compared.

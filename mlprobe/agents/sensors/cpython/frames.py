@@ -154,7 +154,7 @@ class FrameReader:
 
     def _identify(self, pointer: int, instruction: int, t_us: int) -> tuple[Code | None, int]:
         code = self._codes.known.get(pointer)
-        if not code or code.check_us < t_us or not code.start - 2 <= instruction < code.end:
+        if not code or code.check_us < t_us or instruction not in code.frames:
             code = self._codes.check(pointer, t_us) if pointer else None
         if code and (frame := code.frames.get(instruction)) is None:
             frame = self._codes.frame(code, instruction)
