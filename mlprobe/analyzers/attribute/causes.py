@@ -53,10 +53,10 @@ class Causes:
         return Causes.of((cause, seconds[bins]) for cause, seconds in self.series.items())
 
     def where(self, wanted: Callable[[Cause], bool] = bool, **fields: object) -> Counter[Cause]:
-        def fits(cause: Cause) -> bool:
-            return wanted(cause) and all(getattr(cause, k) is value for k, value in fields.items())
-
-        return Counter({cause: seconds for cause, seconds in self.seconds.items() if fits(cause)})
+        chosen = list(self.seconds.items())
+        for field, value in fields.items():
+            chosen = [pair for pair in chosen if getattr(pair[0], field) is value]
+        return Counter({cause: seconds for cause, seconds in chosen if wanted(cause)})
 
     def share(self, wanted: Callable[[Cause], bool] = bool, **fields: object) -> float:
         return float(ratio(self.where(wanted, **fields).total(), self.seconds.total()))

@@ -44,7 +44,8 @@ _PLAUSIBLE = {
 _COLUMN_OF = [next(i for i, group in enumerate(_COLUMNS) if state in group) for state in State]
 # A stack that was not sampled in a bin may still have been there.
 _UNSAMPLED_WEIGHT = 0.05
-_ROUNDS = 100
+# Even all these rounds, each moving this share of the time, would move it by only half a point.
+_ROUNDS, _SETTLED = 100, 5e-5
 _TINY = 1e-30
 
 
@@ -64,17 +65,15 @@ def join(
     totals = labels.sum(axis=0)
     present = labels + _UNSAMPLED_WEIGHT * totals / len(labels)
     scale = np.ones(len(plausible))
-    fitted = np.zeros(len(plausible))
+    fitted, settled_s = np.zeros(len(plausible)), _SETTLED * totals.sum()
     # Most states never occur, and this loop is much of a large run's analysis.
     occur = states.any(axis=0)
     seen, likely = states[:, occur], plausible[:, occur]
     for _ in range(_ROUNDS):
         per_state = seen / (present @ (likely * scale[:, None]) + _TINY)
         before, fitted = fitted, scale * ((present.T @ per_state) * likely).sum(axis=1)
-        # Margins that cannot both be met leave it standing still.
-        if (np.abs(fitted - totals) <= 1e-3 * totals + 1e-6).all() or (
-            np.abs(fitted - before) <= 1e-5 * totals
-        ).all():
+        # It comes to rest when the margins are met, and when they cannot both be.
+        if abs(fitted - before).max() <= settled_s:
             break
         scale *= totals / (fitted + _TINY)
         scale = np.maximum(scale / (scale.max() + _TINY), 1e-9)

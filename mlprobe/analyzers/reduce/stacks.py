@@ -90,8 +90,7 @@ def interpret(recording: Recording) -> list[Stack]:
     by_name = {n: sections.of_name(frame.function) for n, frame in frames.items() if frame.users}
     marked = zip(whole, sections.sections_of(tree, by_rule, by_name, by_call), strict=True)
     return [
-        stack._replace(section=sections.with_activity(s, stack.label.activity))
-        for stack, s in marked
+        Stack(*stack[:-1], sections.with_activity(s, stack.label.activity)) for stack, s in marked
     ]
 
 

@@ -32,6 +32,16 @@ def code_table(attribution: Attribution) -> pd.DataFrame:
             continue
         times = run.stack_seconds(process)
         who, hands_over = (process.node, owner.pid, run.role(owner).value), _handing_over(times)
+        parts = {
+            label: [
+                (activity.value, time_s / activities.total())
+                for activity, time_s in activities.items()
+                # A Python worker's waits are its task thread's work.
+                if time_s > 0.001 * activities.total()
+                and (owner is process or activity is not Activity.IDLE)
+            ]
+            for label, activities in ledger.label_activities.items()
+        }
         for stack, seconds in times:
             if id(stack) not in names:
                 names[id(stack)] = tuple(
@@ -39,26 +49,19 @@ def code_table(attribution: Attribution) -> pd.DataFrame:
                 )
             at, leaf = _telling_frame(stack, hands_over), stack.frames[-1]
             place = (at.file, at.line, at.function, at.source, leaf.function * (at != leaf))
-            activities = ledger.label_activities.get(stack.label, Counter())
-            rows += (
-                (*who, activity.value, seconds * part, *place, names[id(stack)])
-                for activity, time_s in activities.items()
-                # A Python worker's waits are its task thread's work.
-                if (part := time_s / activities.total()) > 0.001
-                and (owner is process or activity is not Activity.IDLE)
-            )
+            for activity, part in parts.get(stack.label, ()):
+                rows.append((*who, activity, seconds * part, *place, names[id(stack)]))
     columns = "node pid role activity seconds file line function source call frames"
     return pd.DataFrame(rows, columns=columns.split())
 
 
 def _handing_over(times: StackTimes) -> Frame | None:
     """The user's line, such as `trainer.fit()`, beneath which a framework runs the whole loop."""
-    under: Counter[Frame] = Counter()
-    for stack, seconds in times:
-        under.update(dict.fromkeys((frame for frame in stack.frames if frame.users), seconds))
     total_s = sum(seconds for _, seconds in times)
-    line = next((f for f in reversed(under) if under[f] >= _WHOLE_LOOP * total_s), None)
-    if line:
+    usual = max(times, key=lambda pair: pair[1])[0].frames if times else ()
+    for line in (frame for frame in reversed(usual) if frame.users):
+        if sum(seconds for stack, seconds in times if line in stack.frames) < _WHOLE_LOOP * total_s:
+            continue
         # One call that merely takes all the time, as `loss.backward()` may, is not a loop.
         places: Counter[Frame] = Counter()
         for stack, seconds in times:

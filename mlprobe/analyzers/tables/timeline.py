@@ -10,6 +10,7 @@ from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.merge.datagrams import packet_table
 from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.vocabulary import Activity, Resource, Role, Section
 
 AXES = {
@@ -23,29 +24,31 @@ _MOST_FIGURES = 2_000_000
 
 def axis_table(attribution: Attribution, axis: str) -> pd.DataFrame:
     """Seconds under each activity, or each resource, for every process and bin of its life."""
-    run, (field, keys), parts = attribution.run, AXES[axis], []
-    for process, ledger in attribution.ledgers.items():
-        if run.role(process) in (Role.LAUNCHER, Role.OTHER) and process not in run.counted:
-            continue
-        seconds = np.zeros((run.grid.bins, len(keys)), np.float32)
-        for cell, series in ledger.cells.items():
-            seconds[:, keys.index(getattr(cell, field))] += series.clip(0)
-        part = _binned(run.grid, dict(zip(keys, seconds.T, strict=True)), process.node, process.pid)
-        parts.append(part.loc[seconds.sum(axis=1) > 0])
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    run, (field, keys) = attribution.run, AXES[axis]
+    parts = {
+        process: [(getattr(cell, field), seconds) for cell, seconds in ledger.cells.items()]
+        for process, ledger in attribution.ledgers.items()
+        if run.role(process) not in (Role.LAUNCHER, Role.OTHER) or process in run.counted
+    }
+    return _by_process(parts, keys, run.grid)
 
 
 def section_table(run: Run) -> pd.DataFrame:
     """Seconds in each part of the loop, for every worker and bin in which it had stacks."""
-    parts = []
-    for worker in (process for process in run.ranks if process.code.sections):
-        seconds = {
-            str(s): worker.code.sections.get(s, run.grid.zeros()).astype(np.float32)
-            for s in Section
-        }
-        part = _binned(run.grid, seconds, worker.node, worker.pid)
-        parts.append(part[part[list(seconds)].sum(axis=1) > 0])
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    parts = {worker: list(worker.code.sections.items()) for worker in run.ranks}
+    return _by_process(parts, tuple(map(str, Section)), run.grid)
+
+
+def _by_process(parts: dict[Process, Any], keys: tuple[str, ...], grid: Grid) -> pd.DataFrame:
+    seconds = np.zeros((len(keys), len(parts), grid.bins), np.float32)
+    for number, its_parts in enumerate(parts.values()):
+        for key, series in its_parts:
+            seconds[keys.index(key), number] += series.clip(0)
+    numbers, bins = np.nonzero(seconds.any(axis=0))
+    who = pd.DataFrame([(p.node, p.pid) for p in parts], columns=["node", "pid"]).take(numbers)
+    start_s, end_s = np.minimum(np.array([bins, bins + 1]) * grid.step_s, grid.wall_s)
+    times = dict(zip(keys, seconds[:, numbers, bins], strict=True))
+    return who.reset_index(drop=True).assign(start_s=start_s, end_s=end_s, **times)
 
 
 def usage_table(run: Run) -> pd.DataFrame:
@@ -73,10 +76,9 @@ def usage_table(run: Run) -> pd.DataFrame:
     return pd.concat([_binned(grid, own, name) for name, own in usage.items()], ignore_index=True)
 
 
-def _binned(grid: Grid, series: dict[str, Any], node: str, pid: int | None = None) -> pd.DataFrame:
+def _binned(grid: Grid, series: dict[str, Any], node: str) -> pd.DataFrame:
     edges = np.minimum(np.arange(grid.bins + 1) * grid.step_s, grid.wall_s)
-    owner = {"node": node} if pid is None else {"node": node, "pid": pid}
-    return pd.DataFrame(owner | {"start_s": edges[:-1], "end_s": edges[1:]} | series)
+    return pd.DataFrame({"node": node, "start_s": edges[:-1], "end_s": edges[1:]} | series)
 
 
 def named_processes(processes: pd.DataFrame, among: pd.DataFrame) -> list[dict[str, Any]]:
