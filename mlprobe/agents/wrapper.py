@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mlprobe.agents import linux, relay, room, scratch, sidecar, spark_setup, yama
+from mlprobe.agents import linux, markers, relay, room, scratch, sidecar, spark_setup, yama
 from mlprobe.agents.aftermath import Aftermath
 from mlprobe.agents.connection import Hosts
 from mlprobe.agents.job import Job
@@ -168,6 +168,8 @@ class _Run:
             with _whatever_happens():
                 self._aftermath.record(self._file, self._began["origin"], exit_code, self._sidecars)
         scratch.sweep()  # an agent that was killed has left its folders
+        if (self._agent.exit_code or 0) < 0:
+            markers.remove_stale(self._began["started_at"])
         return self._file.keep()
 
 

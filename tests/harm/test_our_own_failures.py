@@ -90,6 +90,13 @@ def test_an_agent_that_is_stopped_is_woken_to_finish_and_said(tmp_path):
     assert package.load(tmp_path).summary["exit_code"] == 3
 
 
+def test_a_killed_agents_attach_marker_is_removed_once_its_process_has_ended(tmp_path):
+    kill = "kill -KILL $(cut -d' ' -f1 /proc/$PPID/task/$PPID/children)"
+    script = f"sleep 0.1; touch /tmp/.attach_pid$$; {kill}; echo $$"
+    done = mlprobe(*UNREPORTED, "-o", tmp_path, "--", "sh", "-c", script)
+    assert not Path(f"/tmp/.attach_pid{int(done.stdout)}").exists()
+
+
 def test_after_a_killed_wrapper_the_agent_saves_the_recording_and_leaves(tmp_path):
     script = "until [ -s out/* ]; do sleep 0.1; done; kill -KILL $PPID; rm -r out; sleep 0.5"
     done = mlprobe("run", "-o", "out", "--", "sh", "-c", script, cwd=tmp_path)
