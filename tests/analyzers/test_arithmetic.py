@@ -88,5 +88,5 @@ def test_samples_taken_at_one_instant_say_which_stack_was_blocked():
 def test_the_wire_is_judged_at_the_instant(flow, on_the_way):
     quiet = dict.fromkeys(["unsent_bytes", "unacked_segments", "since_sent_ms", "recovering"], 0)
     path = {"window_bytes": 10**6, "segment_bytes": 1448, "rtt_us": 200, "min_rtt_us": 50}
-    sample = pd.DataFrame([quiet | path | {"since_ack_ms": 0} | flow])
+    sample = pd.DataFrame([quiet | path | {"since_ack_ms": 0, "window_limited_us": 0} | flow])
     assert wire.outbound(sample).item() is on_the_way

@@ -199,6 +199,8 @@ def _network_line(attribution: Attribution) -> str:
     if busy:
         full = percent(min(busy, 1))
         return f"{name} sends {bit_rate(sent)} over RDMA, which keeps a port {full} busy."
+    if run.sensor_is("flows", "off"):
+        return "TCP traffic could not be seen."
     about = run.flows[["loopback", "node"]].loc[rows.flow]
     crossing = ~about.loopback.to_numpy(dtype=bool)
     by_node = rows[crossing].groupby(about.node.to_numpy()[crossing])

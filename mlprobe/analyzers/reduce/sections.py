@@ -23,7 +23,7 @@ def with_activity(section: Section, activity: Activity) -> Section:
     return first_of(section, _OF_ACTIVITY.get(activity, Section.OTHER))
 
 
-def of_name(function: str) -> Section:
+def _of_name(function: str) -> Section:
     name = function.rpartition(".")[2].lower()
     return next((s for s, names in _NAMED.items() if re.fullmatch(names, name)), Section.OTHER)
 
@@ -37,24 +37,25 @@ def first_of(*sections: Section) -> Section:
 def sections_of(
     tree: list[list[int]],
     by_rule: dict[int, Section],
-    by_name: dict[int, Section],
+    functions: dict[int, str],
     by_call: dict[int, Section],
 ) -> list[Section]:
-    """For each stack of the tree. The rest is by frame, and only the user's frames have names."""
+    """For each stack of the tree. The rest is by frame, and `functions` has only the user's."""
     # A function that trains is not evaluation or logging, whatever it is called.
     trains: set[int] = set()
     for number in reversed(range(len(tree))):
         if number in trains or by_rule[tree[number][1]] in _TRAINING:
             trains.add(tree[number][0])
-    misnamed = {tree[number][1] for number in trains - {-1}}
+    misnamed = {functions.get(tree[number][1]) for number in trains - {-1}}
+    by_name = {frame: _of_name(name) for frame, name in functions.items() if name not in misnamed}
 
     inner: list[Section] = []
     lines: list[int] = []  # the innermost frame of the user's
     beneath: defaultdict[int, set[Section]] = defaultdict(set)
     for parent, frame in tree:
-        named = Section.OTHER if frame in misnamed else by_name.get(frame, Section.OTHER)
+        named = by_name.get(frame, Section.OTHER)
         inner.append(first_of(inner[parent] if parent >= 0 else named, named, by_rule[frame]))
-        lines.append(frame if frame in by_name else lines[parent] if parent >= 0 else -1)
+        lines.append(frame if frame in functions else lines[parent] if parent >= 0 else -1)
         beneath[lines[-1]].add(inner[-1])
 
     def whole(section: Section, frame: int, line: int) -> Section:

@@ -87,8 +87,8 @@ def interpret(recording: Recording) -> list[Stack]:
             rule = rules.serializes("") if in_memory else rule
         inner.append(_apply(stack, rule) if rule else stack)
         whole.append(_apply_calls(inner[-1], call_rules[serial]))
-    by_name = {n: sections.of_name(frame.function) for n, frame in frames.items() if frame.users}
-    marked = zip(whole, sections.sections_of(tree, by_rule, by_name, by_call), strict=True)
+    functions = {n: frame.function for n, frame in frames.items() if frame.users}
+    marked = zip(whole, sections.sections_of(tree, by_rule, functions, by_call), strict=True)
     return [
         Stack(*stack[:-1], sections.with_activity(s, stack.label.activity)) for stack, s in marked
     ]
