@@ -6,11 +6,13 @@ and who uses it, so any later mlprobe can tell whether it is abandoned.
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import glob
 import os
 import re
 import shutil
+import socket
 import subprocess
 import zlib
 from pathlib import Path, PurePosixPath
@@ -30,6 +32,7 @@ _REMOVE_AFTER = """
 while read -r _ _ state _ <"/proc/$1/stat" && [ "$state" != Z ]; do sleep 1; done; rm -rf "$2"
 """
 _REMOVER_TASKS = 2
+_OUTERMOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 
 _libc = ctypes.CDLL(None)
 
@@ -65,7 +68,7 @@ def prefix(kind: str, agent: int) -> str:
     return f"mlprobe-{kind}-{_pid_space()}-{mark(agent)}-"
 
 
-def mark(pid: int) -> str | None:
+def mark(pid: int | str) -> str | None:
     """A running process's pid and start time. Unlike the pid alone, that is never used again."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
@@ -92,14 +95,38 @@ def sweep(kind: str = "*") -> None:
     for folder in (path for place in PLACES for path in glob.glob(f"{place}/mlprobe-{kind}-*")):
         with contextlib.suppress(OSError):  # another sweep was first
             name = _NAME.fullmatch(os.path.basename(folder))
-            if not name or name[1] != _pid_space() or os.lstat(folder).st_uid != os.geteuid():
-                continue
-            if _running(name[2]) not in (None, os.getpid()):
-                continue
-            if jvm := _running(name[3]):
-                _remove_after(jvm, folder)
-            else:
-                shutil.rmtree(folder)
+            if name and os.lstat(folder).st_uid == os.geteuid():
+                _sweep_one(folder, *name.groups())
+
+
+def _sweep_one(folder: str, pid_space: str, agent: str, jvm: str) -> None:
+    if pid_space != _pid_space():
+        if _have_ended_elsewhere(agent, jvm):
+            shutil.rmtree(folder)
+    elif _running(agent) in (None, os.getpid()):
+        if pid := _running(jvm):
+            _remove_after(pid, folder)
+        else:
+            shutil.rmtree(folder)
+            _remove_socket(jvm.partition(".")[0])
+
+
+def _have_ended_elsewhere(*marks: str) -> bool:
+    """The outermost pid namespace sees every process, under another pid but the same start time."""
+    if os.stat("/proc/self/ns/pid").st_ino != _OUTERMOST_PID_NAMESPACE:
+        return False
+    everyone = filter(None, map(mark, filter(str.isdigit, os.listdir("/proc"))))
+    starts = {running.partition(".")[2] for running in everyone}
+    return starts.isdisjoint(marked.partition(".")[2] for marked in marks)
+
+
+def _remove_socket(pid: str) -> None:
+    """The one that we had a JVM open, which it leaves if it is killed."""
+    path = f"/tmp/.java_pid{pid}"
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)
 
 
 def _pid_space() -> str:

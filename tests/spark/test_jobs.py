@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -112,6 +113,6 @@ def test_spark_that_outlives_the_job_ends_well_and_its_log_then_goes(tmp_path, s
     assert any("spark" in folder.name for folder in folders_of(jvm.pid))
     (tmp_path / "go_on").touch()
     wait_until(lambda: not folders_of(jvm.pid), PATIENCE_S)
-    wait_until(lambda: (tmp_path / "output").read_text().count("\n") > 2)
+    wait_until(lambda: re.search(r"\n45\n(.*\n)*\d+\n", (tmp_path / "output").read_text()))
     assert (tmp_path / "output").read_text().endswith(OUTPUT + "0\n")
     assert "ERROR" not in (tmp_path / "output").read_text()

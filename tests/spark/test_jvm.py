@@ -4,12 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from mlprobe.agents.scratch import RESERVED_BYTES
+from mlprobe.agents.scratch import RESERVED_BYTES, mark, sweep
 from mlprobe.agents.sensors.jvm_room import in_heap
 from tests.harness import MLPROBE, require, require_program, wait_until
 from tests.spark.watching import (
@@ -77,7 +78,7 @@ def test_each_jdk_gives_stacks_in_a_container_with_a_tiny_tmp(tmp_path, steady, 
     command = [*container, java, *LIGHT, "-cp", "/tmp", "Steady", "/proc/self/cwd/end"]
     with running(tmp_path / "run", *command, cwd=tmp_path) as run:
         wait_for_samples(tmp_path / "run")
-        assert "Steady.main" in cells(tmp_path / "run", "frames")
+        wait_until(lambda: "Steady.main" in cells(tmp_path / "run", "frames"), PATIENCE_S)
         (jvm,) = jvms_of(run)
         assert folders_of(jvm.pid)
         assert end(run, tmp_path) == ("done\n", 0)
@@ -184,7 +185,29 @@ def test_nothing_is_left_after_a_kill(tmp_path, steady, killed):
         for name in killed:
             processes[name].kill()
         assert run.wait(PATIENCE_S) == -signal.SIGKILL
-        wait_until(lambda: not folders_of(jvm.pid))
+        socket = Path(f"/tmp/.java_pid{jvm.pid}")
+        wait_until(lambda: not (folders_of(jvm.pid) or socket.exists()))
+
+
+def test_a_sweep_spares_what_another_pid_namespace_still_uses():
+    require_namespaces()
+    make = (
+        "import os, sys; from mlprobe.agents import scratch as s;"
+        "path = f'{s.PLACES[0]}/{s.prefix(\"test\", 1)}{s.mark(1)}';"
+        "os.mkdir(path); print(path, flush=True); sys.stdin.read()"
+    )
+    command = [*PRIVATE, "--pid", "--fork", "--mount-proc", sys.executable, "-c", make]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as inside:
+        folder = Path(inside.stdout.readline().decode().strip())
+        sweep("test")
+        assert folder.exists()
+    if os.readlink("/proc/self/ns/pid") == "pid:[4026531836]":  # the outermost
+        # A process that began in the same hundredth of a second holds it back, as it should.
+        start = folder.name.rpartition(".")[2]
+        before = any((mark(pid) or "").endswith(f".{start}") for pid in psutil.pids())
+        sweep("test")
+        assert before or not folder.exists()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.mark.parametrize(
