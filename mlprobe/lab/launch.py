@@ -12,7 +12,7 @@ import signal
 import subprocess
 
 from mlprobe import interpreter
-from mlprobe.agents import relay
+from mlprobe.agents import relay, scratch
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.plan import Plan
 
@@ -83,6 +83,7 @@ def run_lab(plan: Plan, stdout: int | None = None) -> int:
             if (number := relay.next_signal().si_signo) in _PASSED_ON:
                 with contextlib.suppress(BrokenPipeError):
                     switch.stdin.write(bytes([number]))
+        scratch.sweep()  # nothing outlives the lab, not even what would have done this
         if exit_code := result.read():
             return int(exit_code)
     raise MlprobeError("the lab failed before its nodes had finished.")
