@@ -92,8 +92,6 @@ class FlightRecorder:
 
     def _prepare(self) -> Talk[None]:
         ask = self.jvm.command
-        if "JFR.start" not in (yield from ask("help")):
-            raise Unavailable("It has no Flight Recorder. OpenJDK 8u272 and later have.")
         # Asking starts Flight Recorder's machinery, after which its settings are fixed.
         if "JFR Recorder Th" in self.jvm.thread_names() and (yield from self._recordings()):
             raise Unavailable("Flight Recorder was already running in it, and was left as it was.")
@@ -237,6 +235,8 @@ def _property(properties: str, name: str) -> str:
 
 def _did_not_start(said: str) -> Unavailable:
     reason = said.strip().partition("\n")[0]
+    if "Unknown diagnostic command" in reason:
+        return Unavailable("It has no Flight Recorder. OpenJDK 8u272 and later have.")
     if "jdk.jfr" in reason:
         return Unavailable("Its runtime lacks the module jdk.jfr. A full JDK has it.")
     return Unavailable(f"Flight Recorder did not start ({reason or 'it gave no reason'}).")

@@ -23,7 +23,7 @@ from mlprobe.agents.scratch import SeenBy
 from mlprobe.agents.sensors.sensor import Unavailable
 
 _Answer = TypeVar("_Answer")
-# An exchange with a JVM that never blocks. While it waits it yields what is wrong, or "".
+# An exchange with a JVM that hardly blocks. While it waits it yields what is wrong, or "".
 Talk = Generator[str, None, _Answer]
 
 _OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
@@ -36,6 +36,8 @@ _STOPPED = "It was stopped, and so was left alone."
 _MARKER_TRIAL_S = 0.5
 # A JVM that is running opens its socket within milliseconds, unless it cannot.
 _OPENING_S = 30.0
+# Most answers come within this time. Waiting saves a tick each, and ticks can be far apart.
+_PROMPT_S = 0.03
 _LOOK_AGAIN_S, _LONGEST_WAIT_S = 1.0, 30.0
 
 
@@ -86,7 +88,7 @@ class Jvm:
         while self._is_stopped():
             yield from pause(_LOOK_AGAIN_S, _STOPPED)
         with socket.socket(socket.AF_UNIX) as channel:
-            channel.setblocking(False)
+            channel.settimeout(_PROMPT_S)
             channel.connect(f"/proc/self/fd/{self._held_socket}")
             credentials = channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             if struct.unpack("3i", credentials)[0] != self.pid:
@@ -99,7 +101,8 @@ class Jvm:
                     if not (more := channel.recv(1 << 16)):
                         return os.fsdecode(answer).partition("\n")[2]
                     answer += more
-                except BlockingIOError:
+                except (TimeoutError, BlockingIOError):
+                    channel.setblocking(False)
                     yield ""
 
     def close(self, ended: bool) -> None:
@@ -129,6 +132,7 @@ class Jvm:
                 return
             os.kill(self.pid, signal.SIGQUIT)
             deadline = time.monotonic() + _OPENING_S
+            time.sleep(_PROMPT_S)
             while not self._socket.exists():
                 if self._may_yet_take_signal():
                     deadline = time.monotonic() + _OPENING_S

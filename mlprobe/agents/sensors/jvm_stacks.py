@@ -86,6 +86,7 @@ class JvmStacks(Sensor):
                 target = _Target(process, self._threads.serials(process), cpu_us, cpu_us)
                 target.talk = self._record(target)
                 self._targets[process] = target
+                self._advance(target)
         if t_us - self._read_us >= _READ_EVERY_US:
             self._read_us = t_us
             for target in self._targets.values():
