@@ -15,6 +15,7 @@ from mlprobe.lab.plan import (
     parse_bandwidth,
     parse_cores,
     parse_delay,
+    parse_loss,
 )
 from mlprobe.recording.schema import SUFFIX
 
@@ -30,6 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--delay", default="0ms", metavar="TIME", help="one way between nodes, like 5ms"
+    )
+    parser.add_argument(
+        "--loss", default="0%", metavar="PERCENT", help="of the packets to each node, like 1%%"
     )
     parser.add_argument(
         "--cpus", default="unlimited", metavar="CORES", help="each node's CPU limit: 0.5, or 1,0.5"
@@ -52,6 +56,7 @@ def execute(args: argparse.Namespace) -> int:
         for_each_node(args.cpus, args.nodes, parse_cores),
         parse_delay(args.delay),
         settings=agent_settings(args),
+        loss=parse_loss(args.loss),
     )
     earlier = set(folder.glob(f"*{SUFFIX}"))
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)

@@ -49,6 +49,7 @@ class _Metrics(_Record, frozen=True):
     jvm_gc_time: int = 0
     result_serialization_time: int = 0
     result_size: int = 0
+    disk_bytes_spilled: int = 0
     shuffle_read_metrics: _ShuffleRead = _ShuffleRead()
     shuffle_write_metrics: _ShuffleWrite = _ShuffleWrite()
     input_metrics: _Input = _Input()
@@ -220,4 +221,5 @@ class Application:
             *(m.executor_deserialize_cpu_time, m.result_serialization_time, read.fetch_wait_time),
             *(written.shuffle_write_time, read.local_bytes_read, read.remote_bytes_read),
             *(written.shuffle_bytes_written, m.input_metrics.bytes_read, m.result_size),
+            m.disk_bytes_spilled,
         )

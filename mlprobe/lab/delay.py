@@ -1,8 +1,10 @@
-"""Delays packets in user space, between pairs of tap devices: many kernels have no netem."""
+"""Delays and drops packets in user space, between pairs of tap devices: many kernels have no
+netem."""
 
 import contextlib
 import fcntl
 import os
+import random
 import select
 import struct
 import time
@@ -17,21 +19,21 @@ _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000
 _CHECKSUM_AND_SEGMENTATION = 0x1 | 0x2 | 0x4
 
 
-def open_tap(name: str) -> int:
+def open_tap(name: str, offloads: bool) -> int:
     try:
         fd = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
         fcntl.ioctl(fd, _SET_INTERFACE, struct.pack("16sH22x", name.encode(), _TAP_FLAGS))
-        fcntl.ioctl(fd, _SET_OFFLOAD, _CHECKSUM_AND_SEGMENTATION)
+        fcntl.ioctl(fd, _SET_OFFLOAD, _CHECKSUM_AND_SEGMENTATION * offloads)
     except OSError as error:
-        raise MlprobeError(f"--delay needs /dev/net/tun: {error.strerror}") from None
+        raise MlprobeError(f"--delay and --loss need /dev/net/tun: {error.strerror}") from None
     return fd
 
 
-def relay(pairs: list[tuple[int, int]], delay_s: float) -> None:
-    """Each pair is the switch's end and the node's. Packets are held on their way to the node."""
-    routes = {near: (plug, delay_s) for near, plug in pairs} | {
-        plug: (near, 0) for near, plug in pairs
-    }
+def relay(pairs: list[tuple[int, int]], delay_s: float, loss: float) -> None:
+    """Each pair is the switch's end and the node's. Packets are held, or lost, on their way to
+    the node."""
+    to_nodes, dice = dict(pairs), random.Random(0)
+    routes = to_nodes | {plug: near for near, plug in pairs}
     held: deque[tuple[float, int, bytes]] = deque()
     with select.epoll() as taps:
         for fd in routes:
@@ -40,16 +42,15 @@ def relay(pairs: list[tuple[int, int]], delay_s: float) -> None:
             # epoll's own timeout counts whole milliseconds.
             select.select([taps], [], [], max(held[0][0] - time.monotonic(), 0) if held else None)
             for fd, _ in taps.poll(0):
-                destination, hold_s = routes[fd]
                 try:
                     packet = os.read(fd, 1 << 17)
                 except OSError:  # its node has ended
                     taps.unregister(fd)
                     continue
-                if hold_s:
-                    held.append((time.monotonic() + hold_s, destination, packet))
-                else:
-                    _send(destination, packet)
+                if fd not in to_nodes:
+                    _send(routes[fd], packet)
+                elif dice.random() >= loss:
+                    held.append((time.monotonic() + delay_s, routes[fd], packet))
             while held and held[0][0] <= time.monotonic():
                 _send(*held.popleft()[1:])
 

@@ -35,8 +35,12 @@ def wire(plan: Plan, pids: list[int]) -> None:
         links.append(f"link add switch{network} up type bridge")
         for rank, (pid, speed) in enumerate(zip(pids, speeds, strict=True)):
             cable, plug = f"{network}-{rank}", f"name {interface(network)} netns {pid}"
-            if plan.delay_s:
-                delayed.append((delay.open_tap(f"near{cable}"), delay.open_tap(f"plug{cable}")))
+            if plan.delay_s or plan.loss:
+                # A loss must strike one segment, and not the dozens that offloads pass as one.
+                near, far = (
+                    delay.open_tap(f"{end}{cable}", not plan.loss) for end in ("near", "plug")
+                )
+                delayed.append((near, far))
                 links += [
                     f"link set {end}{cable} txqueuelen {delay.QUEUE_PACKETS}"
                     for end in ("near", "plug")
@@ -58,7 +62,9 @@ def wire(plan: Plan, pids: list[int]) -> None:
     batch("ip", links)
     batch("tc", queues)
     if delayed:
-        threading.Thread(target=delay.relay, args=(delayed, plan.delay_s), daemon=True).start()
+        threading.Thread(
+            target=delay.relay, args=(delayed, plan.delay_s, plan.loss), daemon=True
+        ).start()
 
 
 def _shape(bits_per_s: int) -> str:

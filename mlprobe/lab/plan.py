@@ -29,6 +29,7 @@ class Plan:
     # The lab is its nodes' launcher, and gives them an id as any other would.
     job_id: str = field(default_factory=lambda: f"lab-{os.urandom(6).hex()}")
     settings: dict[str, Any] = field(default_factory=dict)  # for the agents
+    loss: float = 0.0  # the share of packets that never reach a node
 
     @property
     def nodes(self) -> int:
@@ -85,6 +86,15 @@ def parse_delay(text: str) -> float:
             f"cannot read the delay {text!r}. Give up to 1s, with its unit, like 5ms."
         )
     return seconds
+
+
+def parse_loss(text: str) -> float:
+    match = re.fullmatch(rf"{_NUMBER} ?%", text.strip())
+    if not match or float(match[1]) > 50:
+        raise MlprobeError(
+            f"cannot read the loss {text!r}. Give up to 50%, with its sign, like 1%."
+        )
+    return float(match[1]) / 100
 
 
 def parse_bandwidth(text: str) -> int | None:

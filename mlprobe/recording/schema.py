@@ -93,7 +93,7 @@ TABLES: dict[str, str] = {
     "spark_tasks": (
         "application stage attempt executor launch_us finish_us run_ms cpu_ns gc_ms deserialize_ms"
         " deserialize_cpu_ns result_serialize_ms fetch_wait_ms shuffle_write_ns local_read_bytes"
-        " remote_read_bytes shuffle_written_bytes input_bytes result_bytes"
+        " remote_read_bytes shuffle_written_bytes input_bytes result_bytes spilled_bytes"
     ),
     "sensors": "t_us name:str state:str reason:str",
     # `exit_code` is negative for a signal. The row is absent if the job's end was not seen.

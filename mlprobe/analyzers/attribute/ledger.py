@@ -24,7 +24,8 @@ _STRETCH_BINS = 240
 _TEAM_LEADER_CPU = 0.05
 # Answers that are this much larger than their requests are data.
 _FETCHING = 3
-_BY_OTHER_THREADS = {State.TRANSPORT, State.HELPED, State.POOL, State.WIRE_AND_POOL}
+_POOL = (State.POOL, State.WIRE_AND_POOL)
+_BY_OTHER_THREADS = {State.TRANSPORT, State.HELPED, *_POOL}
 # These say nothing of what a wait is for.
 _AT_WORK = (Activity.COMPUTE, Activity.SERIALIZATION, Activity.UNKNOWN)
 
@@ -56,7 +57,12 @@ def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
     pickling = float(ratio(code.helpers_serializing_s, code.helpers_s.total()))
     times: defaultdict[Cell, Series] = defaultdict(grid.zeros)
     activities: defaultdict[Label, Counter[Activity]] = defaultdict(Counter)
-    behind_gil, first, last = grid.zeros(), run.window.bins.start, run.window.bins.stop
+    behind_gil, pool_idled, first, last = (
+        grid.zeros(),
+        grid.zeros(),
+        run.window.bins.start,
+        run.window.bins.stop,
+    )
     # The last stretch of training takes the remainder, so that none is short of samples.
     inner = range(first + _STRETCH_BINS, last - _STRETCH_BINS + 1, _STRETCH_BINS)
     edges = sorted({0, run.behaviours[process].ready, first, last, *inner, grid.bins})
@@ -66,11 +72,16 @@ def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
             label, seconds = labels[index], joint[:, index, state]
             if state == State.HELPED and label.kind in (Kind.WORK, Kind.CODEC):
                 behind_gil[stretch] += seconds
+            if state in _POOL and not _pool_works(label.kind, setting):
+                pool_idled[stretch] += seconds
             for cell, part in _parts(label, State(state), setting, queued[stretch], pickling):
                 times[cell][stretch] += seconds * part
                 if first <= stretch.start < last:
                     activities[label][cell.activity] += (seconds * part).sum()
     cells, spun = settle_claims(Cells(grid.bins, times.items()), process, run, sees_flows)
+    # A pool is taken to use as much CPU while it spins as while it works.
+    pool_ran = run.traffic[process].states[:, (State.RUNNING, State.QUEUED, *_POOL)].sum(axis=1)
+    spun = spun + kernel.pool_cpu * ratio(pool_idled, pool_ran)
     # Waiting for data is a process's own affair, as far as those who wait for it can tell.
     serving = cells.where(lambda c: c.resource is not Resource.PEER or c.activity is Activity.INPUT)
     return Ledger(cells, serving, dict(activities), behind_gil, spun)
@@ -141,7 +152,7 @@ def _meaning(label: Label, state: State, setting: _Setting) -> tuple[Activity, R
         return activity if activity is Activity.CHECKPOINT else Activity.INPUT, Resource.NETWORK
     if state is State.HELPED:
         return activity if plain and kind is not Kind.QUEUE else awaited, Resource.CPU
-    if state in (State.POOL, State.WIRE_AND_POOL) and _pool_works(kind, setting):
+    if state in _POOL and _pool_works(kind, setting):
         # A plain wait says nothing of what the threads that it waits for are doing.
         return Activity.UNKNOWN if plain and kind in WAITING else activity, Resource.CPU
     if kind is Kind.SLEEP or (state is State.ASLEEP and kind not in {*EXCHANGING, Kind.JOIN}):

@@ -3,10 +3,11 @@
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence
 from mlprobe.analyzers.platforms.rules import Kind
 from mlprobe.analyzers.summary import FindingRow
-from mlprobe.analyzers.vocabulary import Bottleneck, Section
+from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
 from mlprobe.units import percent
 
 _MODEL = (Section.FORWARD, Section.BACKWARD, Section.OPTIMIZER)
+_NATIVE = (Kind.DELEGATES, Kind.MAY_EXCHANGE)
 
 
 def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
@@ -41,16 +42,24 @@ def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
 
 
 def _for_healthy_job(evidence: Evidence) -> str:
-    model = sum(map(evidence.section, _MODEL))
-    line, share = evidence.dearest_line(bool)
-    if model > 0.5:
+    verdict, lines = evidence.judgement.verdict, evidence.lines
+    if (model := sum(map(evidence.section, _MODEL))) > 0.5 and not verdict.pid:
         return (
             f"Nothing cheap is left: {percent(model)} of the time is the model's own forward,"
             " backward and optimizer steps. Only a smaller model or faster processors will help."
         )
-    if line and share >= NOTICEABLE:
+    if (native := evidence.share_in(lambda stack: stack.label.kind in _NATIVE)) > 0.5:
         return (
-            f"No fault was found. Most time goes to {line.place} ({percent(share)}): make that"
-            " cheaper, or use faster CPUs."
+            f"No fault was found: {percent(native)} of the time is the framework's own native step."
+            " Only a smaller model or faster processors will help."
+        )
+    culprits = (p for p in evidence.run.processes if (p.node, p.pid) == (verdict.node, verdict.pid))
+    role = next(map(evidence.run.role, culprits), Role.WORKER)
+    working = lines[(lines.role == role) & (lines.activity == verdict.activity) & (lines.line > 0)]
+    for line in working[working.share >= NOTICEABLE].head(1).to_dict("records"):
+        place = f"{line['file'].rpartition('/')[2]}:{line['line']}"
+        return (
+            f"The {role}'s dearest line is {place}, with {percent(line['share'])} of its time. Make"
+            " that cheaper, or use faster CPUs."
         )
     return "No fault was found, and no one line stands out. Faster CPUs would help."

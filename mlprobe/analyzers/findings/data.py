@@ -62,6 +62,7 @@ def slow_input(evidence: Evidence) -> Finding | None:
         fix,
         process.node,
         saved,
+        explains=("round_trips",) * (resource is Resource.NETWORK),
         what_ifs=what_ifs if more and resource in (Resource.CPU, Resource.IDLE) else {},
     )
 

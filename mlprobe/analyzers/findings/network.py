@@ -82,6 +82,22 @@ def window_limited(evidence: Evidence) -> Finding | None:
     )
 
 
+def packet_loss(evidence: Evidence) -> Finding | None:
+    lossy = evidence.run.lossy_flows()
+    if (share := (evidence.path.transfer + evidence.path.latency) * lossy.part.sum()) < _WAITING:
+        return None
+    flow = evidence.run.flows.loc[lossy.index[int(lossy.part.argmax())]]
+    return Finding(
+        share,
+        f"{lossy.retransmits.sum() / lossy.sent_segments.sum():.1%} of the segments from"
+        f" {flow.local} to {flow.remote} and others are sent again, with no queue on the path.",
+        "Find where packets are dropped: look at the ports' error counters (`ethtool -S`), the"
+        " cables, the MTU and any rate limit. A faster link will not help.",
+        flow.node,
+        explains=("saturated_link", "wrong_interface", "round_trips", "window_limited"),
+    )
+
+
 def _crossing_flows(evidence: Evidence) -> pd.DataFrame:
     """The flows between nodes, the busiest first."""
     flows = evidence.run.flows
@@ -162,6 +178,7 @@ def nagle_stall(evidence: Evidence) -> Finding | None:
         "Set TCP_NODELAY on the socket, or send each message in one write.",
         flow.node,
         saved=share,
+        explains=("saturated_link",) * (2 * share > waited),
     )
 
 

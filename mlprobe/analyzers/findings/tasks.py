@@ -3,22 +3,28 @@
 import pandas as pd
 
 from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
+from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.reduce.tasks import STAGE
-from mlprobe.units import duration, percent, plural
+from mlprobe.units import duration, percent, plural, size
 
 # A task is skewed if it takes this many times the stage's median, and is not alone in reading more.
 _SKEW = 3
 # Scheduling, deserializing and opening files cost a task tens of milliseconds. Spark's tuning guide
 # expects tasks of 200 ms or more, and 2 or 3 of them for each core.
 _TINY_TASK_S, _TASKS_PER_SLOT = 0.2, 3
+# A task that moves more than this spends its time on its data, and fewer would each need more
+# memory.
+_TINY_TASK_BYTES = 1 << 20
 
 
 def _stages(evidence: Evidence) -> pd.DataFrame:
     tasks = evidence.run.tasks
-    stages = tasks.assign(length_s=tasks.end_s - tasks.start_s).groupby(STAGE)
+    moved = tasks.filter(regex="(read|written|input)_bytes").sum(axis=1)
+    stages = tasks.assign(length_s=tasks.end_s - tasks.start_s, moved=moved).groupby(STAGE)
     return stages.agg(
         tasks=("length_s", "size"),
         median_s=("length_s", "median"),
+        median_bytes=("moved", "median"),
         busy_s=("length_s", "sum"),
         input_bytes=("input_bytes", "sum"),
     ).assign(span_s=stages.end_s.max() - stages.start_s.min())
@@ -26,7 +32,8 @@ def _stages(evidence: Evidence) -> pd.DataFrame:
 
 def too_many_tasks(evidence: Evidence) -> Finding | None:
     stages, slots = _stages(evidence), max(evidence.run.worker_count(), 1)
-    tiny = stages[(stages.median_s < _TINY_TASK_S) & (stages.tasks > _TASKS_PER_SLOT**2 * slots)]
+    small = (stages.median_s < _TINY_TASK_S) & (stages.median_bytes < _TINY_TASK_BYTES)
+    tiny = stages[small & (stages.tasks > _TASKS_PER_SLOT**2 * slots)]
     if (share := tiny.busy_s.sum() / slots / evidence.run.window.length_s) < PLAIN:
         return None
     # The quickest tenth of a stage's tasks do next to nothing but what every task must.
@@ -101,4 +108,21 @@ def skew(evidence: Evidence) -> Finding | None:
         " spark.sql.adaptive.skewJoin.",
         str(task.host) or None,
         saved=evidence.saves("straggler"),
+    )
+
+
+def spill(evidence: Evidence) -> Finding | None:
+    tasks = evidence.run.tasks
+    if not (spilled := tasks.spilled_bytes.sum()):
+        return None
+    # Spark does not time spills. Each is written and read back, much as a shuffle's blocks are.
+    s_per_byte = float(ratio(tasks.shuffle_write_s.sum(), tasks.shuffle_written_bytes.sum()))
+    in_tasks_s = tasks.run_s[tasks.spilled_bytes > 0].sum()
+    share = min(2 * spilled * s_per_byte, in_tasks_s) / evidence.attribution.seconds.total()
+    stage = tasks.groupby("stage").spilled_bytes.sum().idxmax()
+    return Finding(
+        share,
+        f"Tasks ran out of memory and spilled {size(spilled)} to disk, most of all in stage"
+        f" {stage}.",
+        "Use more partitions, so that each fits in memory, or raise `spark.executor.memory`.",
     )

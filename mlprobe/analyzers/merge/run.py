@@ -25,6 +25,9 @@ from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.vocabulary import Role, Section
 from mlprobe.recording.ranks import SIZE_VARIABLES
 
+# TCP provokes a few losses to find a link's speed. This part of its segments is far more.
+_LOSSY, _FEWEST_LOSSES = 0.005, 10
+
 
 @dataclass(frozen=True)
 class Run:
@@ -114,6 +117,15 @@ class Run:
         for process, part in self.counted.items():
             seconds.update({name: float(s @ part) for name, s in process.code.sections.items()})
         return +seconds
+
+    def lossy_flows(self) -> pd.DataFrame:
+        """The totals of those that lose packets with no queue to overflow, with their `part` of
+        all the time for which bytes were on the way."""
+        columns = ["retransmits", "sent_segments", "outbound_s", "queued_s"]
+        flows = self.flow_bins_in_window().groupby("flow")[columns].sum()
+        loses = flows.retransmits >= np.maximum(_LOSSY * flows.sent_segments, _FEWEST_LOSSES)
+        lossy = flows[loses & (flows.queued_s < flows.outbound_s / 2)]
+        return lossy.assign(part=ratio(lossy.outbound_s, flows.outbound_s.sum()))
 
     def flow_bins_in_window(self) -> pd.DataFrame:
         during = self.window.bins

@@ -78,13 +78,16 @@ def _reduce_samples(
     small = moved_bytes < wire.SMALL_SEGMENT_BYTES * segments
     # Round trips shorter than a jiffy cannot be caught in flight, so they are counted instead.
     quick = crosses & small & (samples.min_rtt_us < wire.JIFFY_US)
-    figures = samples[["flow", "sent_bytes", "received_bytes", "retransmits"]].assign(
+    figures = samples[
+        ["flow", "sent_bytes", "received_bytes", "sent_segments", "retransmits"]
+    ].assign(
         bin=clock.grid.bin_of(clock.seconds(samples.t_us)),
         # Each message ends in a segment that is not full.
         messages=(segments - moved_bytes / _FULL_SEGMENT_BYTES).clip(0),
         outbound_s=span_s * out,
         propagating_s=span_s * out * np.maximum(wire.propagating(samples), windowed),
         windowed_s=span_s * out * windowed,
+        queued_s=span_s * out * (1 - samples.min_rtt_us / samples.rtt_us.clip(1)).clip(0),
         nagle_s=span_s * wire.held_by_nagle(samples),
         inbound_s=span_s * arriving,
         latency_s=exchanges * samples.min_rtt_us / 1e6 * quick,

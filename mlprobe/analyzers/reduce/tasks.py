@@ -17,6 +17,7 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
     raw, executors = tables["spark_tasks"], tables["spark_executors"]
     tasks = raw[[*STAGE, "executor", *raw.filter(like="_bytes").columns]]
     tasks = tasks.assign(
+        spilled_bytes=raw.get("spilled_bytes", 0),  # which older recordings lack
         start_s=raw.launch_us / 1e6 + offset_s,
         end_s=raw.finish_us / 1e6 + offset_s,
         **{f"{name}_s": raw[f"{name}_ms"] / 1e3 for name in _MILLISECONDS},
