@@ -1,12 +1,12 @@
 """The first thing to do. Every verdict has one, and hardware comes after what is free."""
 
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.findings.loop import MODEL
+from mlprobe.analyzers.platforms.rules import WAITING, Kind
 from mlprobe.analyzers.summary import FindingRow
 from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
 from mlprobe.units import percent
 
-_MODEL = (Section.FORWARD, Section.BACKWARD, Section.OPTIMIZER)
 _NATIVE = (Kind.DELEGATES, Kind.MAY_EXCHANGE)
 
 
@@ -27,11 +27,14 @@ def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
     match verdict.bottleneck:
         case Bottleneck.UNKNOWN:
             return verdict.reason or ""
-        case Bottleneck.IDLE:
-            at = evidence.at(lambda stack: stack.label.kind is Kind.SLEEP)
-            return f"Remove or shorten the sleep{at}. No hardware will help."
-        case Bottleneck.DISK:
-            return "Write less or sync less often, or move the files to a faster disk."
+        case _ if (idle := evidence.causes.share(bottleneck=Bottleneck.IDLE)) >= PLAIN:
+            at = evidence.at(lambda stack: stack.label.kind in WAITING)
+            return (
+                f"Remove or shorten the wait{at}: the job sleeps for {percent(idle)} of its time."
+            )
+        case _ if evidence.causes.share(bottleneck=Bottleneck.DISK) >= PLAIN:
+            at = evidence.at(lambda stack: stack.label.kind is Kind.FILE)
+            return f"Write or sync less often{at}, or move the files to a faster disk."
         case Bottleneck.GPU:
             return "The GPU is kept busy. Use mixed precision if you do not, and then a faster GPU."
         case Bottleneck.NETWORK:
@@ -43,10 +46,20 @@ def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
 
 def _for_healthy_job(evidence: Evidence) -> str:
     verdict, lines = evidence.judgement.verdict, evidence.lines
-    if (model := sum(map(evidence.section, _MODEL))) > 0.5 and not verdict.pid:
+    model, updating = sum(map(evidence.section, MODEL)), evidence.section(Section.OPTIMIZER)
+    if updating > max(PLAIN, model / 2):
+        fix = evidence.fix("cheaper_updates", "Use larger batches, or update fewer parameters.")
+        return f"The optimizer takes {percent(updating)}, more than both passes together. {fix}"
+    if model > 1 - PLAIN and not verdict.pid:
         return (
             f"Nothing cheap is left: {percent(model)} of the time is the model's own forward,"
             " backward and optimizer steps. Only a smaller model or faster processors will help."
+        )
+    line, share = evidence.dearest_line(lambda stack: stack.section not in MODEL)
+    if model > 0.5 and line and not verdict.pid:
+        return (
+            f"Little is left: {percent(model)} of the time is the model's own steps. The dearest"
+            f" line beside them is {line.place}, with {percent(share)}."
         )
     if (native := evidence.share_in(lambda stack: stack.label.kind in _NATIVE)) > 0.5:
         return (

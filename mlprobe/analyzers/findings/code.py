@@ -2,7 +2,7 @@
 
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence, Finding
 from mlprobe.analyzers.judge.prediction import Change
-from mlprobe.analyzers.vocabulary import Activity
+from mlprobe.analyzers.vocabulary import Activity, Section
 from mlprobe.units import percent
 
 
@@ -21,7 +21,9 @@ def serialization_hotspot(evidence: Evidence) -> Finding | None:
         f"Serialization takes {percent(share)} of training{where}.",
         evidence.fix(
             "serialize_less",
-            "Send what does not change only once, and arrays in place of many small objects.",
+            "Send or encode what does not change only once{at}, and use arrays in place of many"
+            " small objects.",
+            at=where.replace(", most of all", ""),
         ),
         process.node,
         saved=evidence.saves("serialization"),
@@ -35,7 +37,12 @@ def checkpoint_stall(evidence: Evidence) -> Finding | None:
     return Finding(
         share,
         f"Training stops while {process.name} saves{evidence.hottest_line(Activity.CHECKPOINT)}.",
-        evidence.fix("save_less", "Save a quarter as often.") + " Or save in the background.",
+        evidence.fix(
+            "save_less",
+            "Save a quarter as often{at}.",
+            at=evidence.at(lambda stack: stack.section is Section.CHECKPOINT),
+        )
+        + " Or save in the background.",
         process.node,
         saved=0.75 * share,
         what_ifs={Change("checkpoint", 4): ("Saving a quarter as often", 0.75 * share)},
@@ -49,14 +56,18 @@ def gc_pauses(evidence: Evidence) -> Finding | None:
     most = max(run.counted, key=lambda worker: run.rate(worker.kernel.collecting))
     process = evidence.heaviest(activity=Activity.GC) or most
     elsewhere = " Most is counted under the serialization that sets it off." * (share > 2 * charged)
+    fix = evidence.fix(
+        "collect_less",
+        "Call `gc.freeze()` after set-up, or `gc.disable()` and collect on all ranks at once.",
+    )
+    line, asked = evidence.dearest_line(lambda stack: stack.label.activity is Activity.GC)
+    if line and 2 * asked > share:
+        fix = f"Remove the `gc.collect()` at {line.place}, or call it only once an epoch."
     return Finding(
         share,
         f"Garbage collection takes {percent(share)} of training, most of all in {process.name}."
         + elsewhere,
-        evidence.fix(
-            "collect_less",
-            "Call `gc.freeze()` after set-up, or `gc.disable()` and collect on all ranks at once.",
-        ),
+        fix,
         process.node,
         saved=None if process.jvm else share,
     )

@@ -6,7 +6,7 @@ from mlprobe.analyzers.vocabulary import Resource
 from mlprobe.units import percent, plural
 
 # Two runnable threads for each core keep a machine fed. Far more only get in each other's way.
-_RUNNABLE_PER_CORE = 2.5
+_RUNNABLE_PER_CORE, _RUNNABLE_IN_POOLS = 2.5, 1.5
 
 
 def _queued(evidence: Evidence) -> tuple[float, Process, Node] | None:
@@ -57,7 +57,10 @@ def oversubscription(evidence: Evidence) -> Finding | None:
     share, process, node = queued
     neighbours = [other for other in evidence.run.processes if other.node == process.node]
     runnable = sum(evidence.run.rate(p.kernel.cpu + p.kernel.queue) for p in neighbours)
-    if runnable < _RUNNABLE_PER_CORE * node.header.cores:
+    # Threads that meet at barriers hold one another up as soon as they outnumber the cores.
+    in_pools = sum(evidence.run.rate(p.kernel.pool_cpu) for p in neighbours if not p.jvm)
+    most = _RUNNABLE_IN_POOLS if in_pools > PLAIN * node.header.cores else _RUNNABLE_PER_CORE
+    if runnable < most * node.header.cores:
         return None
     busy = sum(evidence.run.rate(p.kernel.cpu + p.kernel.queue) > 0.5 for p in neighbours)
     each = node.header.cores // max(busy, 1)
@@ -66,7 +69,7 @@ def oversubscription(evidence: Evidence) -> Finding | None:
         f"{runnable:.0f} threads compete for {plural(node.header.cores, 'core')} on {process.node},"
         f" so work waits in the queue {percent(share)} of the time.",
         evidence.fix("fewer_threads", "Set OMP_NUM_THREADS to {count}.", count=each)
-        if each and runnable > 1.5 * busy
+        if each and runnable > _RUNNABLE_IN_POOLS * busy
         else f"Run at most {node.header.cores} busy processes there, or add cores.",
         process.node,
     )

@@ -51,7 +51,7 @@ def slow_input(evidence: Evidence) -> Finding | None:
         Resource.CPU: (f"{loaders} Or: {once}", with_more)
         if with_more >= 0.8 * whole
         else (
-            f"{once} More loaders would find {'too few cores' if more else 'no core'} free.",
+            f"{once} Or: {loaders}" if more else f"{once} No core is free for more loaders.",
             whole,
         ),
     }[resource]

@@ -63,7 +63,7 @@ class Evidence:
         return 1 - self.judgement.model.length(Change(change, factor))
 
     @cached_property
-    def _stacks(self) -> list[tuple[Stack, float]]:
+    def stacks(self) -> list[tuple[Stack, float]]:
         """The workers' stacks, each with its share of their time."""
         seconds: dict[int, tuple[Stack, float]] = {}
         for process in self.run.counted:
@@ -73,17 +73,17 @@ class Evidence:
         return [(stack, time_s / total_s) for stack, time_s in seconds.values()]
 
     def share_in(self, wanted: Wanted) -> float:
-        return sum(share for stack, share in self._stacks if wanted(stack))
+        return sum(share for stack, share in self.stacks if wanted(stack))
 
     def section(self, section: Section) -> float:
         return self.share_in(lambda stack: stack.section is section)
 
-    def dearest_line(self, wanted: Wanted, depth: int = -1) -> tuple[Frame | None, float]:
-        """The user's line with most of these stacks' time: their innermost, or its caller at 0."""
+    def dearest_line(self, wanted: Wanted) -> tuple[Frame | None, float]:
+        """The user's innermost line that has most of these stacks' time."""
         shares: Counter[Frame] = Counter()
-        for stack, share in self._stacks:
+        for stack, share in self.stacks:
             if stack.site and wanted(stack):
-                shares.update({stack.site[depth]: share})
+                shares.update({stack.site[-1]: share})
         return next(iter(shares.most_common(1)), (None, 0.0))
 
     def at(self, wanted: Wanted) -> str:

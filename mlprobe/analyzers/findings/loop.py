@@ -1,36 +1,81 @@
 """Findings about what the training loop does besides training."""
 
+from collections import Counter
+
 import numpy as np
 
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence, Finding
 from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.platforms import PACKAGES
 from mlprobe.analyzers.platforms.rules import Kind, Period, Tag
-from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.reduce.training_thread import TRACE
 from mlprobe.analyzers.vocabulary import Activity, Section
 from mlprobe.units import percent
 
 # A model compiles for its first step, and again for evaluation or for a last, short batch.
 _EXPECTED_COMPILATIONS = 3
+MODEL = (Section.FORWARD, Section.BACKWARD, Section.OPTIMIZER)
+_LOOP = (Section.OTHER, Section.DATA)
 
 
 def hot_line(evidence: Evidence) -> Finding | None:
-    def beside_the_model(stack: Stack) -> bool:
-        working = stack.label.activity is Activity.COMPUTE and stack.label.kind is Kind.WORK
-        outside = stack.section in (Section.OTHER, Section.LOGGING)
-        return working and outside and stack.period is Period.ANY
+    def is_models(stack: Stack) -> bool:
+        in_step = stack.period is Period.STEP and stack.section is not Section.DATA
+        return in_step or stack.section in MODEL
 
-    line, share = evidence.dearest_line(beside_the_model)
-    model = evidence.share_in(lambda stack: stack.period is Period.STEP)
-    # A forward pass that is written without modules has no frames, and costs less than its
-    # backward.
-    if not line or model < TRACE or share < max(PLAIN, evidence.section(Section.BACKWARD)):
+    def own_work(stack: Stack) -> bool:
+        works = stack.label.activity is Activity.COMPUTE and stack.label.kind in (
+            Kind.WORK,
+            Kind.FILE,
+        )
+        return stack.section is Section.LOGGING or (works and stack.section in _LOOP)
+
+    if evidence.share_in(is_models) < TRACE:
+        return None
+    # The lines of the loop that lead to no part of the model, with all that they call.
+    of_model = {frame for stack, _ in evidence.stacks if is_models(stack) for frame in stack.frames}
+    shares: Counter[Frame] = Counter()
+    for stack, share in evidence.stacks:
+        beside = (frame for frame in stack.frames if frame.users and frame not in of_model)
+        if own_work(stack) and (line := next(beside, None)):
+            shares.update({line: share})
+    line, share = next(iter(shares.most_common(1)), (None, 0.0))
+    # A forward pass costs less than its backward pass, also where it has no frames to show it.
+    least = max(PLAIN, evidence.section(Section.BACKWARD))
+    if not line or share < least:
+        return _hot_line_of_forward(evidence, least)
+    inner, _ = evidence.dearest_line(lambda stack: line in stack.frames)
+    within = f", most of all at {inner.place}" if inner and inner != line else ""
+    section = evidence.share_in(lambda s: line in s.frames and s.section is Section.DATA)
+    fix = (
+        f"Take the work at {line.place} out of the loop: do it once, or only every 10th step. If"
+        " every step needs it, do it on whole arrays."
+    )
+    if 2 * section > share:
+        fix = f"Prepare the data for {line.place} once, as arrays, and only index them in the loop."
+    return Finding(
+        share,
+        f"{line.place} takes {percent(share)} of training{within}, and is no part of the model.",
+        fix,
+        saved=0.9 * share,
+        what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
+    )
+
+
+def _hot_line_of_forward(evidence: Evidence, least: float) -> Finding | None:
+    line, share = evidence.dearest_line(lambda stack: stack.section is Section.FORWARD)
+    # The line that calls the whole model holds its libraries' layers, and says nothing.
+    in_layers = evidence.share_in(
+        lambda s: s.site[-1:] == (line,) and s.frames[-1].package in PACKAGES
+    )
+    if not line or share - in_layers < least or evidence.section(Section.BACKWARD) < TRACE:
         return None
     return Finding(
         share,
-        f"{line.place} takes {percent(share)} of training, and is no part of the model's step.",
-        f"Run {line.place} only every 10th step or less, or once at the end.",
-        saved=0.9 * share,
+        f"{line.place} takes {percent(share)} of training, more than the whole backward pass.",
+        f"Rewrite {line.place} as a few operations on whole tensors, with no Python loop, and"
+        " compute what does not change only once.",
         what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
     )
 

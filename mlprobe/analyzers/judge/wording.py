@@ -78,6 +78,9 @@ def headline(choice: Choice, path: Path, attribution: Attribution) -> str:
             return "No verdict: too little of the job was seen."
         case _, Via.HANG:
             return "Hung: processes waited for each other, and nothing moved."
+        case _, Via.PROVIDER if run.is_log:
+            idle = percent(attribution.causes.share(via=Via.PROVIDER))
+            return f"No verdict: no task runs for {idle} of the time, and the log cannot say why."
         case _, Via.UNRECORDED if not run.is_log:
             return f"No verdict: {share} of training is spent waiting for something unrecorded."
     return f"No verdict: {share} of training could not be placed."

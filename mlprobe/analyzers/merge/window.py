@@ -51,6 +51,9 @@ def end_of_startup(process: Process, job_bytes: Series, grid: Grid) -> int:
     if process.code.stacks:
         early = slice(0, int(grid.bin_of(process.start_s + _BEFORE_STACKS_S)) + 1)
         starting[early] += process.code.labels[UNSEEN][early]
+    # What looks like start-up once training is under way, such as loading a file again, is not.
+    stepped = np.cumsum(process.code.stepping)
+    starting[stepped > _STEPS_SPAN * stepped[-1]] = 0
     lead = np.cumsum(starting - process.alive / 2)
     born = int(grid.bin_of(process.start_s))
     ready = int(np.argmax(lead)) + 1 if lead.max() > 1e-9 else born

@@ -78,6 +78,8 @@ PLATFORM = Platform(
         "persistent_loaders": "Give the DataLoader `persistent_workers=True`.",
         "fetch_at_once": "Fetch a batch's samples at once, in the dataset's `__getitems__`.",
         "fixed_shapes": "Pass `dynamic=True` to `torch.compile`, or pad batches to a few shapes.",
+        "cheaper_updates": "Give embeddings `sparse=True` and a sparse optimizer, pass"
+        " `fused=True`, or use larger batches.",
         "fewer_threads": "Call `torch.set_num_threads({count})` in each process.",
         "no_debugging": "Turn off `torch.autograd.set_detect_anomaly` and any profiler.",
     },
