@@ -83,9 +83,9 @@ def window_limited(evidence: Evidence) -> Finding | None:
 
 
 def packet_loss(evidence: Evidence) -> Finding | None:
-    lossy = evidence.run.lossy_flows()
-    if (share := (evidence.path.transfer + evidence.path.latency) * lossy.part.sum()) < _WAITING:
+    if (share := evidence.path.lossy) < _WAITING:
         return None
+    lossy = evidence.run.lossy_flows()
     flow = evidence.run.flows.loc[lossy.index[int(lossy.part.argmax())]]
     return Finding(
         share,

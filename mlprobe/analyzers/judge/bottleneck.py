@@ -51,7 +51,7 @@ def choose(
     network = 2 - 2 * min(length(Change("bandwidth", 2)), length(Change("latency", 2)))
     gains = shares | {
         Bottleneck.CPU: 2 - 2 * length(Change("cpu", 2)) - path.input_cpu,
-        Bottleneck.NETWORK: network - path.input_network,
+        Bottleneck.NETWORK: max(network, path.lossy) - path.input_network,
         # A GPU with time to spare does much of its work while the CPU is getting the next ready.
         Bottleneck.GPU: shares[Bottleneck.GPU] / (2 if path.gpu_spare else 1),
     }

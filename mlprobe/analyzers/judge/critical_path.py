@@ -33,6 +33,7 @@ class Path:
     cores: float  # the fullest machine's or quota's use
     ticks: float  # how many samples its shares are as good as
     input_network: float = 0.0  # a part of `input`, and of `transfer` and `latency`
+    lossy: float = 0.0  # the part of `transfer` and `latency` that lost packets hold up
     gpu_spare: bool = False
 
 
@@ -60,6 +61,7 @@ def path_of(attribution: Attribution, bins: slice) -> Path:
         provider=_busiest_provider(attribution, bins),
         cores=_fullest_machine(attribution, bins),
         ticks=min(ticks / max(1 - cpu, 0.5) ** 2, _length_s(run, bins) * max(rate, _FULL_RATE_HZ)),
+        lossy=on_wire * run.lossy_flows().part.sum(),
         gpu_spare=(gpus.busy(run, bins) or 1) < FULL,
     )
 
