@@ -22,6 +22,7 @@ from tests.harness import (
 
 # Like `kubectl exec`, it takes a command and its arguments. It stays on this machine.
 HERE = """sh -c 'printf "%s\\n" "$0" >>asked; printf Welcome; exec "$@"' {host}"""
+LATE = "sh -c 'until [ -e ended ]; do sleep 0.1; done; sleep 0.5; exec sh' -"
 
 
 def remote_agents(summary):
@@ -40,7 +41,8 @@ def test_names_paths_and_patterns_stay_text(tmp_path, service):
     hosts, folder = ["a;touch gotcha", "$(touch gotcha)"], tmp_path / "it's $(touch gotcha)"
     pattern = f"{service.args[-1]}$|'`touch gotcha`"
     options = ["--hosts", ",".join(hosts), "--ssh", HERE, "--match", pattern]
-    done = mlprobe("run", "-o", folder, *options, "--", "sh", "-c", "sleep 4; exit 3", cwd=tmp_path)
+    script = 'until [ "$(ls "$0" | grep -c mlprobe$)" = 2 ]; do sleep 0.2; done; sleep 4; exit 3'
+    done = mlprobe("run", "-o", folder, *options, "--", "sh", "-c", script, folder, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (3, "")
     assert sorted((tmp_path / "asked").read_text().splitlines()) == sorted(hosts)
     assert not (tmp_path / "gotcha").exists()
@@ -65,16 +67,21 @@ def test_the_interpreters_path_stays_text(tmp_path):
     [
         ("sh -c 'echo No route to host >&2' -", "No route to host"),
         ("sh -c 'sleep 100' -", "did not answer"),
-        ("sh -c 'sleep 1.5; exec sh' -", "before the job ended"),
+        (
+            "sh -c 'until [ -e ended ]; do sleep 0.1; done; sleep 0.5; exec sh' -",
+            "before the job ended",
+        ),
         ("no-such-program", "cannot run no-such-program"),
     ],
 )
 def test_a_host_that_cannot_be_reached_costs_only_its_own_data(tmp_path, ssh, said):
-    done = mlprobe("run", "-o", tmp_path, "--hosts", "me@far", "--ssh", ssh, "--", "sleep", "1")
+    command = ["sh", "-c", "sleep 1; touch ended"]
+    options = ["-o", tmp_path, "--hosts", "me@far", "--ssh", ssh]
+    done = mlprobe("run", *options, "--", *command, cwd=tmp_path)
     assert (done.returncode, said in done.stderr) == (0, True)
     summary = summary_in(tmp_path)
     assert (summary["exit_code"], remote_agents(summary)) == (0, {"far": "off"})
-    assert summary["processes"][0]["command"] == ["sleep", "1"]
+    assert summary["processes"][0]["command"][0] == "sh"
 
 
 def test_no_remote_agent_outlives_a_killed_mlprobe(tmp_path, service):
@@ -86,7 +93,7 @@ def test_no_remote_agent_outlives_a_killed_mlprobe(tmp_path, service):
         (courier,) = (child for child in children if "courier" in child.cmdline()[-1])
         far = [courier, *courier.children(recursive=True)]
         run.kill()
-        wait_until(lambda: not any(map(is_running, far)), 15)
+        wait_until(lambda: not any(map(is_running, far)))
     assert service.poll() is None
 
 

@@ -6,15 +6,15 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import time
 
 import psutil
 import pytest
 
+from tests.harness import MLPROBE, summary_in
 from tests.targets.reference import reference_score, work_of
 
-TRAIN = [sys.executable, "-m", "mlprobe", "train"]
+TRAIN = [*MLPROBE, "train"]
 SMALL = ["--rows", "2000", "--features", "64", "--batch", "96"]
 ENDLESS = [*SMALL, "--steps", "100000000"]
 RESULT_KEYS = {
@@ -121,6 +121,17 @@ def train(*arguments, prefix=()):
     assert result.keys() == RESULT_KEYS
     assert result["platform"] == arguments[0]
     assert result["samples_per_s"] == pytest.approx(result["samples"] / result["train_s"], rel=0.05)
+    return result
+
+
+def train_profiled(folder, *arguments, verb=("run",)):
+    """The same under mlprobe, which must see the job's stacks and traffic."""
+    result = train(*arguments, prefix=[*MLPROBE, *verb, "-o", folder, "--"])
+    summary = summary_in(folder)
+    assert (summary["exit_code"], summary["complete"]) == (0, True)
+    assert any(s["name"] == "python_stacks" and s["state"] != "off" for s in summary["sensors"])
+    assert sum(flow["sent_bytes"] for flow in summary["flows"]) > 4 * result["parameters"]
+    assert (folder / "report.html").exists()
     return result
 
 

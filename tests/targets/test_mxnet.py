@@ -5,7 +5,16 @@ import pytest
 
 from mlprobe.errors import MlprobeError
 from mlprobe.targets.mxnet import environment
-from tests.targets.jobs import ENDLESS, SMALL, Job, assert_matches_reference, need, nodes, train
+from tests.targets.jobs import (
+    ENDLESS,
+    SMALL,
+    Job,
+    assert_matches_reference,
+    need,
+    nodes,
+    train,
+    train_profiled,
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -17,9 +26,9 @@ def installed():
         need(False, f"MXNet: {error}")
 
 
-def test_sync_logreg_on_one_machine_matches_one_process():
+def test_sync_logreg_on_one_machine_matches_one_process(tmp_path):
     arguments = ["mxnet", *SMALL, "--task", "logreg", "--steps", 300]
-    result = train(*arguments)
+    result = train_profiled(tmp_path, *arguments)
     assert_matches_reference(result, *arguments)
     assert result["accuracy"] >= 0.75
 

@@ -1,9 +1,15 @@
 import subprocess
-import sys
 
 import pytest
 
-from tests.targets.jobs import SMALL, assert_matches_reference, need, need_module, train
+from tests.targets.jobs import (
+    SMALL,
+    assert_matches_reference,
+    need,
+    need_module,
+    train,
+    train_profiled,
+)
 from tests.targets.reference import reference_score, work_of
 
 
@@ -24,7 +30,6 @@ def test_async_logreg_comes_close_to_one_process_out_of_the_networks_reach():
 def test_sync_mlp_sharded_over_lab_nodes_matches_one_process(tmp_path):
     size = ["--hidden-layers", 2, "--hidden-width", 400, "--steps", 30, "--rows", 2001]
     arguments = ["tensorflow", *SMALL, "--task", "mlp", *size]
-    lab = [sys.executable, "-m", "mlprobe", "lab", "--nodes", "2", "-o", tmp_path, "--"]
-    result = train(*arguments, prefix=lab)
+    result = train_profiled(tmp_path, *arguments, verb=["lab", "--nodes", "2"])
     assert_matches_reference(result, *arguments)
     assert result["accuracy"] >= 0.75

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.targets.jobs import SMALL, assert_matches_reference, need_module, nodes, train
+from tests.targets.jobs import SMALL, assert_matches_reference, need_module, nodes, train_profiled
 
 
 @pytest.fixture(autouse=True)
@@ -10,9 +10,9 @@ def platform():
     need_module("torch")
 
 
-def test_logreg_on_one_machine_matches_one_process():
+def test_logreg_on_one_machine_matches_one_process(tmp_path):
     arguments = ["torch", *SMALL, "--task", "logreg", "--steps", 300]
-    result = train(*arguments)
+    result = train_profiled(tmp_path, *arguments)
     assert_matches_reference(result, *arguments)
     assert result["accuracy"] >= 0.75
 

@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import threading
-import time
 
 import psutil
 import pytest
@@ -12,6 +11,8 @@ import pytest
 from benchmarks.generate import Job, SyntheticNode, generate
 from tests.harness import mlprobe
 from tests.views.samples import SPELLED, hostile_job
+
+APPENDING = threading.Lock()
 
 
 @pytest.fixture
@@ -21,8 +22,9 @@ def growing(tmp_path):
 
     def keep_up():
         while not stopping.wait(1):
-            for node in nodes[:]:
-                node.advance(1)
+            with APPENDING:
+                for node in nodes[:]:
+                    node.advance(1)
 
     def start(job):
         for rank in range(job.nodes):
@@ -90,8 +92,8 @@ def test_without_colour_bars_are_letters_and_names_stay_text(terminal, growing):
     assert not re.search(r"\x1b\[(\d+;)*(3[0-8]|9\d)[;m]", terminal.screen("-e"))
     assert terminal.ask("#{pane_title}") == title
 
-    ended, nodes[:] = nodes[:], []
-    time.sleep(0.1)  # for an append that was under way
+    with APPENDING:
+        ended, nodes[:] = nodes[:], []
     for node in ended:
         node.close()
     terminal.wait_for("The run is over")
