@@ -87,7 +87,9 @@ def _command(case):
     beside = f"python beside.py {case.beside}" if case.beside else ""
     verb = "run" if case.lab is None else f"lab {case.lab}"
     variables = shlex.join(f"{name}={value}" for name, value in case.env.items())
-    return f"exec env {variables} {beside} mlprobe {verb} -o /srv/out -- {case.job}"
+    return (
+        f"exec env {variables} {beside} mlprobe {verb} --without report -o /srv/out -- {case.job}"
+    )
 
 
 def _trainer_clock(printed):
