@@ -75,7 +75,7 @@ def _is_timed_as(case, name, line):
 
 def workers(case, count):
     """A Spark executor counts once for each task slot."""
-    return _equal(count, case.summary.get("workers", sum(p["slots"] for p in _workers(case))))
+    return _equal(count, case.summary["workers"])
 
 
 def ranks(case, expected):
