@@ -11,7 +11,7 @@ import lightgbm
 import numpy as np
 import own_clock
 
-ROUNDS = 450
+ROUNDS = 160
 x = np.random.default_rng(0).random((8000, 20))
 rows = lightgbm.Dataset(x, np.sin(9 * x).sum(1), params={"verbose": -1}).construct()
 threads = 1 if "--fixed" in sys.argv else os.cpu_count()

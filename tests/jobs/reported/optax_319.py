@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import own_clock
 
-STEPS = 1500
+STEPS = 2600
 
 
 @jax.jit

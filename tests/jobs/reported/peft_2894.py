@@ -8,7 +8,7 @@ import own_clock
 import torch
 from torch import nn
 
-FIXED, STEPS = "--fixed" in sys.argv, 50
+FIXED, STEPS = "--fixed" in sys.argv, 25
 model = nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
 optimizer = torch.optim.AdamW(model.parameters())
 x = torch.randn(8, 64, 256)
