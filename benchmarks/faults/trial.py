@@ -19,6 +19,7 @@ from mlprobe.recording.chunks import ChunkFile
 from tests.harm import conditions
 
 _PATIENCE_S = 60
+_UNNOTICED_S = 0.25  # a few ticks, at the end of a job
 _SHARED = ("/tmp", "/var/tmp", "/dev/shm")
 _PARTS = {
     "agent": "mlprobe.agents.agent",
@@ -189,6 +190,14 @@ def _recorded(folder):
     return whole, short
 
 
+def _without_stacks_s(folder):
+    """How much of a one-thread job has no stack, from its first stack to its end."""
+    chunks = list(ChunkFile(next(folder.rglob("*.mlprobe"))).chunks())
+    cells = [cell for chunk in chunks for cell in chunk.get("stack_samples", [])]
+    ended_us = next(chunk["outcome"][0] for chunk in chunks if "outcome" in chunk)
+    return (ended_us - min(cells[::4], default=0) - sum(cells[2::4])) / 1e6
+
+
 def try_seed(seed, place):
     random = Random(seed)
     (name,) = random.choices(list(FAULTS), [weight for _, weight in FAULTS.values()])
@@ -223,8 +232,11 @@ def _problems(plan, bare, ours):
         problems["silent"] = "the recording is not whole, and nothing was said"
     elif struck and plan.must_say not in ours.messages:
         problems["silent"] = f"it did not say {plan.must_say!r}"
-    elif struck and plan.sensor and plan.sensor not in short:
-        problems["silent"] = f"{plan.sensor} did not report its loss"
+    if struck and plan.sensor and plan.sensor not in short:
+        # One that is struck while it starts costs nothing, as the direct reader keeps the record.
+        lost_s = _without_stacks_s(ours.folder) if whole else 0
+        if lost_s > _UNNOTICED_S:
+            problems["silent"] = f"{plan.sensor} did not report its loss of {lost_s:.1f} s"
     if plan.loses_nothing and not whole:
         problems["lost"] = "the recording is not whole"
     if "Traceback" in ours.messages:
