@@ -35,6 +35,7 @@ from mlprobe.agents.sensors.rdma import Rdma
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.spark_log import SparkLog
 from mlprobe.agents.sensors.stack_table import StackTable
+from mlprobe.agents.sensors.steps.counter import Steps
 from mlprobe.agents.sensors.threads import Threads
 from mlprobe.agents.sensors.tree import Tree
 from mlprobe.agents.wall_clock import WallClock
@@ -85,6 +86,7 @@ class Agent:
         holdings = Holdings(writer, tree)
         stacks = StackTable(writer)
         self._python_stacks = PythonStacks(writer, tree, threads, stacks, self._budget)
+        self._steps = Steps(writer, tree, threads, stacks)
         # Threads and flows come together, because the two must describe the same instant.
         self._sensors: list[Sensor] = [
             tree,
@@ -98,6 +100,7 @@ class Agent:
             Gpu(writer, holdings),
             Rdma(writer, tree),
             self._python_stacks,
+            self._steps,
             MpiSamples(writer, tree, threads, stacks),
             SparkLog(writer, tree, holdings, wall),
             JvmStacks(writer, tree, threads, stacks, wall),
@@ -153,6 +156,8 @@ class Agent:
                 return True
             if stacks in self._sensors:
                 self._each(lambda _: stacks.glance(self._writer.now_us()), only=stacks)
+            if self._steps in self._sensors:
+                self._each(lambda _: self._steps.glance(self._writer.now_us()), only=self._steps)
         return self._hears_the_end(self._budget.pause_s(parts))
 
     def _hears_the_end(self, within_s: float) -> bool:

@@ -1,15 +1,19 @@
-"""The symbols that a program or library exports. Stripping leaves these in place."""
+"""The symbols of a program or library. Stripping leaves only those that it exports."""
 
+import contextlib
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 
 _MAGIC = b"\x7fELF\2\1"  # 64 bits, little-endian
 _HEADER = struct.Struct("<32xQQ6xHHHH")  # where the segments and sections are, and how many
 _SEGMENT = struct.Struct("<I4xQQ")  # type, place in the file, address
 _SECTION = struct.Struct("<4xI16xQQI")  # type, place in the file, size, linked section
 _SYMBOL = struct.Struct("<I2xHQ8x")  # name, section, address
-_LOADED, _DYNAMIC_SYMBOLS = 1, 11
+_LOADED, _ALL_SYMBOLS, _NOTES, _DYNAMIC_SYMBOLS = 1, 2, 7, 11
+_BUILD_ID = struct.pack("<I4s", 3, b"GNU")  # a note's type and name
+_PIECE_BYTES = _SYMBOL.size << 17
+_DAMAGED = (struct.error, StopIteration, IndexError, OverflowError)
 _MOST_BYTES = 32 << 20
 
 
@@ -18,18 +22,63 @@ def exported(path: str, names: Iterable[str]) -> dict[str, int]:
     with open(path, "rb", buffering=0) as file:
         try:
             return _exported(file.fileno(), names)
-        except (struct.error, StopIteration, IndexError, OverflowError):
+        except _DAMAGED:
             return {}
 
 
-def _exported(fd: int, names: Iterable[str]) -> dict[str, int]:
+def build_id(path: str) -> str:
+    """In hexadecimal, or empty."""
+    with open(path, "rb", buffering=0) as file, contextlib.suppress(*_DAMAGED):
+        for kind, place, size, _ in _outline(file.fileno())[1]:
+            note = os.pread(file.fileno(), min(size, 80), place) if kind == _NOTES else b""
+            if note[8:16] == _BUILD_ID:
+                return note[16 : 16 + note[0]].hex()
+    return ""
+
+
+def private(path: str, name: str) -> Generator[None, None, list[int]]:
+    """Return the distance of each definition. The tables are large, so this yields as it reads."""
+    with open(path, "rb", buffering=0) as file:
+        fd = file.fileno()
+        try:
+            origin, sections = _outline(fd)
+            _, table_at, table_size, linked = next(s for s in sections if s[0] == _ALL_SYMBOLS)
+            _, strings_at, strings_size, _ = sections[linked]
+        except _DAMAGED:
+            return []
+        names = yield from _search(fd, strings_at, strings_size, name.encode() + b"\0")
+        found = []
+        for number in names:
+            for place in (yield from _search(fd, table_at, table_size, struct.pack("<I", number))):
+                if not place % _SYMBOL.size:
+                    found.append(_SYMBOL.unpack(os.pread(fd, _SYMBOL.size, table_at + place)))
+    return [address - origin for _, section, address in found if section]
+
+
+def _search(fd: int, start: int, size: int, wanted: bytes) -> Generator[None, None, list[int]]:
+    places = []
+    for offset in range(0, min(size, os.fstat(fd).st_size - start), _PIECE_BYTES):
+        piece = os.pread(fd, min(_PIECE_BYTES + len(wanted) - 1, size - offset), start + offset)
+        place = -1
+        while (place := piece.find(wanted, place + 1)) >= 0:
+            places.append(offset + place)
+        yield
+    return places
+
+
+def _outline(fd: int) -> tuple[int, list[tuple[int, ...]]]:
+    """The address of the file's first byte, and its sections."""
     header = os.pread(fd, 64, 0)
     if not header.startswith(_MAGIC):
-        return {}
+        return 0, []
     segments_at, sections_at, *shapes = _HEADER.unpack_from(header)
     segments = _table(fd, _SEGMENT, segments_at, *shapes[:2])
     sections = _table(fd, _SECTION, sections_at, *shapes[2:])
-    origin = next(address - place for kind, place, address in segments if kind == _LOADED)
+    return next(address - place for kind, place, address in segments if kind == _LOADED), sections
+
+
+def _exported(fd: int, names: Iterable[str]) -> dict[str, int]:
+    origin, sections = _outline(fd)
     table = next(section for section in sections if section[0] == _DYNAMIC_SYMBOLS)
     symbols, strings = (
         os.pread(fd, min(size, _MOST_BYTES), place)

@@ -27,7 +27,7 @@ from mlprobe.errors import MlprobeError, cause_of, say
 # The agent, the witness and the job itself, and some for the job's first burst: the agent needs a
 # moment to load before it can watch for one.
 _TASKS_TO_START = 3 + 13
-_NEED_THE_HOOK = {"python_stacks", "python_gc"}
+_NEED_THE_HOOK = {"python_stacks", "python_gc", "steps"}
 
 
 @dataclass

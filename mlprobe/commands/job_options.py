@@ -14,7 +14,7 @@ from mlprobe.errors import MlprobeError
 # Whatever acts on the job or takes a task beside it. docs/running.md says what each does.
 OPTIONAL = (
     *("hook", "python_stacks", "python_gc", "jvm_stacks", "spark_event_log", "mpi_samples"),
-    *("memory", "witness", "report"),
+    *("steps", "memory", "witness", "report"),
 )
 
 

@@ -97,6 +97,10 @@ class _Event(_Record, frozen=True):
     executor_info: _Executor | None = None
     spark_properties: _Settings | None = None
     rollover_number: int | None = None
+    job_id: int = 0
+    submission_time: int = 0
+    completion_time: int = 0
+    stage_ids: list[int] = []
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -125,7 +129,10 @@ class Application:
         self._task_cpus = 1
         self._executors: dict[str, int] = {}
         self._stages: set[tuple[int, int]] = set()
+        self._jobs: dict[int, tuple[int, int]] = {}  # those that run: their start and last stage
         self._handlers = {
+            "SparkListenerJobStart": self._job_started,
+            "SparkListenerJobEnd": self._job_ended,
             "SparkListenerTaskEnd": self._task_ended,
             "SparkListenerStageSubmitted": self._stage_named,
             "SparkListenerStageCompleted": self._stage_named,
@@ -189,6 +196,15 @@ class Application:
     def _executor(self, unix_ms: int, name: str, host: str, slots: int) -> None:
         serial = self._executors.setdefault(name, len(self._executors))
         self._add("spark_executors", self._us(unix_ms), self._serial, serial, name, host, slots)
+
+    def _job_started(self, event: _Event) -> None:
+        if event.submission_time > 0 and event.stage_ids:
+            self._jobs[event.job_id] = self._us(event.submission_time), max(event.stage_ids)
+
+    def _job_ended(self, event: _Event) -> None:
+        if (job := self._jobs.pop(event.job_id, None)) and event.completion_time > 0:
+            end_us = self._us(event.completion_time)
+            self._add("spark_jobs", end_us, self._serial, max(end_us - job[0], 0), job[1])
 
     def _stage_named(self, event: _Event) -> None:
         stage = event.stage_info

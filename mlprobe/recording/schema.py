@@ -45,6 +45,15 @@ TABLES: dict[str, str] = {
     "jvm_samples": "t_us thread native stack",
     # The ticks at which a Python process was collecting garbage.
     "gc_samples": "t_us process",
+    # A Python loop, by the stack of its own line. `names` are the variables that it assigns.
+    "loops": "loop stack last_line names:str",
+    # Some of the looks at a thread: a row for each loop that it was in, outermost first, or one of
+    # loop -1. `position` counts the turns begun, and `lap` the times that it was seen to fall back.
+    # What could not be read is -1. Looks are not always written in order. A row of thread -1
+    # says that the process began within the recording.
+    "loop_samples": "t_us process thread loop lap position length",
+    # Totals of PyTorch's backward passes or, if `marked`, of calls of `mlprobe.step`.
+    "step_counts": "t_us process marked count samples",
     "flows": "t_us flow namespace local:str remote:str",
     # The processes that hold the socket open, oldest first.
     "flow_holders": "t_us flow processes:list",
@@ -90,6 +99,8 @@ TABLES: dict[str, str] = {
     "spark_applications": "t_us application ended",
     "spark_executors": "t_us application executor id:str host:str slots",
     "spark_stages": "application stage attempt name:str",
+    # A job that ended at `t_us`, and its last stage.
+    "spark_jobs": "t_us application span_us stage",
     "spark_tasks": (
         "application stage attempt executor launch_us finish_us run_ms cpu_ns gc_ms deserialize_ms"
         " deserialize_cpu_ns result_serialize_ms fetch_wait_ms shuffle_write_ns local_read_bytes"

@@ -30,6 +30,7 @@ _KEYS = {
     "frames": "frame",
     "sources": "frame",
     "stacks": "stack",
+    "loops": "loop",
     "flows": "flow",
     "flow_holders": "flow",
     "spark_stages": "application stage attempt",

@@ -21,6 +21,7 @@ class Writer:
     def __init__(self, to: Path | BinaryIO, header: Header, origin: float | None = None) -> None:
         """`origin` is the reading of `time.monotonic` that matches `header.started_at`."""
         self._origin = time.monotonic() if origin is None else origin
+        self.origin_us = int(self._origin * 1e6)
         self._file = to.open("xb") if isinstance(to, Path) else to
         self._cells: defaultdict[str, list[Any]] = defaultdict(list)
         self._layouts = TABLES | header.tables

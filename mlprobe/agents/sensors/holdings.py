@@ -18,6 +18,7 @@ _LIBRARIES = re.compile(
 _SPARK_EVENT_LOG = re.compile(
     r"(/.*/eventlog_v2_[^/]+)/events_[^/]+|(/.*/(?:app|local|spark|driver)[^/]+\.inprogress)"
 )
+_SHARED_PAGE = re.compile(rb"(\w+)-(\w+) rw-s ")
 _GPU = re.compile(r"/dev/nvidia(\d+)")
 _NETWORK_MOUNT = re.compile(
     r"nfs|lustre|cifs|smb|ceph|gpfs|beegfs|wekafs|9p|afs"
@@ -121,6 +122,7 @@ class Holdings(Sensor):
                 mapped = maps.read()
         except OSError:
             return
+        process.shared_pages = _shared_pages(mapped)
         names = {name.decode() for name in _LIBRARIES.findall(mapped)}
         process.libraries = sorted(names | {"rdma"} if held.rdma else names)
         row = (
@@ -133,6 +135,13 @@ class Holdings(Sensor):
             self._recorded[process] = row
             self.writer.add("holdings", t_us, process.serial, *row)
             self.delivered()
+
+
+def _shared_pages(maps: bytes) -> list[int]:
+    """Anonymous shared mappings of one page. `mlprobe.step` counts in one."""
+    lines = (before.rpartition(b"\n")[2] for before in maps.split(b"/dev/zero (deleted)")[:-1])
+    spans = ([int(edge, 16) for edge in m.groups()] for m in map(_SHARED_PAGE.match, lines) if m)
+    return [start for start, end in spans if end - start == os.sysconf("SC_PAGE_SIZE")]
 
 
 def network_mounts(table: str) -> tuple[str, ...]:

@@ -70,6 +70,7 @@ class Process:
     command: list[str] = field(default_factory=list)
     executable: str = ""
     libraries: list[str] = field(default_factory=list)
+    shared_pages: list[int] = field(default_factory=list)
     cores_used: float = 0.0
     alive: bool = True
     surveyed_cpu_us: int = 0

@@ -1,7 +1,7 @@
 """Code objects: their names, their frames' size, and the line of each instruction."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mlprobe.agents.sensors.cpython import layouts
 from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter
@@ -110,10 +110,20 @@ class Codes:
 
 
 def line_at(table: bytes, line: int, instruction: int) -> int:
+    """An instruction that has no line of its own gets the one before it."""
+    for end, line_of_entry in line_ends(table, line):
+        line = line_of_entry
+        if instruction < end:
+            break
+    return line
+
+
+def line_ends(table: bytes, line: int) -> Iterator[tuple[int, int]]:
     """Decode `co_linetable`, as CPython's `locations.md` describes it, from the code's first line.
 
-    An instruction that has no line of its own gets the one before it.
+    Each entry gives the instruction before which it ends, and its line.
     """
+    end = 0
     for place, byte in enumerate(table):
         if byte < 0x80:
             continue  # only an entry's first byte has the top bit set
@@ -128,10 +138,8 @@ def line_at(table: bytes, line: int, instruction: int) -> int:
             line += -(step >> 1) if step & 1 else step >> 1
         elif form in (11, 12):
             line += form - 10
-        instruction -= (byte & 7) + 1
-        if instruction < 0:
-            break
-    return line
+        end += (byte & 7) + 1
+        yield end, line
 
 
 def _identity(layout: layouts.Layout, header: bytes) -> bytes:
@@ -143,12 +151,12 @@ def _identity(layout: layouts.Layout, header: bytes) -> bytes:
 
 def _names(interpreter: Interpreter, header: bytes) -> tuple[str, str]:
     return (
-        _string(interpreter, _WORD.unpack_from(header, layouts.CODE_NAME)[0]),
-        _string(interpreter, _WORD.unpack_from(header, layouts.CODE_FILE)[0]),
+        string_at(interpreter, _WORD.unpack_from(header, layouts.CODE_NAME)[0]),
+        string_at(interpreter, _WORD.unpack_from(header, layouts.CODE_FILE)[0]),
     )
 
 
-def _string(interpreter: Interpreter, address: int) -> str:
+def string_at(interpreter: Interpreter, address: int) -> str:
     layout = interpreter.layout
     header = interpreter.read(address, layout.ascii_text)
     length, state = _WORD.unpack_from(header, layouts.OBJECT_SIZE)[0], header[layouts.STRING_STATE]

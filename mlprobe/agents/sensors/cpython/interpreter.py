@@ -41,6 +41,7 @@ class Interpreter:
             self.close()
             raise
         self.layout: Layout = layout
+        self.version = (major, minor)
         self._main = 0
 
     def close(self) -> None:

@@ -1,0 +1,85 @@
+"""Chooses which looks at a counter are written, so that a million steps need few rows.
+
+A change is written as the looks on each side of it. At first that is every change. Later it is one
+now and then, and both ends of any value that was held for unusually long.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# Changes are written at most once in this part of the counter's age, and at least this often.
+_SPACING_AGE_PART, _LONGEST_SPACING_US = 0.002, 2_000_000
+# The live view cuts the last minute out of a recording, which must hold some look.
+_HEARTBEAT_US = 5_000_000
+_UNUSUAL = 2.0
+_PACE_WEIGHT = 0.1
+
+
+@dataclass(slots=True)
+class _Look:
+    t_us: int
+    values: Sequence[Hashable]
+    content: Any
+    written: bool = False
+
+
+@dataclass(slots=True)
+class _Channel:
+    began: tuple[_Look, _Look]
+    written_us: int = -_LONGEST_SPACING_US
+    pace_us: float = 0.0  # how long a value is usually held
+
+
+class Thinner:
+    def __init__(self, write: Callable[[int, Any], None]) -> None:
+        """`write` is given a look's time and content, not always in order."""
+        self._write = write
+        self._last: _Look | None = None
+        self._channels: list[_Channel] = []
+        self._first_change_us = self._written_us = 0
+
+    def add(self, t_us: int, values: Sequence[Hashable], content: Any) -> None:
+        """`values` are watched one by one, and are always as many."""
+        look = _Look(t_us, values, content)
+        last, self._last = self._last or look, look
+        if last is look:
+            self._channels = [_Channel((look, look)) for _ in values]
+            self._keep(look)
+        elif values != last.values:
+            self._changed(last, look)
+        elif t_us - self._written_us >= _HEARTBEAT_US and any(values):
+            self._keep(look)
+
+    def hold(self, t_us: int) -> None:
+        """Nothing can have changed since the last look."""
+        if self._last:
+            self.add(t_us, self._last.values, self._last.content)
+
+    def close(self) -> None:
+        if self._last and any(self._last.values):
+            self._keep(*(look for channel in self._channels for look in channel.began), self._last)
+
+    def _changed(self, last: _Look, look: _Look) -> None:
+        t_us = look.t_us
+        self._first_change_us = self._first_change_us or t_us
+        spacing_us = min((t_us - self._first_change_us) * _SPACING_AGE_PART, _LONGEST_SPACING_US)
+        for channel, before, now in zip(self._channels, last.values, look.values, strict=True):
+            if before == now:
+                continue
+            since_us = channel.began[1].t_us
+            held_us = last.t_us - since_us
+            if held_us > min(spacing_us, _UNUSUAL * channel.pace_us):
+                self._keep(*channel.began, last, look)
+            elif t_us - channel.written_us >= spacing_us:
+                channel.written_us = t_us
+                self._keep(last, look)
+            channel.pace_us += _PACE_WEIGHT * (min(held_us, spacing_us) - channel.pace_us)
+            channel.began = (last, look)
+
+    def _keep(self, *looks: _Look) -> None:
+        for look in looks:
+            if not look.written:
+                look.written = True
+                self._written_us = max(self._written_us, look.t_us)
+                self._write(look.t_us, look.content)
