@@ -39,6 +39,7 @@ from mlprobe.analyzers.summary import (
 )
 from mlprobe.analyzers.tables import build, code, timeline
 from mlprobe.analyzers.tables.messages import message_table
+from mlprobe.analyzers.tables.steps import step_summary, step_table
 from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role, Section
 from mlprobe.importers.spark_log import SparkLog
 from mlprobe.recording.chunks import ChunkFile
@@ -50,7 +51,6 @@ Progress = Callable[[str, int, int], None]
 
 def analyze(
     files: list[ChunkFile],
-    timed: tuple[float, float] | None = None,
     engine: engines.Engine = engines.local,
     progress: Progress = lambda *_: None,
 ) -> Analysis:
@@ -84,7 +84,7 @@ def analyze(
             stacks.update({n: own[n] for n in stacks})
     progress("Following the waits", 0, 0)
     damage = [file.damage for file in files if file.damage]
-    return replace(analyze_nodes(nodes, grid, timed, offsets), notes=damage)
+    return replace(analyze_nodes(nodes, grid, offsets), notes=damage)
 
 
 def _reduce_file(grid: Grid, ahead_s: dict[str, float], path: Path) -> Node:
@@ -99,16 +99,17 @@ def analyze_spark_log(log: SparkLog) -> Analysis:
     analysis = analyze_nodes([node], grid)
     # A log has no processes, and does not show what serialization was for or what traffic hid.
     summary = replace(analysis.summary, processes=[], serialization_within=None, overlap=None)
-    return Analysis(summary, [], {"ledger": analysis.tables["ledger"]}, log.notes)
+    return Analysis(
+        summary, [], {name: analysis.tables[name] for name in ("ledger", "steps")}, log.notes
+    )
 
 
 def analyze_nodes(
     nodes: list[Node],
     grid: Grid,
-    timed: tuple[float, float] | None = None,
     offsets: list[ClockOffset] | None = None,
 ) -> Analysis:
-    run = merge(nodes, grid, timed)
+    run = merge(nodes, grid)
     attribution = attribute(run)
     judgement = judge(attribution)
 
@@ -117,6 +118,7 @@ def analyze_nodes(
         "flows": build.flow_table(attribution),
         "code": code.code_table(attribution),
         "sections": timeline.section_table(run),
+        "steps": step_table(run),
         "usage": timeline.usage_table(run),
         "nodes": build.node_table(run),
     }
@@ -146,6 +148,8 @@ def analyze_nodes(
         stalls=judgement.stalls,
         **_both_axes(attribution.seconds),
         sections=shares(seconds, Section) if (seconds := run.section_seconds()) else None,
+        steps=step_summary(attribution),
+        steps_reason=run.steps_reason,
         lines=code.workers_lines(lines),
         serialization_within=_serialization_within(attribution.seconds),
         overlap=round(attribution.overlap(), 4) if run.counted else None,

@@ -57,6 +57,16 @@ class Section(StrEnum):
     OTHER = auto()
 
 
+class Unit(StrEnum):
+    """What was counted as a step."""
+
+    MARK = "marked step"
+    LOOP = "loop iteration"
+    BACKWARD = "backward pass"
+    ROUND = "boosting round"
+    SPARK_JOB = "Spark job"
+
+
 class Role(StrEnum):
     WORKER = auto()
     DRIVER = auto()

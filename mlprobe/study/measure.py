@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +27,7 @@ def measure(folder: Path) -> Figures:
     files = [ChunkFile(path) for path in sorted(folder.glob(f"*{SUFFIX}"))]
     if not files:
         raise MlprobeError("it trained, but nothing was recorded. Try `mlprobe doctor`.")
-    began = datetime.fromisoformat(result["started_at"]).timestamp()
-    # Left to itself, the profiler would take Spark's tasks that load the data for training too.
-    analysis = analyze(files, timed=(began, began + result["train_s"]))
+    analysis = analyze(files)
     training, usage = analysis.summary.training.as_dict(), analysis.tables["usage"]
     usage = usage[((usage.start_s + usage.end_s) / 2).between(*training.values())]
     length_s = training["end_s"] - training["start_s"]
@@ -47,7 +44,7 @@ def measure(folder: Path) -> Figures:
         samples_per_s=result["samples_per_s"],
         accuracy=result["accuracy"],
         to_accuracy_s=result["to_accuracy_s"],
-        startup_s=round(began - min(file.header.started_at for file in files), 2),
+        startup_s=round(training["start_s"], 2),
         cores=round(float(machines.cpu_s.sum()) / length_s, 3),
         other_share=round(max(float(others.max()), 0), 3),
         idle_share=round(max(float(idle[others.idxmax()]), 0), 3),

@@ -297,6 +297,8 @@ _FROM_CLOCK = {
 def aspects_of(case):
     """What is expected, by aspect. An answer of `false` turns off one that the case would get."""
     implied = [aspect for key, aspect in _FROM_CLOCK.items() if _noted(case, key)]
+    if not case.has_step_counter:
+        implied = [aspect for aspect in implied if aspect != "steps"]
     answers = dict.fromkeys([*implied, "doubts", "advice"], True) | case.answer
     return {aspect: answer for aspect, answer in answers.items() if answer is not False}
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 import mlprobe
+from mlprobe.recording.chunks import ChunkFile
 
 HERE = Path(__file__).parent
 RECORDINGS = HERE / "recordings"
@@ -36,6 +37,12 @@ class Case:
         """What the job's processes noted with tests/jobs/own_clock.py."""
         path = self.folder / CLOCK_FILE
         return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+    @cached_property
+    def has_step_counter(self):
+        """Whether the release that recorded it counted steps."""
+        paths = self.folder.glob("*.mlprobe")
+        return any("loop_samples" in ChunkFile(path).header.tables for path in paths)
 
     @cached_property
     def summary(self):

@@ -2,6 +2,7 @@
 
 from mlprobe.analyzers.findings import code, cores, data, hang, loop, network, tasks, team
 from mlprobe.analyzers.findings.finding import Evidence, Finding
+from mlprobe.analyzers.findings.slowing_down import slowing_down
 from mlprobe.analyzers.summary import FindingRow, WhatIf
 
 # A detector's name is its finding's kind.
@@ -19,6 +20,7 @@ _DETECTORS = (
     cores.noisy_neighbour,
     data.slow_input,
     data.loader_startup,
+    slowing_down,
     loop.hot_line,
     loop.recompilation,
     loop.debug_mode,

@@ -12,6 +12,7 @@ from mlprobe.analyzers.merge.datagrams import merge_datagrams
 from mlprobe.analyzers.merge.executors import Executor, find_executors
 from mlprobe.analyzers.merge.family import Family, without_copies
 from mlprobe.analyzers.merge.roles import Behaviour, Decision, decide_roles
+from mlprobe.analyzers.merge.steps import JobSteps, merge_steps
 from mlprobe.analyzers.merge.traffic import Traffic, merge_flows, traffic_of
 from mlprobe.analyzers.merge.window import (
     Window,
@@ -22,6 +23,7 @@ from mlprobe.analyzers.merge.window import (
 )
 from mlprobe.analyzers.reduce.model import Life, Node, Process
 from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.vocabulary import Role, Section
 from mlprobe.recording.ranks import SIZE_VARIABLES
 
@@ -44,6 +46,8 @@ class Run:
     executors: dict[Process, Executor]
     decisions: dict[Process, Decision]
     ranks: dict[Process, int | None]  # of the workers
+    steps: JobSteps | None
+    steps_reason: str | None  # why there are none
     window: Window
     # The workers that each process stands for in each bin: 1 during training, or its task slots.
     counted: dict[Process, Series]
@@ -90,7 +94,9 @@ class Run:
 
     def rate(self, series: Series) -> float:
         """Its mean for each second of training."""
-        return float(ratio(series[self.window.bins].sum(), self.window.length_s))
+        bins = self.window.bins
+        length_s = self.grid.time_s(bins.stop) - self.grid.time_s(bins.start)
+        return float(ratio(series[bins].sum(), length_s))
 
     def mean(self, seconds: Callable[[Process], Series], bins: slice = slice(None)) -> float:
         """As a share of the workers' time during training."""
@@ -132,8 +138,7 @@ class Run:
         return self.flow_bins[self.flow_bins.bin.between(during.start, during.stop - 1)]
 
 
-def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = None) -> Run:
-    """`timed` is when training began and ended, in Unix time, if the job itself has said so."""
+def merge(nodes: list[Node], grid: Grid) -> Run:
     nodes = without_copies(nodes)
     family, exit_code = Family(nodes), _exit_code(nodes)
     processes = [process for node in nodes for process in node.processes]
@@ -144,23 +149,27 @@ def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = Non
         ignore_index=True,
     )
     executors = find_executors(nodes, family, tasks, grid)
-    behaviours = {
-        p: Behaviour(p, own, 0 if p in executors else end_of_startup(p, own.job_bytes, grid))
-        for p, own in traffic.items()
+    ready: dict[Life, int] = {
+        p: end_of_startup(p, traffic[p].job_bytes, grid) for p in traffic if p not in executors
     }
+    # A first step may import and compile for longer than all the rest take.
+    for life, series in (pair for node in nodes for pair in node.steps.items()):
+        if life in ready and isinstance(series, StepSeries) and series.confirmed:
+            ready[life] = min(ready[life], int(grid.bin_of(series.start_s)))
+    behaviours = {p: Behaviour(p, own, ready.get(p, 0)) for p, own in traffic.items()}
     decisions = decide_roles(behaviours, family, executors)
     roles = {behaviours[process]: decision.role for process, decision in decisions.items()}
     workers = {p: None for p, decision in decisions.items() if decision.role is Role.WORKER}
 
-    if timed:
-        start_s, end_s = (moment - grid.origin for moment in timed)
-        first, last = grid.bin_of([start_s, end_s]).tolist()
-        window = Window.of_bins(min(first + 1, last), max(last, first + 1), grid)  # whole bins only
-        tasks = tasks[(tasks.end_s > start_s) & (tasks.start_s < end_s)]
-    elif executors:
+    ranks = {worker: family.rank(worker, workers) for worker in workers}
+    if executors:
         window = task_window(executors, tasks, grid)
     else:
         window = training_window(roles, grid, ended_well=exit_code == 0)
+    own_roles = {process: decision.role for process, decision in decisions.items()}
+    steps = merge_steps(nodes, own_roles, ranks, window, is_spark=bool(executors))
+    if isinstance(steps, JobSteps) and steps.fixes_window:
+        window = Window.of_times(*steps.span_s(window, exit_code), grid)
     counted = counted_time(roles, window, grid)
     if executors:
         slots = {p: np.round(ratio(e.slot_time, p.alive), 6) for p, e in executors.items()}
@@ -168,7 +177,9 @@ def merge(nodes: list[Node], grid: Grid, timed: tuple[float, float] | None = Non
     return Run(
         *(grid, nodes, exit_code, family, flows, flow_bins, merge_datagrams(nodes), tasks),
         *(traffic, behaviours, executors, decisions),
-        ranks={worker: family.rank(worker, workers) for worker in workers},
+        ranks=ranks,
+        steps=steps if isinstance(steps, JobSteps) else None,
+        steps_reason=steps if isinstance(steps, str) else None,
         window=window,
         counted=counted,
     )

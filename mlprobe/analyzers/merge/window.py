@@ -1,5 +1,6 @@
 """The training window: the run without its start-up and teardown."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ _DRIVER_WORK_S = 3.0
 _SETUP, _SETUP_BEFORE_EXCHANGES = (2.0, 0.3), (10.0, 0.5)
 # Code that exchanges at this part of the job's usual rate is training.
 _BUSY_TRAFFIC = 0.5
+# A bin at the window's edge counts if no more than this part of it lies outside.
+_EDGE_BIN = 0.25
 
 
 class Window(NamedTuple):
@@ -39,6 +42,13 @@ class Window(NamedTuple):
     @classmethod
     def of_bins(cls, start: int, end: int, grid: Grid) -> "Window":
         return cls(grid.time_s(start), grid.time_s(end), slice(start, end))
+
+    @classmethod
+    def of_times(cls, start_s: float, end_s: float, grid: Grid) -> "Window":
+        start_s, end_s = (float(np.clip(time_s, 0, grid.wall_s)) for time_s in (start_s, end_s))
+        start = min(math.ceil(start_s / grid.step_s - _EDGE_BIN), grid.bins - 1)
+        end = grid.bins if end_s == grid.wall_s else math.floor(end_s / grid.step_s + _EDGE_BIN)
+        return cls(start_s, end_s, slice(start, max(end, start + 1)))
 
     @property
     def length_s(self) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Set
 from importlib import import_module
 
 from mlprobe.analyzers.platforms.rules import Platform, Rule
-from mlprobe.analyzers.vocabulary import Role, Section
+from mlprobe.analyzers.vocabulary import Role, Section, Unit
 
 # Each module has a `PLATFORM`. One that is built on another comes before it.
 _MODULES = (
@@ -55,6 +55,12 @@ def _call_rule(name: str) -> Rule | None:
 def section_of(name: str) -> Section:
     marks = (pair for platform in _PLATFORMS for pair in platform.sections.items())
     return next((section for section, names in marks if matches(names, name)), Section.OTHER)
+
+
+@functools.cache
+def step_unit(name: str) -> Unit | None:
+    loops = (pair for platform in _PLATFORMS for pair in platform.step_loops.items())
+    return next((unit for unit, names in loops if matches(names, name)), None)
 
 
 def line_rules(text: str, calls: list[str]) -> list[Rule]:

@@ -2,7 +2,7 @@
 
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
-from mlprobe.analyzers.vocabulary import Section
+from mlprobe.analyzers.vocabulary import Section, Unit
 
 PLATFORM = Platform(
     packages="xgboost lightgbm",
@@ -20,6 +20,9 @@ PLATFORM = Platform(
             kind=Kind.MAY_EXCHANGE,
         ),
     ],
+    step_loops={
+        Unit.ROUND: "xgboost.training.train lightgbm.engine.train xgboost.*.cv lightgbm.*.cv"
+    },
     sections={Section.EVALUATION: "xgboost.core.eval_set lightgbm.basic.eval*"},
     fixes={
         "half_gradients": "Halve `max_bin`, which halves the histograms that are exchanged.",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
-from mlprobe.analyzers.vocabulary import Activity, Role, Section
+from mlprobe.analyzers.vocabulary import Activity, Role, Section, Unit
 
 
 class Kind(Enum):
@@ -88,6 +88,8 @@ class Platform:
     frames: list[Rule] = field(default_factory=list)
     # The frames, and the calls on a line, that mark each part of the training loop.
     sections: dict[Section, str] = field(default_factory=dict)
+    # The functions whose own loop makes one step in each turn, by what such a step is.
+    step_loops: dict[Unit, str] = field(default_factory=dict)
     # Functions written in C, which show only as a call on the innermost line.
     calls: list[Rule] = field(default_factory=list)
     # Whose a method is, where its object is of unknown origin, by a pattern for the source line.

@@ -14,6 +14,7 @@ from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.stacks import Label, Stack
+from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.summary import Sensor
 from mlprobe.analyzers.vocabulary import Role, Section
 from mlprobe.recording.header import Header
@@ -186,6 +187,8 @@ class Node:
     flow_bins: pd.DataFrame
     links: pd.DataFrame
     tasks: pd.DataFrame  # from Spark's event log
+    jobs: pd.DataFrame  # likewise: `start_s`, `end_s` and `name`
+    steps: dict[Life, StepSeries | str]  # or why a process that had loops has none
     packets: dict[str, pd.DataFrame]  # the packet sensor's tables, if it was on
     sensors: list[Sensor]
     cost_cpu_s: float | None

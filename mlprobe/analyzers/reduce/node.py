@@ -12,7 +12,8 @@ from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.flows import FlowReducer
 from mlprobe.analyzers.reduce.model import Holdings, Life, Machine, Node, Process
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
-from mlprobe.analyzers.reduce.tasks import task_table
+from mlprobe.analyzers.reduce.steps import count_steps
+from mlprobe.analyzers.reduce.tasks import job_table, task_table
 from mlprobe.analyzers.reduce.threads import ThreadReducer
 from mlprobe.analyzers.summary import Sensor
 from mlprobe.recording.reader import Recording
@@ -72,6 +73,8 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         *flows.tables(lives),
         links=_links(recording),
         tasks=task_table(recording.tables, float(clock.seconds(0))),
+        jobs=job_table(recording.tables, float(clock.seconds(0))),
+        steps=dict(count_steps(recording, clock, lives, meanings)),
         packets={
             table: recording[table].assign(time_s=clock.seconds(recording[table].t_us))
             for table in ("datagrams", "messages", "packets") * saw_packets

@@ -23,7 +23,7 @@ def with_activity(section: Section, activity: Activity) -> Section:
     return first_of(section, _OF_ACTIVITY.get(activity, Section.OTHER))
 
 
-def _of_name(function: str) -> Section:
+def of_name(function: str) -> Section:
     name = function.rpartition(".")[2].lower()
     return next((s for s, names in _NAMED.items() if re.fullmatch(names, name)), Section.OTHER)
 
@@ -47,7 +47,7 @@ def sections_of(
         if number in trains or by_rule[tree[number][1]] in _TRAINING:
             trains.add(tree[number][0])
     misnamed = {functions.get(tree[number][1]) for number in trains - {-1}}
-    by_name = {frame: _of_name(name) for frame, name in functions.items() if name not in misnamed}
+    by_name = {frame: of_name(name) for frame, name in functions.items() if name not in misnamed}
 
     inner: list[Section] = []
     lines: list[int] = []  # the innermost frame of the user's

@@ -32,6 +32,14 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
     return tasks.merge(stages, "left", STAGE).merge(known, "left", ["application", "executor"])
 
 
+def job_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
+    """Each job goes by the name of its last stage, which holds the line that started it."""
+    stages = tables["spark_stages"].drop_duplicates(["application", "stage"])
+    jobs = tables["spark_jobs"].merge(stages, "left", ["application", "stage"])
+    end_s = jobs.t_us / 1e6 + offset_s
+    return jobs[["name"]].assign(start_s=end_s - jobs.span_us / 1e6, end_s=end_s)
+
+
 def aggregating(tasks: pd.DataFrame) -> pd.Series:
     """Whether each task's shuffle is really an exchange of parameters."""
     return tasks.name.astype(object).fillna("").astype(str).str.contains(AGGREGATING_STAGES)

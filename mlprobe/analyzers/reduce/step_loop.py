@@ -1,0 +1,140 @@
+"""Which of a process's loops is the one whose turns are steps."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from mlprobe.analyzers import platforms
+from mlprobe.analyzers.platforms.rules import Period
+from mlprobe.analyzers.reduce import sections
+from mlprobe.analyzers.reduce.loops import Loop, Turns
+from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.reduce.training_thread import TRACE, StackTimes
+from mlprobe.analyzers.vocabulary import Section, Unit
+
+# What people call their loops, in variables and on the loop's line. The first match counts.
+_OUTER, _STEP, _INNER = "outer", "step", "inner"
+_WORDS = {
+    _INNER: r"micro|accum|layer|chunk|shard|\bparams?\b|parameters",
+    _STEP: r"step|batch|loader|\bit\b|\bitr\b|iter(?!tools)|round|update",
+    _OUTER: r"epoch|fold|trial|\bseed|\bep\b",
+}
+_ASIDE = (Section.EVALUATION, Section.CHECKPOINT, Section.LOGGING, Section.COMPILATION)
+# A loop holds the training if it holds this part of it. The rest is a warm-up, or a look's error.
+MOST = 0.8
+# Evaluation can take most of an epoch, so the loop that trains may have only this part.
+_SOME = 0.25
+# Where nothing else tells, an inner loop is of steps if it is this long, and its turns this slow.
+# A shorter one is of micro-batches or layers, and a faster one is arithmetic.
+_FEWEST_TURNS, SHORTEST_STEP_S = 10, 0.0005
+
+
+class Witness:
+    """What the training thread's stacks and the backward counter say of a loop."""
+
+    def __init__(self, stacks: StackTimes, backward: Turns | None) -> None:
+        self._stacks = stacks
+        self.backward = backward
+
+    def seconds(self, loop: Loop | None, wanted: Callable[[Stack], bool] = bool) -> float:
+        return sum(
+            s for stack, s in self._stacks if wanted(stack) and (not loop or loop.holds(stack))
+        )
+
+    def backward_share(self, loop: Loop) -> float:
+        if not self.backward:
+            return 0.0
+        passes = np.diff(np.interp(loop.times_s, self.backward.times_s, self.backward.begun))
+        return float(passes[loop.inside[1:] | loop.inside[:-1]].sum() / max(passes.sum(), 1))
+
+    def weight(self, loop: Loop) -> float:
+        return self.backward_share(loop) if self.backward else loop.open_s
+
+    def is_of_training_thread(self, loop: Loop) -> bool:
+        return not self._stacks or self.seconds(loop) >= _SOME * loop.open_s
+
+    def confirms(self, loop: Loop) -> bool:
+        """Whether a framework's training is seen in it, and hardly anywhere else."""
+        if self.backward:
+            return self.backward_share(loop) >= MOST
+
+        def trains(stack: Stack) -> bool:
+            return stack.period is Period.STEP and stack.section not in _ASIDE
+
+        enough_s = max(MOST * self.seconds(None, trains), TRACE * loop.open_s)
+        return bool(known_unit(loop)) or self.seconds(outermost(loop), trains) > enough_s
+
+
+def known_unit(loop: Loop) -> Unit | None:
+    return platforms.step_unit(f"{loop.line.module}.{loop.line.function}")
+
+
+def step_loop(outer_loops: list[Loop], witness: Witness) -> Loop | None:
+    """It may have no position that can be read. To count another loop instead would be wrong."""
+    loops = [loop for loop in outer_loops if witness.is_of_training_thread(loop)]
+    least = _SOME * max(map(witness.weight, loops), default=0)
+    loops = [loop for loop in loops if witness.weight(loop) >= least]
+    if not loops:
+        return None
+    loop = max(loops, key=lambda one: (not _is_aside(one), witness.weight(one)))
+    while not known_unit(loop):
+        inner = [child for child in loop.children if witness.backward or not _is_aside(child)]
+        child = max(inner, key=witness.weight, default=None)
+        if not child or not _goes_deeper(loop, child, witness):
+            break
+        loop = child
+    return loop
+
+
+def outermost(loop: Loop) -> Loop:
+    """The loop over its epochs, if there is one. A library that merely serves tasks is not."""
+    while (parent := loop.parent) and (loop.entries > 1 or _called(parent) == _OUTER):
+        if not (parent.turns or parent.line.users or parent.line.package == loop.line.package):
+            break
+        loop = parent
+    return loop
+
+
+def _is_aside(loop: Loop) -> bool:
+    around = loop.parent.stack.section if loop.parent else Section.OTHER
+    prepares = loop.line.users and sections.of_name(loop.line.function) is Section.DATA
+    aside = loop.stack.section in _ASIDE and loop.stack.section is not around
+    return aside or prepares or loop.stack.period is Period.STARTUP
+
+
+def _called(loop: Loop) -> str | None:
+    for text in (loop.names, loop.line.source.partition("#")[0].partition(":")[0]):
+        for kind, words in _WORDS.items():
+            if re.search(words, text, re.IGNORECASE):
+                return kind
+    return None
+
+
+def _goes_deeper(outer: Loop, inner: Loop, witness: Witness) -> bool:
+    if witness.backward:
+        if witness.backward_share(inner) < MOST * witness.backward_share(outer):
+            return False
+    else:
+        aside_s = witness.seconds(outer, lambda stack: stack.section in _ASIDE)
+        aside_s *= inner.stack.section not in _ASIDE
+        part = _SOME if _called(outer) == _OUTER or _called(inner) == _STEP else 0.5
+        if inner.open_s < part * (outer.open_s - aside_s):
+            return False
+
+    def optimizes(stack: Stack) -> bool:
+        return stack.section is Section.OPTIMIZER
+
+    # A step is what ends in one update of the model. Micro-batches lie beneath that.
+    if optimizer_s := witness.seconds(outer, optimizes):
+        return witness.seconds(inner, optimizes) >= MOST * optimizer_s
+    if known_unit(inner) or outer.turn_count == 1 or (not outer.turns and inner.entries == 1):
+        return True
+    if _called(inner) == _INNER or (outer.turns and _called(outer) == _STEP):
+        return False
+    if _called(outer) == _OUTER or _called(inner) in (_STEP, _OUTER):
+        return True
+    if not inner.turns:  # a wait or a retry, unless the outer loop's turns are too few to be steps
+        return outer.turn_count < _FEWEST_TURNS
+    long_enough = (inner.turns.length or _FEWEST_TURNS) >= _FEWEST_TURNS
+    return long_enough and inner.open_s >= SHORTEST_STEP_S * inner.turn_count
