@@ -10,7 +10,7 @@ from mlprobe.recording.masking.labels import mask_stage_name
 
 _KIND = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"Event"\s*:\s*"([^"]*)"')
 _TASK_ID = re.compile(rb'"Task ID"\s*:\s*(\d{1,18})')
-_ACRONYMS = {"id": "ID", "cpu": "CPU", "jvm": "JVM", "gc": "GC", "ids": "IDs"}
+_ACRONYMS = {"id": "ID", "cpu": "CPU", "jvm": "JVM", "gc": "GC", "ids": "IDs", "rdd": "RDD"}
 
 
 def kind_of(line: bytes) -> str | None:
@@ -66,10 +66,21 @@ class _EndReason(_Record, frozen=True):
     reason: str = ""
 
 
+class _Storage(_Record, frozen=True):
+    use_disk: bool = False
+    use_memory: bool = False
+
+
+class _Rdd(_Record, frozen=True):
+    rdd_id: int = -1
+    storage_level: _Storage = _Storage()
+
+
 class _Stage(_Record, frozen=True):
     stage_id: int
     stage_attempt_id: int = 0
     stage_name: str = ""
+    rdd_info: tuple[_Rdd, ...] = ()
 
 
 class _Executor(_Record, frozen=True):
@@ -130,6 +141,7 @@ class Application:
         self._executors: dict[str, int] = {}
         self._stages: set[tuple[int, int]] = set()
         self._jobs: dict[int, tuple[int, int]] = {}  # those that run: their start and last stage
+        self._computed: set[int] = set()
         self._handlers = {
             "SparkListenerJobStart": self._job_started,
             "SparkListenerJobEnd": self._job_ended,
@@ -212,7 +224,11 @@ class Application:
             self._stages.add(key)
             # A name that the user gave may be a whole query, with its literals.
             name = mask_stage_name(stage.stage_name)
-            self._add("spark_stages", self._serial, *key, name)
+            rdds = {rdd.rdd_id: rdd.storage_level for rdd in stage.rdd_info}
+            cached = any(level.use_disk or level.use_memory for level in rdds.values())
+            again = not cached and not self._computed.isdisjoint(rdds)
+            self._computed.update(rdds)
+            self._add("spark_stages", self._serial, *key, name, int(again))
 
     def _task_ended(self, event: _Event) -> None:
         # When an executor is lost, Spark ends its finished tasks again, as they must rerun.

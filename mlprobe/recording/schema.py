@@ -98,9 +98,10 @@ TABLES: dict[str, str] = {
     # Spark did not say is -1.
     "spark_applications": "t_us application ended",
     "spark_executors": "t_us application executor id:str host:str slots",
-    "spark_stages": "application stage attempt name:str",
     # A job that ended at `t_us`, and its last stage.
     "spark_jobs": "t_us application span_us stage",
+    # `again` is 1 if it computes an RDD that an earlier stage did, with nothing cached.
+    "spark_stages": "application stage attempt name:str again",
     "spark_tasks": (
         "application stage attempt executor launch_us finish_us run_ms cpu_ns gc_ms deserialize_ms"
         " deserialize_cpu_ns result_serialize_ms fetch_wait_ms shuffle_write_ns local_read_bytes"

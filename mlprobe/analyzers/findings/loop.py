@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
+from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence, Finding
 from mlprobe.analyzers.judge.prediction import Change
-from mlprobe.analyzers.platforms import PACKAGES
-from mlprobe.analyzers.platforms.rules import Kind, Period, Tag
+from mlprobe.analyzers.platforms.rules import WAITING, Kind, Period, Tag
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.reduce.training_thread import TRACE
 from mlprobe.analyzers.vocabulary import Activity, Section
@@ -15,6 +15,8 @@ from mlprobe.units import percent
 
 # A model compiles for its first step, and again for evaluation or for a last, short batch.
 _EXPECTED_COMPILATIONS = 3
+# A line with less than this part of a call's time is one of many.
+_ONE_OF_MANY = 0.05
 MODEL = (Section.FORWARD, Section.BACKWARD, Section.OPTIMIZER)
 _LOOP = (Section.OTHER, Section.DATA)
 
@@ -59,6 +61,7 @@ def hot_line(evidence: Evidence) -> Finding | None:
         f"{line.place} takes {percent(share)} of training{within}, and is no part of the model.",
         fix,
         saved=0.9 * share,
+        explains=("call_overhead",),
         what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
     )
 
@@ -67,7 +70,7 @@ def _hot_line_of_forward(evidence: Evidence, least: float) -> Finding | None:
     line, share = evidence.dearest_line(lambda stack: stack.section is Section.FORWARD)
     # The line that calls the whole model holds its libraries' layers, and says nothing.
     in_layers = evidence.share_in(
-        lambda s: s.site[-1:] == (line,) and s.frames[-1].package in PACKAGES
+        lambda s: s.site[-1:] == (line,) and s.frames[-1].package in platforms.PACKAGES
     )
     if not line or share - in_layers < least or evidence.section(Section.BACKWARD) < TRACE:
         return None
@@ -77,6 +80,34 @@ def _hot_line_of_forward(evidence: Evidence, least: float) -> Finding | None:
         f"Rewrite {line.place} as a few operations on whole tensors, with no Python loop, and"
         " compute what does not change only once.",
         what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
+    )
+
+
+def call_overhead(evidence: Evidence) -> Finding | None:
+    """Arithmetic sits at a few calls into native code. Time spread over hundreds of a library's
+    lines is the interpreter's, and is the same for one row as for a thousand."""
+
+    def in_library(stack: Stack) -> bool:
+        plain = stack.section not in (*MODEL, Section.COMPILATION, Section.CHECKPOINT)
+        return plain and not stack.frames[-1].users and stack.label.kind not in WAITING
+
+    line, share = evidence.dearest_line(in_library)
+    leaves: Counter[tuple[str, int]] = Counter()
+    packages: Counter[str] = Counter()
+    for stack, part in evidence.stacks:
+        if line and stack.site[-1:] == (line,) and in_library(stack):
+            leaves.update({stack.frames[-1][1:3]: part})
+            packages.update({stack.frames[stack.frames.index(line) + 1].package: part})
+    spread = sum(part for part in leaves.values() if part < _ONE_OF_MANY * share)
+    if not line or spread < max(PLAIN, share / 2) or not (package := packages.most_common(1)[0][0]):
+        return None
+    fix = f"Call {package} at {line.place} once for many rows, or less often."
+    return Finding(
+        spread,
+        f"{line.place} spends {percent(spread)} of training in the Python code of {package}, around"
+        " its arithmetic.",
+        " ".join(filter(None, [fix, platforms.fix_for("lighter_calls", {package})])),
+        saved=0.9 * spread,
     )
 
 
@@ -98,7 +129,7 @@ def recompilation(evidence: Evidence) -> Finding | None:
         f"Compiling again and again{at} takes {percent(share)} of training.",
         evidence.fix("fixed_shapes", "Pad the inputs to a few fixed shapes, and compile once."),
         saved=share * (1 - 1 / max(*counts, _EXPECTED_COMPILATIONS)),
-        explains=("gc_pauses", "serialization_hotspot", "slow_input"),
+        explains=("call_overhead", "gc_pauses", "serialization_hotspot", "slow_input"),
     )
 
 
@@ -111,7 +142,7 @@ def debug_mode(evidence: Evidence) -> Finding | None:
         f" code.",
         evidence.fix("no_debugging", "Run without the debugger, tracer or checks."),
         saved=share,
-        explains=("hot_line", "slow_input"),
+        explains=("hot_line", "call_overhead", "slow_input"),
     )
 
 

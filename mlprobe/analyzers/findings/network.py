@@ -8,10 +8,11 @@ from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import Evidence, Finding
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.judge.prediction import Change
-from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
+from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.training_thread import TRACE
 from mlprobe.analyzers.reduce.wire import address_of
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Role, Section
+from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Bottleneck, Role, Section
 from mlprobe.units import bit_rate, percent, size
 
 # Every job that exchanges waits a little on a link of any speed.
@@ -42,6 +43,21 @@ def saturated_link(evidence: Evidence) -> Finding | None:
         # Parameters are gathered twice in a step, and gradients scattered once.
         keep = "Keep the parameters after the forward pass, with `reshard_after_forward=False`."
         fixes.insert(0, (keep, evidence.saves("bandwidth", 1.5)))
+
+    def beside_gradients(stack: Stack) -> bool:
+        exchanging = stack.label.activity in EXCHANGES and stack.label.kind in EXCHANGING
+        return exchanging and stack.section is not Section.BACKWARD
+
+    # Where a backward pass exchanges the gradients, what is sent outside it is something else.
+    line, beside = evidence.dearest_line(beside_gradients)
+    if line and not gathering and 0 < evidence.section(Section.BACKWARD) < beside:
+        fix = f"Most of the wait is for what {line.place} sends. Send less there, or less often."
+        if 2 * evidence.share_in(lambda stack: Tag.SENDS_BUFFERS in stack.tags) > beside:
+            fix = (
+                "DDP sends the model's buffers before each forward pass. Pass"
+                " `broadcast_buffers=False`."
+            )
+        fixes.insert(0, (fix, min(beside, evidence.saves("bandwidth"))))
     what_ifs = {
         Change("half_precision", 2): ("Gradients in half precision", halved),
         Change("accumulation", 4): ("Accumulating 4 batches", quartered),

@@ -126,3 +126,21 @@ def spill(evidence: Evidence) -> Finding | None:
         f" {stage}.",
         "Use more partitions, so that each fits in memory, or raise `spark.executor.memory`.",
     )
+
+
+def recomputation(evidence: Evidence) -> Finding | None:
+    tasks = evidence.run.tasks
+    again = tasks[(tasks.again > 0) & (tasks.input_bytes > 0)]
+    share = float(ratio((again.end_s - again.start_s).sum(), evidence.attribution.seconds.total()))
+    if share < PLAIN:
+        return None
+    # Reading and parsing are surely done again. What else comes before the cache cannot be told.
+    parsing = min(evidence.path.serialization + evidence.path.input, share)
+    return Finding(
+        share,
+        f"{plural(again.groupby(STAGE).ngroups, 'stage')} read and compute again what an earlier"
+        f" stage did, in {percent(share)} of the time.",
+        "Call `cache()` on the data once it is parsed, before the loop.",
+        saved=parsing if parsing >= PLAIN else None,
+        explains=("serialization_hotspot", "slow_input"),
+    )

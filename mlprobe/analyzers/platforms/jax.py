@@ -5,7 +5,7 @@ from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
 from mlprobe.analyzers.vocabulary import Section
 
 PLATFORM = Platform(
-    packages="jax jaxlib",
+    packages="jax jaxlib optax flax",
     frames=[
         rules.starts("jax._src.distributed.initialize jax._src.xla_bridge.backends"),
         rules.steps("jax.*.block_until_ready jax._src.array._value", kind=Kind.DELEGATES),
@@ -21,6 +21,7 @@ PLATFORM = Platform(
     fixes={
         "fixed_shapes": "Pad batches to a few fixed shapes, keep changing values out of"
         " `static_argnums`, and call `jax.jit` once, outside the loop.",
+        "lighter_calls": "Or move it inside the step that `jax.jit` compiles.",
         "half_gradients": "Cast the gradients to `jnp.bfloat16` before they are summed.",
         "accumulate": "Use batches 4 times as large, or accumulate them inside one jitted step.",
     },

@@ -50,6 +50,7 @@ class Tag(Enum):
     MODEL_FILE = auto()  # it saves or loads, which is serialization if the file is a buffer
     DEBUGGING = auto()
     GATHERS_PARAMETERS = auto()
+    SENDS_BUFFERS = auto()
     COMPRESSES_GRADIENTS = auto()
     PLANS = auto()  # a query
     FORKED = auto()  # the frames above are its parent's, and say nothing of it

@@ -33,6 +33,7 @@ PLATFORM = Platform(
         ),
         # Scripts put barriers around their set-up too, so one does not mark a step.
         rules.collective(f"{_C10D}.*barrier"),
+        rules.collective(f"{_DDP}._sync_buffers", period=Period.STEP, tag=Tag.SENDS_BUFFERS),
         rules.collective(
             f"{_C10D}.all_* {_C10D}.reduce* {_C10D}.gather* {_C10D}.scatter* {_C10D}.broadcast*"
             f" {_DDP}._sync_* {_DDP}._distributed_broadcast_coalesced"

@@ -27,6 +27,7 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
         },
     )
     stages = tables["spark_stages"].astype({"name": "category"})
+    stages = stages.assign(again=stages.get("again", 0))
     known = executors.drop_duplicates(["application", "executor"])
     known = known.drop(columns="t_us").astype({"id": "category", "host": "category"})
     return tasks.merge(stages, "left", STAGE).merge(known, "left", ["application", "executor"])
