@@ -8,6 +8,7 @@ import pytest
 
 from mlprobe.agents import yama
 from tests.harm import conditions
+from tests.harness import require
 
 SHOW = "import sys; print(getattr(sys, 'mine', None), sys.path)"
 _PYTHON_3_ONLY = ("returns", "annotation", "kwonlyargs", "cause")
@@ -37,9 +38,9 @@ def test_the_hook_uses_no_syntax_that_python_2_lacks():
     assert not any(isinstance(node, ast.JoinedStr | ast.Nonlocal) for node in nodes)
 
 
-@pytest.mark.parametrize("version", ["2.7", "3.6", "3.13"])
+@pytest.mark.parametrize("version", ["2.7", "3.10", "3.14"])
 def test_the_hook_is_silent_on_other_pythons(tmp_path, version):
-    python = conditions.python(version) or pytest.skip(f"needs Python {version}")
+    require(python := conditions.python(version), f"Python {version}")
     for own in ("", "import sys; sys.mine = 1"):
         if own:
             (tmp_path / "sitecustomize.py").write_text(own)

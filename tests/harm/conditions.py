@@ -91,9 +91,10 @@ def pids_cgroup(most):
 
 
 def python(version):
-    """That release of Python, if the PATH or pyenv has it."""
+    """That release of Python, if .ci/run installed it, or the PATH or pyenv has it."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     found = [
+        *(Path(__file__).parents[2] / ".pythons").glob(f"{version}/bin/python"),
         *sorted(pyenv.glob(f"versions/{version}.*/bin/python")),
         shutil.which(f"python{version}"),
     ]

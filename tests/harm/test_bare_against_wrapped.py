@@ -18,7 +18,7 @@ import pytest
 import mlprobe
 from tests.harm import conditions
 from tests.harm.conditions import JOBS, NOBODY, after, with_own_mounts
-from tests.harness import MLPROBE, require_module, require_program, summary_in, wait_until
+from tests.harness import MLPROBE, require, require_module, require_program, summary_in, wait_until
 
 
 def python(*arguments):
@@ -56,7 +56,7 @@ def alone_with_tasks(most):
 
 def in_cgroup(most):
     return lambda place: (
-        place.enter_context(conditions.pids_cgroup(most)) or pytest.skip("needs cgroups")
+        place.enter_context(conditions.pids_cgroup(most)) or require(False, "a pids cgroup")
     )
 
 
@@ -186,8 +186,7 @@ class Place(contextlib.ExitStack):
             path.chmod(0o777)
 
     def as_user(self, uid):
-        if os.geteuid():
-            pytest.skip("needs root, to be another user")
+        require(os.geteuid() == 0, "root, to be another user")
         older = conditions.python("2.7")
         return conditions.as_user(
             uid, self.folder.parent, *filter(None, [older and Path(older).parents[1]])
@@ -252,8 +251,7 @@ def ending(process):
 
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_a_job_ends_as_it_does_bare(row, places):
-    if None in row.job:
-        pytest.skip("needs Python 2.7")
+    require(None not in row.job, "Python 2.7")
     if row.job is SPARK:
         require_module("pyspark")
     bare, ours = places

@@ -12,6 +12,7 @@ _DETECTORS = (
     network.saturated_link,
     network.window_limited,
     network.packet_loss,
+    network.redundant_sync,
     network.nagle_stall,
     network.round_trips,
     cores.cpu_throttled,

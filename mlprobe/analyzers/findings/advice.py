@@ -69,10 +69,10 @@ def _for_healthy_job(evidence: Evidence) -> str:
     culprits = (p for p in evidence.run.processes if (p.node, p.pid) == (verdict.node, verdict.pid))
     role = next(map(evidence.run.role, culprits), Role.WORKER)
     working = lines[(lines.role == role) & (lines.activity == verdict.activity) & (lines.line > 0)]
-    for line in working[working.share >= NOTICEABLE].head(1).to_dict("records"):
-        place = f"{line['file'].rpartition('/')[2]}:{line['line']}"
+    for row in working[working.share >= NOTICEABLE].head(1).to_dict("records"):
+        place = f"{row['file'].rpartition('/')[2]}:{row['line']}"
         return (
-            f"The {role}'s dearest line is {place}, with {percent(line['share'])} of its time. Make"
+            f"The {role}'s dearest line is {place}, with {percent(row['share'])} of its time. Make"
             " that cheaper, or use faster CPUs."
         )
     return "No fault was found, and no one line stands out. Faster CPUs would help."

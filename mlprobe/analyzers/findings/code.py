@@ -34,14 +34,11 @@ def checkpoint_stall(evidence: Evidence) -> Finding | None:
     if not (process := evidence.heaviest(activity=Activity.CHECKPOINT)):
         return None
     share = evidence.causes.share(activity=Activity.CHECKPOINT)
+    at = evidence.at(lambda stack: stack.section is Section.CHECKPOINT)
     return Finding(
         share,
-        f"Training stops while {process.name} saves{evidence.hottest_line(Activity.CHECKPOINT)}.",
-        evidence.fix(
-            "save_less",
-            "Save a quarter as often{at}.",
-            at=evidence.at(lambda stack: stack.section is Section.CHECKPOINT),
-        )
+        f"Training stops while {process.name} saves{at}.",
+        evidence.fix("save_less", "Save a quarter as often{at}.", at=at)
         + " Or save in the background.",
         process.node,
         saved=0.75 * share,
@@ -55,7 +52,8 @@ def gc_pauses(evidence: Evidence) -> Finding | None:
         return None
     most = max(run.counted, key=lambda worker: run.rate(worker.kernel.collecting))
     process = evidence.heaviest(activity=Activity.GC) or most
-    elsewhere = " Most is counted under the serialization that sets it off." * (share > 2 * charged)
+    by_codecs = share > 2 * charged and evidence.path.serialization > charged
+    elsewhere = " Most is counted under the serialization that sets it off." * by_codecs
     fix = evidence.fix(
         "collect_less",
         "Call `gc.freeze()` after set-up, or `gc.disable()` and collect on all ranks at once.",
@@ -85,7 +83,7 @@ def gil_contention(evidence: Evidence) -> Finding | None:
         share,
         f"The training thread of {process.name} waits for the GIL while other Python threads"
         f" run{''.join(rivals)}.",
-        "Move that work to a process of its own, or make the thread sleep between rounds.",
+        "Run that work in processes, which each have a GIL of their own, or run it less often.",
         process.node,
         saved=share,
     )

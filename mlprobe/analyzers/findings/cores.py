@@ -23,11 +23,15 @@ def cpu_throttled(evidence: Evidence) -> Finding | None:
     share, _, node = queued
     if not node.machine.quota_cores or evidence.run.rate(node.machine.throttled) < NOTICEABLE:
         return None
+    fix, allowed = "Raise the container's CPU limit.", max(int(node.machine.quota_cores), 1)
+    if sum(evidence.run.rate(p.kernel.pool_cpu) for p in node.processes) > PLAIN * allowed:
+        fewer = evidence.fix("fewer_threads", "Set OMP_NUM_THREADS to {count}.", count=allowed)
+        fix = f"Run no more threads than the quota allows. {fewer} Then raise the limit."
     return Finding(
         share,
         f"A cgroup quota holds {node.name} to {node.machine.quota_cores:g} of its"
         f" {node.header.cores} cores.",
-        "Raise the container's CPU limit, or run no more threads than it allows (OMP_NUM_THREADS).",
+        fix,
         node.name,
         saved=share,
     )

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
-
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence, Finding
 from mlprobe.analyzers.judge.prediction import Change
@@ -116,9 +114,7 @@ def recompilation(evidence: Evidence) -> Finding | None:
         return None
     run, counts, late_s = evidence.run, [0], 0.0
     for worker in (p for p in run.counted if Section.COMPILATION in p.code.sections):
-        samples = worker.code.samples.sort_values("start_s")
-        inside = [worker.code.stacks[n].section is Section.COMPILATION for n in samples["stack"]]
-        counts.append(int((np.diff(inside, prepend=False) & inside).sum()))
+        counts.append(len(worker.code.episodes(Section.COMPILATION)))
         seconds = worker.code.sections[Section.COMPILATION][run.window.bins]
         late_s = max(late_s, seconds[len(seconds) // 2 :].sum())
     if max(counts) <= _EXPECTED_COMPILATIONS and late_s < NOTICEABLE * run.window.length_s:

@@ -98,6 +98,36 @@ def window_limited(evidence: Evidence) -> Finding | None:
     )
 
 
+def redundant_sync(evidence: Evidence) -> Finding | None:
+    run, waited = evidence.run, evidence.path.transfer + evidence.path.latency
+    if not run.steps or (passes := _passes_per_step(evidence)) < 2 or waited < _WAITING:
+        return None
+    # Where only the last pass exchanges, it alone is long, and there is one such in each step.
+    worker = next(iter(run.steps.series))
+    lengths_s = worker.code.episodes(Section.BACKWARD)
+    long = (lengths_s > ratio(lengths_s @ lengths_s, lengths_s.sum()) / 2).sum()
+    if long < 1.5 * run.steps.count:
+        return None
+    at = evidence.at(lambda stack: stack.section is Section.BACKWARD)
+    return Finding(
+        waited * (1 - 1 / passes),
+        f"Gradients are exchanged after each of a step's {passes} backward passes{at}, where"
+        f" once would do.",
+        evidence.fix("no_sync", "Exchange gradients only after a step's last backward pass."),
+        saved=max(evidence.saves(change, passes) for change in ("bandwidth", "latency")),
+        explains=("saturated_link", "round_trips"),
+    )
+
+
+def _passes_per_step(evidence: Evidence) -> int:
+    steps = evidence.run.steps
+    return (
+        round(steps.backward_passes / steps.count)
+        if steps and steps.backward_passes and steps.count
+        else 1
+    )
+
+
 def packet_loss(evidence: Evidence) -> Finding | None:
     if (share := evidence.path.lossy) < _WAITING:
         return None

@@ -97,6 +97,13 @@ class Code:
         pairs = zip(serials.tolist(), np.bincount(codes, inside_s).tolist(), strict=True)
         return [(self.stacks[serial], seconds) for serial, seconds in pairs if seconds > 0]
 
+    def episodes(self, section: Section) -> NDArray[np.float64]:
+        """How long each unbroken stay in a section lasted."""
+        samples = self.samples.sort_values("start_s")
+        inside = np.array([self.stacks[n].section is section for n in samples["stack"]], bool)
+        numbers = np.cumsum(np.diff(inside, prepend=False) & inside)[inside] - 1
+        return np.bincount(numbers, samples.span_s.to_numpy()[inside]).astype(float)
+
     def stack_at(self, time_s: float) -> Stack | None:
         before = self.samples[self.samples.start_s <= time_s]
         return (
