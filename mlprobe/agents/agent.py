@@ -44,7 +44,6 @@ from mlprobe.recording.header import Header
 from mlprobe.recording.ranks import rank_of
 from mlprobe.recording.writer import Writer
 
-_SURVEY_US = 1_000_000
 # Ticks come at least every 1.5 s, and a busy machine adds little to that.
 _GAP_US = 5_000_000
 # Children inherit limits, so the youngest processes show those of the ones that fork.
@@ -125,7 +124,7 @@ class Agent:
             self._mind_the_gap(last_us, t_us)
             self._mind_the_tasks()
             if t_us >= next_survey_us:
-                next_survey_us = t_us + _SURVEY_US
+                next_survey_us = t_us + self._budget.survey_us(t_us)
                 self._survey(t_us)
                 self._flush(t_us)
             if self._rests_to_the_end():

@@ -8,7 +8,7 @@ _EARLY_PERCENT = 2.0
 EARLY_US = 30_000_000
 # We aim below the budget, because starting up and parsing source come in lumps. What is left over
 # is saved for the moments at which the job turns to new work.
-_EARLY_AIM, _LATE_AIM = 0.75, 0.85
+_EARLY_AIM, _LATE_AIM = 0.6, 0.9
 _NEW_WORK_US = 10_000_000
 # New work may spend this part of the savings, which leaves some for what comes after it.
 _NEW_WORK_PART = 0.6
@@ -22,10 +22,11 @@ _MIN_CORES = 2.0
 _SAMPLERS_PART = 0.5
 
 _MAX_TICK_HZ, _MIN_TICK_HZ = 50.0, 1.0
-_FIRST_TICK_HZ = 25.0
+_FIRST_TICK_HZ, _AMPLE_TICK_HZ = 20.0, 10.0
+_SURVEY_US, _SPARING_SURVEY_US = 1_000_000, 2_000_000
 _MAX_STACK_HZ = 100.0
 # A stack costs a fraction of a tick, and a line's share needs far more samples than a verdict.
-_STACKS_PER_TICK = 6
+_STACKS_PER_TICK = 8
 # A job on many cores could afford more, but its recording would grow by as much.
 _LATE_TICK_HZ_PER_PERCENT, _LATE_STACK_HZ_PER_PERCENT = 20.0, 120.0
 # Overspending is paid back over this time.
@@ -56,6 +57,11 @@ class Budget:
         """For how much longer the rates are raised."""
         return max(self._dense_until_us - t_us, 0)
 
+    def survey_us(self, t_us: int) -> int:
+        """The time between readings of the slow counters, which cost as much as a few ticks."""
+        short = not self.dense_us(t_us) and self.tick_hz < _AMPLE_TICK_HZ
+        return _SPARING_SURVEY_US if short else _SURVEY_US
+
     def most_stack_hz(self, t_us: int) -> float:
         late_hz = _LATE_STACK_HZ_PER_PERCENT * max(self._percent, DEFAULT_PERCENT)
         return _MAX_STACK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_STACK_HZ)
@@ -81,9 +87,10 @@ class Budget:
             return
         elapsed_s, aim = (t_us - then_us) / 1e6, self.agent_cores(then_us)
         used = (agent_cpu_s - then_cpu_s) / elapsed_s
-        if not self.dense_us(then_us):
-            owed_s = self._debt_s + (used - aim) * elapsed_s
-            self._debt_s = min(max(owed_s, 0), aim * _REPAY_S / 2)
+        owed_s = self._debt_s + (used - aim) * elapsed_s
+        self._debt_s = min(max(owed_s, 0), aim * _REPAY_S / 3)
+        if self.dense_us(then_us) and not self.dense_us(t_us):
+            self._debt_s = 0.0  # the savings have paid it
         spare = self._allowed(then_us) - used - (self._cores(then_us) - aim)
         most_saved_s = _MOST_SAVED_S * self._allowed(EARLY_US)
         self._saved_s = min(max(self._saved_s + spare * elapsed_s, 0), most_saved_s)
@@ -103,7 +110,7 @@ class Budget:
         most_hz = _MAX_TICK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_TICK_HZ)
         self.tick_hz = min(max(tick_hz, _MIN_TICK_HZ), most_hz)
         # When ticks are few, a verdict needs them more than the lines need stacks.
-        affordable = min(self.tick_hz, _STACKS_PER_TICK)
+        affordable = min(max(2 * self.tick_hz - 2, 1), _STACKS_PER_TICK)
         self.stacks_per_tick = round(min(self.most_stack_hz(t_us) / self.tick_hz, affordable))
 
     def _allowed(self, t_us: int) -> float:

@@ -21,7 +21,7 @@ _ACTIVE_US = 5_000_000
 # With many sockets, dumps are spaced to take this part of the agent's budget, and only the busiest
 # flows are looked up. Counters are totals, so no bytes are lost.
 _SOCKET_CPU_S, _DUMPS_PART = 15e-6, 0.3
-_MOST_WATCHED = 48
+_MOST_WATCHED, _WATCHED_PER_HZ = 48, 6  # fewer where the ticks themselves are few
 # While connections come and go, every tick dumps, or they would be gone before it saw them.
 _CHURN_US = 1_000_000
 _MOST_CLOSINGS_PER_TICK = 2000
@@ -185,9 +185,11 @@ class Flows(Sensor):
 
     def _choose_watched(self, t_us: int, namespace: _Namespace) -> None:
         flows = sorted(namespace.flows.values(), key=lambda flow: -flow.recent_bytes)
-        namespace.watched = flows[:_MOST_WATCHED]
+        crowded = len(flows) > _MOST_WATCHED
+        affordable = round(max(self._budget.tick_hz, 2) * _WATCHED_PER_HZ)
+        namespace.watched = flows[: min(affordable, _MOST_WATCHED) if crowded else None]
         if sum(flow.active_us == t_us for flow in flows) > 2 * _MOST_WATCHED:
-            self.report_lowered(f"all but the {_MOST_WATCHED} busiest flows were read less often")
+            self.report_lowered("all but the busiest flows were read less often")
         for flow in flows:
             flow.recent_bytes /= 2
 

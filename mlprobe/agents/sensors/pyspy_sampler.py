@@ -19,7 +19,7 @@ _TRIAL_US, _TRIAL_HZ = 400_000, 50
 # Bursts see so little that cheap samples are allowed to overspend a long way first.
 _MIN_RATE_HZ, _BURSTS_BELOW_HZ, _DEAR_SAMPLE_CPU_S = 2, 0.2, 0.02
 _BURST_US = 1_000_000
-ATTACH_CPU_S = 0.025
+_ATTACH_CPU_S = 0.025
 # The cost of a sample until it has been measured, and of each thread that has started since.
 _FIRST_GUESS_SAMPLE_CPU_S, _THREAD_CPU_S = 400e-6, 30e-6
 # A window is renewed once its process has twice the threads, and this many more.
@@ -73,8 +73,14 @@ class PySpySampler:
         return self._rest_us > 0
 
     def affordable_hz(self, allowance: Allowance) -> float:
-        spare = allowance.cores - ATTACH_CPU_S / allowance.longest_us * 1e6
+        spare = allowance.cores - _ATTACH_CPU_S / allowance.longest_us * 1e6
         return max(spare, allowance.cores / 2) / self._price_s()
+
+    def could_afford(self, allowance: Allowance) -> bool:
+        """Whether the allowance would cover attaching, and the least that its threads can cost."""
+        attaching = _ATTACH_CPU_S / allowance.longest_us * 1e6
+        sampling = self._process.stat.threads * _THREAD_CPU_S * allowance.most_hz
+        return max(attaching, sampling) <= allowance.cores
 
     def is_due(self, t_us: int) -> bool:
         """Close the open window if its time is up. Return whether another should open."""
@@ -107,7 +113,7 @@ class PySpySampler:
             length_us, rate_hz = _TRIAL_US, _TRIAL_HZ
         elif allowance.cores / price_s < (1 if price_s > _DEAR_SAMPLE_CPU_S else _BURSTS_BELOW_HZ):
             length_us = _BURST_US
-            self._rest_us = int((ATTACH_CPU_S + (rate_hz + 1) * price_s) / allowance.cores * 1e6)
+            self._rest_us = int((_ATTACH_CPU_S + (rate_hz + 1) * price_s) / allowance.cores * 1e6)
         self._renew_us = t_us + length_us
         try:
             self._open = pyspy.Window(self._program, self._process.pid, rate_hz, t_us)
@@ -157,9 +163,9 @@ class PySpySampler:
         spans = window.close()
         self.accident = accident or self.accident
         taken, lost = pyspy.count_rounds(log, spans, window.rate_hz)
-        sampling_s = window.cpu_s - ATTACH_CPU_S
+        sampling_s = window.cpu_s - _ATTACH_CPU_S
         # What little is left of a short window's cost, after attaching, is mostly noise.
-        if taken >= 10 or (taken and sampling_s > 2 * ATTACH_CPU_S):
+        if taken >= 10 or (taken and sampling_s > 2 * _ATTACH_CPU_S):
             self._sample_cpu_s = max(sampling_s, window.cpu_s / 2) / taken
             self._priced_threads = plan.threads
         if plan.trial:

@@ -18,7 +18,6 @@ from mlprobe.agents.sensors import pyspy
 from mlprobe.agents.sensors.cpython.interpreter import Interpreter, UnknownLayout
 from mlprobe.agents.sensors.direct_sampler import DirectSampler
 from mlprobe.agents.sensors.pyspy_sampler import (
-    ATTACH_CPU_S,
     LONGEST_WINDOW_US,
     Allowance,
     PySpySampler,
@@ -241,8 +240,8 @@ class PythonStacks(Sensor):
         spy = target.spy
         if spy.failures or spy.accident or target.lost > _MOST_LOST * target.spied:
             return True
-        if not spy.trial:  # with a crowd of processes, even the trial is too dear
-            return not spy.running and allowance.cores * _WATCHED_WINDOW_US / 1e6 < ATTACH_CPU_S
+        if not spy.trial:  # with a crowd of processes or threads, even the trial is too dear
+            return not spy.could_afford(allowance)
         lossy = spy.trial.lost > _MOST_LOST * spy.trial.taken or not spy.trial.taken
         return lossy or spy.affordable_hz(allowance) < allowance.most_hz
 

@@ -14,6 +14,8 @@ from mlprobe.recording.writer import Writer
 # Reading a library's line takes about a millisecond, so it has to earn that. Imports pass
 # through hundreds of files that training never meets again.
 _LIBRARY_LINE_US = 80_000
+# A line that called others earns it more slowly, and is counted in only some of the samples.
+_CALLER_DISCOUNT, _COUNTED_EVERY_US = 5, 100_000
 # A deeper stack keeps both its ends. Every frame of a new stack is a row of the recording.
 DEEPEST = 256
 # Recursion makes new stacks without end. Past this many they are forgotten, and written anew.
@@ -36,6 +38,7 @@ GAP = Frame("(frames left out)", "<frozen mlprobe>", 0)
 class Stack(NamedTuple):
     serial: int
     leaf: int
+    parent: "Stack | None"
     line: int  # the innermost frame of the user's, `_NO_LINE` or `_IMPORTING`
 
     @property
@@ -54,7 +57,7 @@ class Window(NamedTuple):
     has_stacks: bool
 
 
-_EMPTY = Stack(-1, -1, _NO_LINE)
+_EMPTY = Stack(-1, -1, None, _NO_LINE)
 
 
 class StackTable:
@@ -65,10 +68,10 @@ class StackTable:
         self._frames: list[tuple[Frame, str | None]] = []
         self._stacks: dict[int, Stack] = {}  # by its parent's serial and its leaf
         self._count = 0
-        self._leaf_us: Counter[int] = Counter()
+        self._earned_us: Counter[int] = Counter()
         self._captured: set[int] = set()
         self._first_seen_us: dict[int, int] = {}
-        self._new_work_us = 0
+        self._new_work_us = self._uncounted_us = 0
         self._files: dict[str, SourceFiles] = {}
         self._programs: weakref.WeakKeyDictionary[Process, Program] = weakref.WeakKeyDictionary()
 
@@ -99,9 +102,13 @@ class StackTable:
         if stack.line == _IMPORTING:
             return
         if stack.leaf not in self._captured:
-            self._leaf_us[stack.leaf] += span_us
-            if self._leaf_us[stack.leaf] >= _LIBRARY_LINE_US:
+            self._earned_us[stack.leaf] += span_us
+            if self._earned_us[stack.leaf] >= _LIBRARY_LINE_US:
                 self._capture(process, stack.leaf)
+        self._uncounted_us += span_us
+        if self._uncounted_us >= _COUNTED_EVERY_US:
+            self._count_callers(process, stack, max(span_us, _COUNTED_EVERY_US))
+            self._uncounted_us = 0
         if start_us - self._first_seen_us.setdefault(stack.line, start_us) < _NEW_US:
             self._new_work_us += span_us
 
@@ -114,6 +121,14 @@ class StackTable:
         """Learn what a process runs. Call this while it lives, and again after an exec."""
         self._programs[process] = Program.of(process, self._programs.get(parent or process))
 
+    def _count_callers(self, process: Process, stack: Stack, span_us: int) -> None:
+        while (caller := stack.parent) and caller is not _EMPTY:
+            if caller.leaf not in self._captured:
+                self._earned_us[caller.leaf] += span_us // _CALLER_DISCOUNT
+                if self._earned_us[caller.leaf] >= _LIBRARY_LINE_US:
+                    self._capture(process, caller.leaf)
+            stack = caller
+
     def _extend(self, process: Process, parent: Stack, number: int) -> Stack:
         frame, package = self._frames[number]
         program = self._programs.get(process)
@@ -124,9 +139,8 @@ class StackTable:
         if len(self._stacks) >= _MOST_STACKS:
             self._stacks.clear()
         line = _IMPORTING if importing else number if users else parent.line
-        stack = self._stacks[parent.serial << _FRAME_BITS | number] = Stack(
-            self._count, number, line
-        )
+        stack = Stack(self._count, number, parent, line)
+        self._stacks[parent.serial << _FRAME_BITS | number] = stack
         self._count += 1
         self._writer.add("stacks", stack.serial, parent.serial, number)
         return stack
@@ -143,7 +157,7 @@ class StackTable:
 
     def _capture(self, process: Process, number: int) -> None:
         self._captured.add(number)
-        self._leaf_us.pop(number, None)
+        self._earned_us.pop(number, None)
         frame, files = self._frames[number][0], self._files_of(process)
         program = self._programs.get(process)
         source: Source | LibrarySource | None

@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.sensors import syscalls
@@ -17,8 +19,12 @@ from mlprobe.recording.writer import Writer
 # so nothing is lost but the exact moment at which it woke.
 _DORMANT_US = 3_000_000
 _DORMANT_STRIDE = 8
-# In a crowd of threads that are awake, only this many of the busiest are read at every tick.
-_CROWD, _BUSIEST = 96, 32
+# So are the threads beyond this many of the busiest, unless they use this much CPU.
+_CROWD, _BUSY_CORES = 24, 0.02
+# Of all those, a tick reads this many at most, in turns.
+_MOST_TURNS = 12
+# When a process uses this much CPU that no thread has shown, they are all read, but not too often.
+_UNEXPLAINED_CORES, _SWEEP_GAP_US_PER_THREAD = 0.2, 30_000
 _FEW_TICKS_HZ = 3
 _GONE = ("X", "")
 # What `wchan` always says on many x86 kernels before 5.16. gVisor has no such file.
@@ -43,7 +49,6 @@ class _Thread:
     wait: tuple[str, str] = ("", "")
     channel: str = ""
     surveyed_run_us: int = 0
-    minor: bool = False
     files: dict[str, int] = field(default_factory=dict)
 
     def read(self, name: str) -> bytes:
@@ -67,13 +72,17 @@ class Threads(Sensor):
     def __init__(self, writer: Writer, tree: Tree, budget: Budget) -> None:
         super().__init__(writer)
         self._budget = budget
-        self._stride = _DORMANT_STRIDE
+        # Each thread is in one of these: read at every tick, or waiting for its turn.
+        self._watched: dict[_Thread, None] = {}
+        self._waiting: dict[_Thread, None] = {}
+        self._swept: list[_Thread] = []
+        self._sweeps: dict[Process, tuple[int, int]] = {}
+        self._surveyed_us = self._woke_unwatched = 0
         self._tree = tree
         self._live: dict[Process, dict[int, _Thread]] = {}
         self._serials: dict[Process, dict[int, int]] = {}
         self._count = 0
         self._waits: dict[tuple[str, str], int] = {}
-        self._ticks = 0
         self._ticked_us = 0
         self._has_schedstat = True
         # The threads that this tick found to have run or changed, and when each was read before.
@@ -105,42 +114,69 @@ class Threads(Sensor):
 
     def tick(self, t_us: int) -> None:
         self.stirred.clear()
-        self._ticks += 1
         for process in self._tree.processes.values():
             if len(self._live.get(process, ())) != process.stat.threads:
                 self._list(t_us, process)
-        for process, threads in list(self._live.items()):
-            for thread in list(threads.values()):
-                if (
-                    (thread.minor or t_us - thread.active_us > _DORMANT_US)
-                    and (self._ticks + thread.serial) % self._stride
-                    and thread.tid != process.pid
-                    and process.alive
-                ):
-                    continue
-                if not (process.alive and self._sample(t_us, thread)):
-                    self._drop(t_us, threads.pop(thread.tid))
-            if not process.alive:
-                del self._live[process]
-                self._serials.pop(process, None)
+        for process in [process for process in self._live if not process.alive]:
+            for thread in list(self._live[process].values()):
+                self._drop(t_us, thread)
+            del self._live[process]
+            self._serials.pop(process, None)
+            self._sweeps.pop(process, None)
+        for thread in list(self._watched):
+            if not self._sample(t_us, thread):
+                self._drop(t_us, thread)
+        turns = min(math.ceil(len(self._waiting) / _DORMANT_STRIDE), _MOST_TURNS)
+        for thread in [*islice(self._waiting, turns), *self._swept]:
+            self._take_turn(t_us, thread)
+        self._swept = []
         self._ticked_us = t_us
 
+    def _take_turn(self, t_us: int, thread: _Thread) -> None:
+        if thread not in self._waiting or thread.read_us == t_us:
+            return
+        since_us, run_us = thread.read_us, thread.run_us
+        if not self._sample(t_us, thread):
+            self._drop(t_us, thread)
+            return
+        del self._waiting[thread]
+        busy = thread.run_us - run_us > _BUSY_CORES * (t_us - since_us)
+        wakes = thread.active_us == t_us and (busy or len(self._watched) < _CROWD)
+        (self._watched if wakes else self._waiting)[thread] = None
+        self._woke_unwatched += thread.active_us == t_us and not wakes
+
     def survey(self, t_us: int) -> None:
-        threads = [thread for threads in self._live.values() for thread in threads.values()]
-        self._stride = max(_DORMANT_STRIDE, len(threads) // _BUSIEST)
-        awake = [t for t in threads if t.minor or t_us - t.active_us < _DORMANT_US]
-        awake.sort(key=lambda thread: thread.surveyed_run_us - thread.run_us)
-        for place, thread in enumerate(awake):
-            if not thread.minor:
+        least_us = _BUSY_CORES * (t_us - self._surveyed_us)
+        ranked = sorted(self._watched, key=lambda thread: thread.surveyed_run_us - thread.run_us)
+        for place, thread in enumerate(ranked):
+            used_us, thread.surveyed_run_us = thread.run_us - thread.surveyed_run_us, thread.run_us
+            dormant = t_us - thread.active_us > _DORMANT_US
+            minor = place >= _CROWD and used_us < least_us
+            if (dormant or minor) and thread.tid != thread.process.pid:
+                self._waiting[thread] = self._watched.pop(thread)
+            if used_us:
                 self._rename(t_us, thread)
-            thread.minor = len(awake) > _CROWD and place >= _BUSIEST
-            thread.surveyed_run_us = thread.run_us
-        if sum(t.minor and t_us - t.active_us < _DORMANT_US for t in awake) > _CROWD:
-            self.report_lowered(f"all but the {_BUSIEST} busiest threads were read less often")
+        for process, threads in self._live.items():
+            if len(threads) > _MOST_TURNS:
+                self._sweep_if_unexplained(t_us, process)
+        if self._woke_unwatched >= _MOST_TURNS:
+            self.report_lowered("threads that use little CPU were read less often")
+        self._surveyed_us, self._woke_unwatched = t_us, 0
         if self._budget.tick_hz < _FEW_TICKS_HZ:
             self.report_lowered(
                 f"the job was at times sampled under {_FEW_TICKS_HZ} times a second"
             )
+
+    def _sweep_if_unexplained(self, t_us: int, process: Process) -> None:
+        """A thread whose turn is far off has set to work, if the others do not explain the CPU."""
+        threads = self._live[process].values()
+        unexplained_us = process.stat.cpu_us - sum(thread.run_us for thread in threads)
+        before_us, due_us = self._sweeps.get(process, (unexplained_us, 0))
+        grew = unexplained_us - before_us > _UNEXPLAINED_CORES * (t_us - self._surveyed_us)
+        if grew and t_us >= due_us:
+            self._swept += threads
+            due_us = t_us + len(threads) * _SWEEP_GAP_US_PER_THREAD
+        self._sweeps[process] = (unexplained_us, due_us)
 
     def shortfall(self) -> str | None:
         if self._tree.most_cpu_us > _VISIBLE_CPU_US and not self._saw_cpu:
@@ -162,8 +198,11 @@ class Threads(Sensor):
             tids = {int(name) for name in os.listdir(f"/proc/{process.pid}/task")}
         except OSError:
             return
+        for tid in threads.keys() - tids:
+            self._drop(t_us, threads[tid])
         for tid in sorted(tids - threads.keys()):
             threads[tid] = thread = _Thread(self._count, process, tid, self._ticked_us, t_us)
+            self._watched[thread] = None
             self.serials(process)[tid] = thread.serial
             self._count += 1
             if ran_unrecorded:
@@ -239,6 +278,8 @@ class Threads(Sensor):
         return self._waits[wait]
 
     def _drop(self, t_us: int, thread: _Thread) -> None:
+        del self._live[thread.process][thread.tid]
+        del (self._watched if thread in self._watched else self._waiting)[thread]
         for fd in thread.files.values():
             os.close(fd)
         self.stirred[thread.process][thread.tid] = self._ticked_us

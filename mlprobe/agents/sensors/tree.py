@@ -18,6 +18,8 @@ from mlprobe.recording.writer import Writer
 _US_PER_CLOCK_TICK = 1_000_000 // os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_SCAN = 5
+# A short job has no time to lose, so at first every tick looks for new processes.
+_EAGER_US = 5_000_000
 
 
 class Stat(NamedTuple):
@@ -112,6 +114,8 @@ class Tree(Sensor):
         if self._ticks % _TICKS_PER_SCAN == 0:
             self.discover(t_us)
             self.refresh(t_us)
+        elif t_us < _EAGER_US:
+            self.discover(t_us)
         self._ticks += 1
 
     def survey(self, t_us: int) -> None:

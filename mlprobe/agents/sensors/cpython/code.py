@@ -17,6 +17,7 @@ _LONGEST_TRUST_US = 10_000_000
 _YOUNG_US = 1_000_000
 _MOST_CODES = 2048
 _LONGEST_NAME, _LONGEST_LINE_TABLE = 4096, 1 << 22
+_LONGEST_KEPT_TABLE = 2048
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _COMPACT, _ASCII = 0x20, 0x40
 # From 3.13, this is the file of a frame that the interpreter puts under a class's `__init__`.
@@ -29,7 +30,7 @@ _INT, _WORD = struct.Struct("=i"), struct.Struct("=Q")
 class Code:
     __slots__ = (
         *("check_us", "end", "file", "first_line", "found_us", "frames", "generates", "identity"),
-        *("line_table", "name", "returns", "start", "words"),
+        *("line_table", "lines", "name", "returns", "start", "words"),
     )
 
     def __init__(self, interpreter: Interpreter, address: int, header: bytes, t_us: int) -> None:
@@ -39,6 +40,7 @@ class Code:
         self.name, self.file = _names(interpreter, header)
         self.first_line: int = _INT.unpack_from(header, layout.code_first_line)[0]
         self.line_table: int = _WORD.unpack_from(header, layouts.CODE_LINES)[0]
+        self.lines = b""  # that table, once it has been read
         self.start = address + layout.code_instructions
         self.end: int = self.start + 2 * _WORD.unpack_from(header, layouts.OBJECT_SIZE)[0]
         # The size of each of its frames.
@@ -97,9 +99,11 @@ class Codes:
         if not code.start <= instruction < code.end:
             return None
         try:
-            size = interpreter.word(code.line_table + layouts.OBJECT_SIZE)
-            size = min(size, _LONGEST_LINE_TABLE)
-            table = interpreter.read(code.line_table + layouts.BYTES_DATA, size)
+            if not (table := code.lines):
+                size = interpreter.word(code.line_table + layouts.OBJECT_SIZE)
+                size = min(size, _LONGEST_LINE_TABLE)
+                table = interpreter.read(code.line_table + layouts.BYTES_DATA, size)
+                code.lines = table if size <= _LONGEST_KEPT_TABLE else b""
             line = line_at(table, code.first_line, (instruction - code.start) // 2)
             if code.generates or interpreter.read(instruction, 1) in interpreter.layout.returns:
                 code.returns += (instruction,)

@@ -111,7 +111,9 @@ class FrameReader:
                 # From 3.14 the lowest bit of a reference is a flag.
                 code = known.get(pointer := words[place + code_at] & -2)
                 if not code or code.check_us < t_us or instruction not in code.frames:
-                    if address >= top and not code and link != caller:
+                    # What lies past the top has mostly returned, and is not worth decoding.
+                    executing = not depth_at or words[place + depth_at] & _EXECUTING == _EXECUTING
+                    if address >= top and not (executing and (code or link == caller)):
                         break
                     code, frame = self._identify(pointer, instruction, t_us)
                     if not code:
