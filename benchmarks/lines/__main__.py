@@ -2,7 +2,8 @@
 
     python -m benchmarks.lines [--python PATH ...] [--seconds 30] [--at-once 2] [JOB ...]
 
-A sample counts for the innermost timed line in its stack.
+It is scored twice: from the recording, where a sample counts for the innermost timed line in its
+stack, and from `lines` in the summary.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from benchmarks.lines import jobs
 from mlprobe.recording.reader import Recording, read
 
 MOST_POINTS = 3.0
+# Their timed lines call functions of their own, whose lines the summary lists instead.
+NESTED = {"recursion", "short_lines"}
 
 
 def sampled_shares(recording: Recording, lines: set[int], start: float, end: float) -> dict:
@@ -41,7 +44,7 @@ def measure(python: str, name: str, seconds: float, skip: float) -> tuple[str, b
     version = subprocess.check_output([python, "-V"], text=True).split()[1]
     needs = ",".join(["sys", *jobs.JOBS[getattr(jobs, name)]])
     if subprocess.run([python, "-c", f"import {needs}"], capture_output=True).returncode:
-        return f"| {name} | {version} | not run: it needs {needs[4:]} | | |", True
+        return f"| {name} | {version} | not run: it needs {needs[4:]} | | | |", True
     with tempfile.TemporaryDirectory() as folder:
         run = [sys.executable, "-m", "mlprobe", "run", "-o", folder, "--"]
         job = [python, jobs.__file__, name, str(seconds), str(skip)]
@@ -53,13 +56,20 @@ def measure(python: str, name: str, seconds: float, skip: float) -> tuple[str, b
     shares = {int(line): share for line, share in truth["shares"].items()}
     seen = sampled_shares(recording, set(shares), truth["start"], truth["end"])
     points = 100 * max(abs(seen[line] - share) for line, share in shares.items())
+    listed = Counter()
+    for row in summary["lines"]:
+        listed[row["line"]] += row["share"] * jobs.__file__.endswith(row["file"])
+    in_summary = 100 * max(abs(listed[line] - share) for line, share in shares.items())
+    if name in NESTED:
+        in_summary = 0
     windows = recording["stack_windows"]
     windows = windows[windows.t_us >= (truth["start"] - recording.header.started_at) * 1e6]
     rate = windows.taken.sum() / max(windows.span_us.sum(), 1) * 1e6
     warned = any(s["name"] == "python_stacks" and s["state"] != "ok" for s in summary["sensors"])
     excused = warned and not windows.direct.any()
-    row = f"| {name} | {version} | {points:.1f} | {rate:.0f} | {'yes' if warned else 'no'} |"
-    return row, points <= MOST_POINTS or excused
+    cells = [name, version, f"{points:.1f}", "" if name in NESTED else f"{in_summary:.1f}"]
+    row = " | ".join(["", *cells, f"{rate:.0f}", "yes" if warned else "no", ""]).strip()
+    return row, max(points, in_summary) <= MOST_POINTS or excused
 
 
 def main() -> None:
@@ -74,8 +84,8 @@ def main() -> None:
     trials = [
         (p, name) for p in options.python or [sys.executable] for name in options.jobs or names
     ]
-    print("| Job | Python | Worst line, in points | Stacks a second | Summary warns |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| Job | Python | Worst line, points | In the summary | Stacks a second | Warned |")
+    print("| --- | --- | --- | --- | --- | --- |")
     misses = 0
     with ThreadPoolExecutor(options.at_once) as pool:
         for row, met in pool.map(lambda t: measure(*t, options.seconds, options.skip), trials):

@@ -1,113 +1,73 @@
-"""What profiling costs: `python -m benchmarks.overhead [--only JOB ...]`, with the extra `peers`.
+"""What profiling costs: `python -m benchmarks.overhead`, with the extra `peers`.
 
-Trials that are already in the results file are kept, so an interrupted run goes on.
+It needs an idle machine. Runs that are in the results file are kept, so it can be interrupted.
 """
 
 import argparse
 import importlib.metadata
 import json
-import math
-import os
 import random
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
+from collections import defaultdict
 from pathlib import Path
 
-from scipy import stats
+from benchmarks.overhead.account import JOBS, account
+from benchmarks.overhead.pairs import TOOLS, interval, pair
 
-from benchmarks.overhead.cases import JOBS, TOOLS, command
-from benchmarks.overhead.trial import Reading, trial
+_PACKAGES = ("py-spy", "scalene", "torch", "traceml-ai")
 
 
-class Trials:
+class Results:
     def __init__(self, path):
         self._path = path
         self._done = json.loads(path.read_text()) if path.exists() else {}
 
-    def get(self, job, tool, seconds, repeat=0):
-        if (key := f"{job}/{tool}/{seconds}/{repeat}") not in self._done:
-            self._done[key] = trial(JOBS[job], tool, seconds)
+    def get(self, key, measure, *arguments):
+        if key not in self._done:
+            self._done[key] = measure(*arguments)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.write_text(json.dumps(self._done))
         return self._done[key]
 
 
-def share(result, first, last):
-    """The tool's CPU between two readings, as a share of the machine's cores."""
-    one, other = Reading(*result[first]), Reading(*result[last])
-    return (other.tool_cpu_s - one.tool_cpu_s) / (other.time_s - one.time_s) / os.cpu_count()
+def rank(results, tools, pairs, steps):
+    ratios = defaultdict(list)
+    for turn in range(pairs):
+        for tool in random.Random(turn).sample(tools, len(tools)):
+            for row, ratio in results.get(f"{tool}/{steps}/{turn}", pair, tool, steps).items():
+                ratios[row].append(ratio)
+    if tools and pairs > 1:
+        print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES))
+        print("| Tool | CPU added | 95% interval |\n| --- | --- | --- |")
+        for (middle, low, high), row in sorted((interval(r), row) for row, r in ratios.items()):
+            print(f"| {row} | {middle:.1%} | {low:.1%} to {high:.1%} |")
 
 
-def interval(ratios):
-    """The geometric mean of paired ratios, with its 95% interval."""
-    logs = [math.log(ratio) for ratio in ratios]
-    mean, half = statistics.mean(logs), stats.sem(logs) * stats.t.ppf(0.975, len(logs) - 1)
-    middle, low, high = (math.expm1(mean + side * half) for side in (0, -1, 1))
-    return f"{middle:+.0%} ({low:+.0%} to {high:+.0%})"
-
-
-def compare(trials, job, seconds, repeats):
-    tools = [tool for tool in TOOLS if command(JOBS[job], tool, seconds)]
-    results = {tool: [] for tool in tools}
-    for repeat in range(repeats):
-        for tool in random.Random(repeat).sample(tools, len(tools)):
-            results[tool].append(trials.get(job, tool, seconds, repeat))
-    print(f"\n{job:24}{'slowdown':>26}{'own processes':>15}")
-    for tool in tools[1:]:
-        pairs = [(a, b) for a, b in zip(results[tool], results["bare"], strict=True) if a and b]
-        if len(pairs) < repeats:
-            print(f"  {tool:22}failed in {repeats - len(pairs)} of {repeats} runs")
-        if len(pairs) > 1:
-            slowdown = interval(a["step_s"] / b["step_s"] for a, b in pairs)
-            own = statistics.mean(share(a, "start", "end") for a, _ in pairs)
-            print(f"  {tool:22}{slowdown:>26}{own:15.1%}", flush=True)
-
-
-def account(trials, job, seconds):
-    result = trials.get(job, "mlprobe", seconds)
-    late, end = Reading(*result["late"]), Reading(*result["end"])
-    hourly = (end.recording_bytes - late.recording_bytes) / (end.time_s - late.time_s) * 3600
-    print(
-        f"  mlprobe for {end.time_s:.0f} s: {late.tool_cpu_s / late.time_s / os.cpu_count():.1%}"
-        f" early, {share(result, 'late', 'end'):.2%} late, {end.resident_bytes / 1e6:.0f} MB"
-        f" resident, {hourly / 1e6:.1f} MB recorded an hour, verdict ({result['verdict']}) after"
-        f" {result['verdict_s']:.1f} s",
-        *filter(None, result["lowered"]),
-        sep="\n    ",
-        flush=True,
-    )
-
-
-def start_delay_s():
-    def delay_s(*wrapper):
-        began = time.time()
-        done = subprocess.run([*wrapper, "date", "+%s.%N"], capture_output=True, check=True)
-        return float(done.stdout) - began
-
-    with tempfile.TemporaryDirectory() as folder:
-        wrapper = [sys.executable, "-m", "mlprobe", "run", "-o", folder, "--"]
-        return statistics.median(delay_s(*wrapper) - delay_s() for _ in range(9))
+def own_cost(results, jobs, seconds):
+    print("| Job | First half minute | After it | Wrapper and agent | Recorded an hour |")
+    print("| --- | --- | --- | --- | --- |")
+    for job in jobs:
+        cost = results.get(f"{job}/{seconds}", account, JOBS[job], seconds)
+        print(
+            f"| {job} | {cost['early']:.1%} | {cost['late']:.2%} |"
+            f" {cost['resident_bytes'] / 1e6:.0f} MB | {cost['hourly_bytes'] / 1e6:.1f} MB |",
+            flush=True,
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", metavar="JOB", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--results", type=Path, default=Path("reports/overhead.json"))
-    parser.add_argument("--repeats", type=int, default=3, help="rounds of all tools; 0 for none")
-    parser.add_argument("--seconds", type=int, default=5, help="timed part of each of those runs")
-    parser.add_argument("--long", type=int, default=90, help="timed part of mlprobe's long run")
+    add = parser.add_argument
+    add("--jobs", nargs="*", choices=JOBS, default=list(JOBS), help="for mlprobe's own cost")
+    add("--seconds", type=int, default=90, help="the length of each of those runs")
+    add("--tools", nargs="*", choices=TOOLS, default=list(TOOLS), help="for the ranking")
+    add("--pairs", type=int, default=8, help="of runs, for each tool")
+    add("--steps", type=int, default=300, help="that are timed in each of those")
+    add("--results", type=Path, default=Path("reports/overhead.json"))
     args = parser.parse_args()
-    packages = sorted(set(filter(None, TOOLS.values())))
-    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages))
-    trials = Trials(args.results)
-    for job in args.only:
-        if args.repeats:
-            compare(trials, job, args.seconds, args.repeats)
-        account(trials, job, args.long)
-    print(f"\nDelay before the job starts: {start_delay_s() * 1000:.0f} ms")
+    results = Results(args.results)
+    if args.jobs:
+        own_cost(results, args.jobs, args.seconds)
+    rank(results, args.tools, args.pairs, args.steps)
 
 
 main()

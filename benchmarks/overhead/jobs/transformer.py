@@ -1,7 +1,5 @@
 """A small transformer on DDP ranks. With `wide`, it has more to send than to do."""
 
-import contextlib
-import os
 import sys
 
 import pace
@@ -16,24 +14,11 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.TransformerEncoder(la
 optimizer = torch.optim.AdamW(model.parameters())
 batch = torch.randn(rows, 48, width)
 
-# These two peers work from inside the script.
-around_run = around_step = contextlib.nullcontext
-if os.environ.get("PEER") == "torch.profiler":
-    around_run = torch.profiler.profile
-elif os.environ.get("PEER") == "TraceML":
-    import traceml_ai as traceml
-
-    traceml.init(mode="auto")
-
-    def around_step():
-        return traceml.trace_step(model)
-
 
 def step():
-    with around_step():
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
 
 
 def agree(going_on):
@@ -42,8 +27,5 @@ def agree(going_on):
     return bool(flag)
 
 
-with around_run():
-    pace.repeat(step, warm_up=3, agree=agree)
-    if around_run is not contextlib.nullcontext:
-        os._exit(0)  # sorting its events would take longer than the run
+pace.repeat(step, warm_up=3, agree=agree)
 dist.destroy_process_group()
