@@ -25,7 +25,8 @@ _CROWD, _BUSY_CORES = 24, 0.02
 _MOST_TURNS = 12
 # When a process uses this much CPU that no thread has shown, they are all read, but not too often.
 _UNEXPLAINED_CORES, _SWEEP_GAP_US_PER_THREAD = 0.2, 30_000
-_FEW_TICKS_HZ = 3
+# One dear moment lowers the rate briefly, which costs a long run nothing.
+_FEW_TICKS_HZ, _FEW_TICKS_US = 2, 10_000_000
 _GONE = ("X", "")
 # What `wchan` always says on many x86 kernels before 5.16. gVisor has no such file.
 _NO_CHANNEL = "0"
@@ -77,7 +78,7 @@ class Threads(Sensor):
         self._waiting: dict[_Thread, None] = {}
         self._swept: list[_Thread] = []
         self._sweeps: dict[Process, tuple[int, int]] = {}
-        self._surveyed_us = self._woke_unwatched = 0
+        self._surveyed_us = self._ample_us = self._woke_unwatched = 0
         self._tree = tree
         self._live: dict[Process, dict[int, _Thread]] = {}
         self._serials: dict[Process, dict[int, int]] = {}
@@ -162,7 +163,9 @@ class Threads(Sensor):
         if self._woke_unwatched >= _MOST_TURNS:
             self.report_lowered("threads that use little CPU were read less often")
         self._surveyed_us, self._woke_unwatched = t_us, 0
-        if self._budget.tick_hz < _FEW_TICKS_HZ:
+        if self._budget.tick_hz >= _FEW_TICKS_HZ:
+            self._ample_us = t_us
+        elif t_us - self._ample_us > _FEW_TICKS_US:
             self.report_lowered(
                 f"the job was at times sampled under {_FEW_TICKS_HZ} times a second"
             )
