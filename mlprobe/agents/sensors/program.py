@@ -21,6 +21,7 @@ class Program(NamedTuple):
     package: str  # the installed top-level package that it runs, if it runs one
     folder: str  # its working folder
     mounts: str  # what tells its view of the files from ours, and "" if it has ours
+    script: str = ""
 
     @classmethod
     def of(cls, process: Process, parent: "Program | None") -> "Program":
@@ -31,13 +32,14 @@ class Program(NamedTuple):
             root = os.readlink(f"{base}/root").rstrip("/")
             folder = os.readlink(f"{base}/cwd").removeprefix(root) or "/"
         option, value = _target(process.command)
+        script = "" if option else os.path.join(folder, value)
         if option == "m":
             package = value.partition(".")[0]
         elif option == "c":  # as multiprocessing starts its children
             package = parent.package if parent else ""
         else:
-            package = _package_of(os.path.join(folder, value), f"{base}/root")
-        return cls(package, folder, mounts)
+            package = _package_of(script, f"{base}/root")
+        return cls(package, folder, mounts, script)
 
 
 def _view(base: str) -> str:

@@ -20,7 +20,7 @@ _INSTALLED = re.compile(
     r".*/(?:(?:site|dist)-packages|[^/]+\.(?:zip|egg)|lib(?:64)?/python3[^/]*)/"
 )
 _LARGEST_FILE_BYTES = 2 << 20
-_MOST_LIBRARY_FILES = 16
+_MOST_LIBRARY_FILES = 8
 _MOST_HOPS = 4
 _MOST_MEANINGS = 6
 # Calls that hand back their first argument, or the module that it names.

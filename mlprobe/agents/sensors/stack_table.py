@@ -19,7 +19,7 @@ _CALLER_DISCOUNT, _COUNTED_EVERY_US = 5, 100_000
 # A deeper stack keeps both its ends. Every frame of a new stack is a row of the recording.
 DEEPEST = 256
 # Recursion makes new stacks without end. Past this many they are forgotten, and written anew.
-_MOST_STACKS = 30_000
+_MOST_STACKS = 15_000
 # A line of the user's counts as new work for this long after it was first seen.
 _NEW_US = 2_000_000
 _NO_LINE, _IMPORTING = -1, -2
@@ -119,7 +119,11 @@ class StackTable:
 
     def meet(self, process: Process, parent: Process | None) -> None:
         """Learn what a process runs. Call this while it lives, and again after an exec."""
-        self._programs[process] = Program.of(process, self._programs.get(parent or process))
+        program = Program.of(process, self._programs.get(parent or process))
+        self._programs[process] = program
+        # py-spy's stacks may arrive after the process has ended, and its mounts with it.
+        if program.mounts and program.script:
+            self._files_of(process).of_frame(program.script)
 
     def _count_callers(self, process: Process, stack: Stack, span_us: int) -> None:
         while (caller := stack.parent) and caller is not _EMPTY:

@@ -21,7 +21,7 @@ import threading, time
 def fibonacci(n):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 def work():
-    while time.process_time() < 1.5:
+    while time.process_time() < 2:
         fibonacci(12)  # the busy line
 thread = threading.Thread(target=work)
 thread.start()
@@ -97,10 +97,7 @@ def test_a_job_in_its_own_pid_and_mount_namespaces_has_stacks_and_source(tmp_pat
     (private / "job.py").write_text("ours_not_the_jobs = 1\n" * 20)
     program = sys.executable if version == "ours" else python(version)
     script = 'mount -t tmpfs none "$1" && printf %s "$2" >"$1/job.py" && "$0" "$1/job.py"'
-    longer = BUSY.replace(
-        "1.5", "1.5" if version == "ours" else "3.5"
-    )  # past py-spy's first window
-    run = record(tmp_path, *unshare, "sh", "-c", script, program, private, longer)
+    run = record(tmp_path, *unshare, "sh", "-c", script, program, private, BUSY)
     assert BUSY_LINE in run.sources and "ours_not" not in run.sources
     assert run.tables["stack_samples"].thread.nunique() == 2
 

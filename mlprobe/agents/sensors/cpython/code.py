@@ -15,9 +15,9 @@ _LONGEST_TRUST_US = 10_000_000
 # Code that is compiled in a loop gets the last one's addresses for its names too, so at first the
 # names themselves are compared.
 _YOUNG_US = 1_000_000
-_MOST_CODES = 2048
+_MOST_CODES = 1024
 _LONGEST_NAME, _LONGEST_LINE_TABLE = 4096, 1 << 22
-_LONGEST_KEPT_TABLE = 2048
+_LONGEST_KEPT_TABLE = 1024
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _COMPACT, _ASCII = 0x20, 0x40
 # From 3.13, this is the file of a frame that the interpreter puts under a class's `__init__`.
