@@ -88,7 +88,7 @@ class Budget:
         elapsed_s, aim = (t_us - then_us) / 1e6, self.agent_cores(then_us)
         used = (agent_cpu_s - then_cpu_s) / elapsed_s
         owed_s = self._debt_s + (used - aim) * elapsed_s
-        self._debt_s = min(max(owed_s, 0), aim * _REPAY_S / 3)
+        self._debt_s = min(max(owed_s, 0), aim * _REPAY_S / 4)
         if self.dense_us(then_us) and not self.dense_us(t_us):
             self._debt_s = 0.0  # the savings have paid it
         spare = self._allowed(then_us) - used - (self._cores(then_us) - aim)

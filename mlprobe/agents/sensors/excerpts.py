@@ -12,9 +12,9 @@ _WORD = re.compile(r"(?<![\w.])(?:(?:self|cls)\.)?[^\W\d]\w*")
 # aliases, as a class or a `try` may hold.
 _BINDER = re.compile(
     r"\n(?:(?:def|class) (?P<defined>\w+)"
-    r"|(?P<assigned>\w+| +self\.\w+)(?:: [^=\n]+)? = .*"
-    r"| +(?P<alias>\w+) = \w+\.[\w.]+(?=\n)"
-    r"| *(?:from [\w.]+ )?import (?P<imported>\([^)]*\)|.*))"
+    r"|(?P<assigned>\w++| ++self\.\w+)(?:: [^=\n]+)? = .*"
+    r"| ++(?P<alias>\w++) = \w+\.[\w.]+(?=\n)"
+    r"| *+(?:from [\w.]+ )?import (?P<imported>\([^)]*\)|.*))"
 )
 _FUNCTION = re.compile(r" *(?:async )?def ")
 _DEFAULT = re.compile(r"(\w+)(?:: [^=,]+)? ?= ?([\w.]+)")

@@ -184,8 +184,11 @@ class LibrarySource:
     def __init__(self, file: Path, files: "SourceFiles") -> None:
         self._text = decode_source(file.read_bytes())
         self._lines = self._text.split("\n")
-        self._excerpts = Excerpts(self._text)
         self._files = files
+
+    @functools.cached_property
+    def _excerpts(self) -> Excerpts:
+        return Excerpts(self._text)
 
     def text(self, line: int) -> str:
         if not 0 < line <= len(self._lines):

@@ -1,5 +1,6 @@
 """Writes sampled stacks, each frame and stack once, with the source lines that analysis needs."""
 
+import heapq
 import os
 import weakref
 from collections import Counter
@@ -13,7 +14,8 @@ from mlprobe.recording.writer import Writer
 
 # Reading a library's line takes about a millisecond, so it has to earn that. Imports pass
 # through hundreds of files that training never meets again.
-_LIBRARY_LINE_US = 80_000
+_LIBRARY_LINE_US, _LIBRARY_LINE_AGE_PART = 80_000, 0.003
+_OLD_US = 300_000_000  # the price rises with the process's age, up to this
 # A line that called others earns it more slowly, and is counted in only some of the samples.
 _CALLER_DISCOUNT, _COUNTED_EVERY_US = 5, 100_000
 # A deeper stack keeps both its ends. Every frame of a new stack is a row of the recording.
@@ -69,6 +71,7 @@ class StackTable:
         self._stacks: dict[int, Stack] = {}  # by its parent's serial and its leaf
         self._count = 0
         self._earned_us: Counter[int] = Counter()
+        self._due: dict[int, Process] = {}
         self._captured: set[int] = set()
         self._first_seen_us: dict[int, int] = {}
         self._new_work_us = self._uncounted_us = 0
@@ -102,15 +105,22 @@ class StackTable:
         if stack.line == _IMPORTING:
             return
         if stack.leaf not in self._captured:
-            self._earned_us[stack.leaf] += span_us
-            if self._earned_us[stack.leaf] >= _LIBRARY_LINE_US:
-                self._capture(process, stack.leaf)
+            self._earn(process, stack.leaf, span_us, end_us)
         self._uncounted_us += span_us
         if self._uncounted_us >= _COUNTED_EVERY_US:
-            self._count_callers(process, stack, max(span_us, _COUNTED_EVERY_US))
-            self._uncounted_us = 0
+            self._uncounted_us, caller = 0, stack.parent
+            earned_us = max(span_us, _COUNTED_EVERY_US) // _CALLER_DISCOUNT
+            while caller and caller is not _EMPTY:
+                if caller.leaf not in self._captured:
+                    self._earn(process, caller.leaf, earned_us, end_us)
+                caller = caller.parent
         if start_us - self._first_seen_us.setdefault(stack.line, start_us) < _NEW_US:
             self._new_work_us += span_us
+
+    def capture_earned(self, most: int) -> None:
+        """Record the text of the libraries' lines that have earned it, the dearest first."""
+        for number in heapq.nlargest(most, self._due, key=self._earned_us.__getitem__):
+            self._capture(self._due[number], number)
 
     def take_new_work_us(self) -> int:
         """The time on lines of the user's that are new, among the samples since the last call."""
@@ -125,13 +135,11 @@ class StackTable:
         if program.mounts and program.script:
             self._files_of(process).of_frame(program.script)
 
-    def _count_callers(self, process: Process, stack: Stack, span_us: int) -> None:
-        while (caller := stack.parent) and caller is not _EMPTY:
-            if caller.leaf not in self._captured:
-                self._earned_us[caller.leaf] += span_us // _CALLER_DISCOUNT
-                if self._earned_us[caller.leaf] >= _LIBRARY_LINE_US:
-                    self._capture(process, caller.leaf)
-            stack = caller
+    def _earn(self, process: Process, number: int, span_us: int, t_us: int) -> None:
+        self._earned_us[number] += span_us
+        age_us = min(t_us - process.image_us, _OLD_US)
+        if self._earned_us[number] >= _LIBRARY_LINE_US + _LIBRARY_LINE_AGE_PART * age_us:
+            self._due[number] = process
 
     def _extend(self, process: Process, parent: Stack, number: int) -> Stack:
         frame, package = self._frames[number]
@@ -162,6 +170,7 @@ class StackTable:
     def _capture(self, process: Process, number: int) -> None:
         self._captured.add(number)
         self._earned_us.pop(number, None)
+        self._due.pop(number, None)
         frame, files = self._frames[number][0], self._files_of(process)
         program = self._programs.get(process)
         source: Source | LibrarySource | None
