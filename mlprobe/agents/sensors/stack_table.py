@@ -2,10 +2,10 @@
 
 import heapq
 import os
-import weakref
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from mlprobe.agents.sensors.program import Program
 from mlprobe.agents.sensors.source import LibrarySource, Source, SourceFiles
@@ -76,7 +76,7 @@ class StackTable:
         self._first_seen_us: dict[int, int] = {}
         self._new_work_us = self._uncounted_us = 0
         self._files: dict[str, SourceFiles] = {}
-        self._programs: weakref.WeakKeyDictionary[Process, Program] = weakref.WeakKeyDictionary()
+        self._programs: WeakKeyDictionary[Process, tuple[int, Program]] = WeakKeyDictionary()
 
     def serial(self, process: Process, frames: Sequence[Frame]) -> int:
         return self.stack(process, [self.number(process, frame) for frame in frames]).serial
@@ -128,12 +128,18 @@ class StackTable:
         return taken
 
     def meet(self, process: Process, parent: Process | None) -> None:
-        """Learn what a process runs. Call this while it lives, and again after an exec."""
-        program = Program.of(process, self._programs.get(parent or process))
-        self._programs[process] = program
+        """Learn what a process runs. Call this while it lives."""
+        _, inherited = self._programs.get(parent or process, (0, None))
+        program = Program.of(process, inherited)
+        self._programs[process] = (process.image_us, program)
         # py-spy's stacks may arrive after the process has ended, and its mounts with it.
         if program.mounts and program.script:
             self._files_of(process).of_frame(program.script)
+
+    def _program_of(self, process: Process) -> Program:
+        if process not in self._programs or self._programs[process][0] != process.image_us:
+            self.meet(process, None)
+        return self._programs[process][1]
 
     def _earn(self, process: Process, number: int, span_us: int, t_us: int) -> None:
         self._earned_us[number] += span_us
@@ -143,9 +149,8 @@ class StackTable:
 
     def _extend(self, process: Process, parent: Stack, number: int) -> Stack:
         frame, package = self._frames[number]
-        program = self._programs.get(process)
         importing = parent.line == _IMPORTING or frame.file.startswith("<frozen importlib")
-        users = package is None or (not importing and program and package == program.package)
+        users = package is None or (not importing and package == self._program_of(process).package)
         if users and number not in self._captured:
             self._capture(process, number)
         if len(self._stacks) >= _MOST_STACKS:
@@ -158,8 +163,7 @@ class StackTable:
         return stack
 
     def _files_of(self, process: Process) -> SourceFiles:
-        program = self._programs.get(process)
-        mounts = program.mounts if program else ""
+        mounts = self._program_of(process).mounts
         if mounts not in self._files:
             self._files[mounts] = SourceFiles()
         files = self._files[mounts]
@@ -172,12 +176,11 @@ class StackTable:
         self._earned_us.pop(number, None)
         self._due.pop(number, None)
         frame, files = self._frames[number][0], self._files_of(process)
-        program = self._programs.get(process)
         source: Source | LibrarySource | None
         if frame.file == "<string>" and "-c" in process.command[:-1]:
             source = files.of_text(process.command[process.command.index("-c") + 1])
         else:  # before Python 3.9, a script's name is relative
-            source = files.of_frame(os.path.join(program.folder if program else "/", frame.file))
+            source = files.of_frame(os.path.join(self._program_of(process).folder, frame.file))
         if source:
             text = source.text(frame.line)
             self._writer.add("sources", number, text, source.calls(frame.line))
