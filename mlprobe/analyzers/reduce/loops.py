@@ -155,12 +155,12 @@ def _add_up(loop: Loop, rows: pd.DataFrame) -> Turns:
     from_origin = starts - origin <= FASTEST * before + 0.5
     # It was running before the recording was.
     joined = looks[0] == 0 and not (from_origin[0] and loop.earliest_s < times_s[0])
-    bases = np.where(from_origin, origin, starts - np.round(before / 2)).astype(int)
+    bases = np.where(from_origin, origin, starts - np.floor(before / 2)).astype(int)
     bases[0] = starts[0] if joined else bases[0]
     # It may also break off before its end, or be killed.
     stated = lengths[lasts]
     shown = longest if len(firsts) > 1 else -1
-    ends = np.minimum(positions[lasts] + np.round(after / 2), longest if shown > 0 else np.inf)
+    ends = np.minimum(positions[lasts] + np.floor(after / 2), longest if shown > 0 else np.inf)
     for end in (np.full(len(lasts), shown), stated):
         reached = (end > 0) & (end - positions[lasts] <= FASTEST * after + 0.5)
         ends = np.where(reached, np.maximum(end, positions[lasts]), ends)
@@ -184,9 +184,12 @@ def _add_up(loop: Loop, rows: pd.DataFrame) -> Turns:
     inside = np.zeros(len(times_s), bool)
     inside[looks] = True
     if looks[0] == 0 and not joined:
+        # It began before the first look, as many steps before its next change as it had then made.
         mean_s = np.ptp(times_s[looks]) / max(np.ptp(begun[looks]), 1)
-        start_s = max(times_s[0] - begun[0] * mean_s, padded_s[0]) - 1e-6
-        times_s, begun, inside = np.r_[start_s, times_s], np.r_[0, begun], np.r_[True, inside]
+        next_look = int(np.argmax(begun > begun[0]))
+        start_s = np.clip(times_s[next_look] - (begun[next_look] - 1) * mean_s, *padded_s[:2])
+        times_s = np.r_[start_s - 2e-6, start_s - 1e-6, times_s]
+        begun, inside = np.r_[0, 1, begun], np.r_[True, True, inside]
     is_cut_short = len(firsts) > 1 and usual + origin < stated[-1]
     length = usual if shown > 0 else None
     origin = origin if origin == 1 or len(firsts) > 1 else 0  # a job that resumed keeps its numbers

@@ -1,9 +1,11 @@
 """The sensor. It records where each loop and counter stood; the analysis says which is the step."""
 
+import heapq
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 
 from mlprobe.agents import yama
 from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter, UnknownLayout
@@ -24,12 +26,12 @@ _TEND_US = 125_000
 _MOST_PROCESSES = 64
 # A look that took longer was interrupted, so neither its time nor its parts can be trusted.
 _LONGEST_LOOK_US = 1500
-# A thread whose loops have not moved for this long is looked at only so often.
+# The gap between looks grows with the age of the newest loop, as a long one needs less precision.
+_SHORTEST_GAP_US, _GAP_AGE_PART, _LONGEST_GAP_US = 15_000, 0.004, 100_000
+# A thread whose loops have not changed for this long is looked at only so often.
 _STILL_US, _STILL_GAP_US = 30_000_000, 250_000
-# Between ticks, this many threads are looked at. The gap grows with the time for which they have
-# been moving, since a long run has steps enough to average over.
-_MOST_GLANCES = 8
-_GAP_AGE_PART, _LONGEST_GAP_US = 0.001, 50_000
+# In a tick, so many threads are looked at besides each process's first. Between ticks, in all.
+_MOST_OTHERS, _MOST_GLANCES = 4, 8
 _MOST_PAGES = 256
 _MOST_SITES = 4096
 _NO_LOOPS = (None,) * (2 * MOST_LOOPS)
@@ -42,11 +44,15 @@ class _Thread:
     state: int
     thinner: Thinner
     moved_us: int
-    first_moved_us: int = 0
     looked_us: int = 0
-    stale: bool = True  # it has run since then
     rows: list[_Row] = field(default_factory=list)
     laps: dict[int, tuple[int, int]] = field(default_factory=dict)  # and the last position
+
+    def is_still(self, t_us: int) -> bool:
+        return t_us - self.moved_us >= _STILL_US
+
+    def gap_us(self, t_us: int) -> float:
+        return _STILL_GAP_US if self.is_still(t_us) else _gap_us(self.thinner.age_us(t_us))
 
 
 @dataclass(eq=False)
@@ -61,6 +67,8 @@ class _Target:
     reader: LoopReader | None = None
     generation: bytes = b""
     threads: dict[int, _Thread] = field(default_factory=dict)
+    stale: set[int] = field(default_factory=set)  # those that have run since they were looked at
+    counted_us: int = 0
     search: Iterator[list[int] | None] | None = None
     backward_at: list[int] | None = None
     marks_at: int = 0
@@ -78,40 +86,48 @@ class Steps(Sensor):
         self._backward = BackwardCounters()
         self._sites: dict[Site, int] = {}
         self._next_tend_us = 0
-        self._moving: list[tuple[_Target, _Thread | None]] = []
+        self._moving: list[tuple[_Target, int | None]] = []  # with a thread, or for its counters
         self._failure = ""
 
     def tick(self, t_us: int) -> None:
         if t_us >= self._next_tend_us:
             self._tend(t_us)
-        moving: list[tuple[_Target, _Thread | None]] = []
+        moving: list[tuple[_Target, int | None]] = []
+        others = []
         for process, target in self._targets.items():
-            stirred = self._threads.stirred.get(process, ())
-            if stirred and self._count(target):
-                moving.append((target, None))
-            elif not stirred:
-                target.backward.hold(t_us)
-                target.marks.hold(t_us)
-            for tid, thread in target.threads.items():
-                thread.stale |= tid in stirred
-                still = t_us - thread.moved_us >= _STILL_US
-                if not thread.stale:
-                    thread.thinner.hold(t_us)
-                elif not still or tid == process.pid or t_us - thread.looked_us >= _STILL_GAP_US:
-                    self._look(target, thread)
-                if thread.rows and not still:
-                    moving.append((target, thread))
+            if stirred := self._threads.stirred.get(process):
+                self._wake(target, stirred)
+                if self._count(target):
+                    moving.append((target, None))
+            for tid in list(target.stale):
+                thread = target.threads[tid]
+                if thread.rows and not thread.is_still(t_us):
+                    moving.append((target, tid))
+                if t_us - thread.looked_us < thread.gap_us(t_us) / 2:
+                    continue
+                if tid == process.pid:
+                    self._look(target, tid)
+                else:
+                    others.append((thread.looked_us + thread.gap_us(t_us), tid, target))
+        for _, tid, target in heapq.nsmallest(_MOST_OTHERS, others, key=itemgetter(0)):
+            self._look(target, tid)
         self._moving = moving[:_MOST_GLANCES]
 
     def glance(self, t_us: int) -> None:
         """The agent calls this between ticks, when it is awake anyway."""
-        for target, thread in self._moving:
-            if not thread:
-                self._count(target)
-            elif t_us - thread.looked_us >= min(
-                (t_us - thread.first_moved_us) * _GAP_AGE_PART, _LONGEST_GAP_US
-            ):
-                self._look(target, thread)
+        for target, tid in self._moving:
+            if tid is None:
+                age_us = min(target.backward.age_us(t_us), target.marks.age_us(t_us))
+                if t_us - target.counted_us >= _gap_us(age_us):
+                    self._count(target)
+            elif t_us - (thread := target.threads[tid]).looked_us >= thread.gap_us(t_us):
+                self._look(target, tid)
+
+    def survey(self, t_us: int) -> None:
+        for target in self._targets.values():
+            for tid, thread in target.threads.items():
+                if thread.rows and tid not in target.stale:
+                    thread.thinner.hold(t_us)
 
     def finish(self, t_us: int) -> None:
         for target in self._targets.values():
@@ -120,6 +136,15 @@ class Steps(Sensor):
 
     def shortfall(self) -> str | None:
         return self._failure or None
+
+    def _wake(self, target: _Target, stirred: dict[int, int]) -> None:
+        """Nothing of a thread's can have changed before the time since which it has run."""
+        for tid in (stirred.keys() & target.threads.keys()) - target.stale:
+            target.threads[tid].thinner.hold(stirred[tid])
+            target.stale.add(tid)
+        if target.backward_at or target.marks_at:
+            for thinner in (target.backward, target.marks):
+                thinner.hold(min(stirred.values()))
 
     def _tend(self, t_us: int) -> None:
         self._next_tend_us = t_us + _TEND_US
@@ -196,6 +221,7 @@ class Steps(Sensor):
         target.reader.forget_threads()
         for ended in target.threads.keys() - states.keys():
             self._close(target.threads.pop(ended), ended=True)
+            target.stale.discard(ended)
             self._moving = []
         for tid, state in states.items():
             if tid in target.threads:
@@ -203,7 +229,9 @@ class Steps(Sensor):
             elif tid is not None and tid in target.ids.serials:
                 write = partial(self._write_loops, target.process, target.ids.serials[tid])
                 # Any thread but the first must be seen to move before it is watched closely.
-                target.threads[tid] = _Thread(state, Thinner(write), t_us - _STILL_US)
+                moved_us = t_us - _STILL_US * (tid != target.process.pid)
+                target.threads[tid] = _Thread(state, Thinner(write), moved_us)
+                target.stale.add(tid)
 
     def _find_backward(self, target: _Target) -> bool:
         """Do a piece of the search, if one is due. Return whether there is more to do."""
@@ -237,7 +265,7 @@ class Steps(Sensor):
         passes = steps = samples = 0
         if not (target.backward_at or target.marks_at):
             return False
-        t_us = self.writer.now_us()
+        t_us = target.counted_us = self.writer.now_us()
         try:
             for address in target.backward_at or ():
                 passes += memoryview(os.pread(target.memory, 8, address)).cast("q")[0]
@@ -253,24 +281,26 @@ class Steps(Sensor):
                 target.marks.add(t_us, (steps,), (steps, samples))
         return bool(passes or steps)
 
-    def _look(self, target: _Target, thread: _Thread) -> None:
-        assert target.reader
+    def _look(self, target: _Target, tid: int) -> None:
+        assert target.interpreter and target.reader
+        thread = target.threads[tid]
         for _ in range(2):  # the first may have had new code to read
             t_us = self.writer.now_us()
             try:
                 loops = target.reader.look(thread.state, t_us)
             except TORN:
-                continue
+                if target.interpreter.is_there():
+                    continue
+                loops = []
             if self.writer.now_us() - t_us <= _LONGEST_LOOK_US:
                 break
         else:
             return
         rows = [self._row(t_us, target, thread, site, progress) for site, progress in loops]
-        thread.looked_us, thread.stale = t_us, False
-        if rows == thread.rows and rows:
-            thread.thinner.hold(t_us)
-            return
-        thread.rows = rows
+        thread.looked_us = t_us
+        target.stale.discard(tid)
+        if rows != thread.rows:
+            thread.rows, thread.moved_us = rows, t_us
         values = [value for row in rows for value in (row[:2], row[:3])]
         thread.thinner.add(t_us, (*values, *_NO_LOOPS[len(values) :]), rows)
 
@@ -284,14 +314,15 @@ class Steps(Sensor):
             stack = self._table.stack(target.process, list(site.frames))
             self.writer.add("loops", loop, stack.serial, site.last_line, site.names)
         position, length = progress
-        lap, before = thread.laps.get(loop, (0, position))
+        if loop not in thread.laps:
+            thread.laps[loop] = 0, position
+            thread.thinner.renew(t_us)
+        lap, before = thread.laps[loop]
         if position < 0:
             return loop, lap, UNKNOWN, UNKNOWN
         # A counter that is read as it moves can seem one further than it is.
         if length == UNKNOWN and position == before - 1 > 1:
             position = before
-        if position != before:
-            thread.moved_us, thread.first_moved_us = t_us, thread.first_moved_us or t_us
         lap += position < before
         thread.laps[loop] = lap, position
         return loop, lap, position, length
@@ -306,3 +337,7 @@ class Steps(Sensor):
         self.writer.add("step_counts", t_us, process.serial, marked, *read)
         if read[0]:
             self.delivered()
+
+
+def _gap_us(age_us: float) -> float:
+    return min(max(age_us * _GAP_AGE_PART, _SHORTEST_GAP_US), _LONGEST_GAP_US)

@@ -4,6 +4,7 @@ A change is written as the looks on each side of it. At first that is every chan
 now and then, and both ends of any value that was held for unusually long.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +38,8 @@ class Thinner:
         self._write = write
         self._last: _Look | None = None
         self._channels: list[_Channel] = []
-        self._first_change_us = self._written_us = 0
+        self._since_us: int | None = None
+        self._written_us = 0
 
     def add(self, t_us: int, values: Sequence[Hashable], content: Any) -> None:
         """`values` are watched one by one, and are always as many."""
@@ -53,8 +55,15 @@ class Thinner:
 
     def hold(self, t_us: int) -> None:
         """Nothing can have changed since the last look."""
-        if self._last:
+        if self._last and t_us > self._last.t_us:
             self.add(t_us, self._last.values, self._last.content)
+
+    def renew(self, t_us: int) -> None:
+        """Something has begun that deserves as much detail as the first change did."""
+        self._since_us = t_us
+
+    def age_us(self, t_us: int) -> float:
+        return math.inf if self._since_us is None else t_us - self._since_us
 
     def close(self) -> None:
         if self._last and any(self._last.values):
@@ -62,8 +71,8 @@ class Thinner:
 
     def _changed(self, last: _Look, look: _Look) -> None:
         t_us = look.t_us
-        self._first_change_us = self._first_change_us or t_us
-        spacing_us = min((t_us - self._first_change_us) * _SPACING_AGE_PART, _LONGEST_SPACING_US)
+        self._since_us = self._since_us or t_us
+        spacing_us = min(self.age_us(t_us) * _SPACING_AGE_PART, _LONGEST_SPACING_US)
         for channel, before, now in zip(self._channels, last.values, look.values, strict=True):
             if before == now:
                 continue
