@@ -32,7 +32,7 @@ def build_id(path: str) -> str:
         for kind, place, size, _ in _outline(file.fileno())[1]:
             note = os.pread(file.fileno(), min(size, 80), place) if kind == _NOTES else b""
             if note[8:16] == _BUILD_ID:
-                return note[16 : 16 + note[0]].hex()
+                return note[16 : 16 + note[4]].hex()
     return ""
 
 
