@@ -156,7 +156,7 @@ def analyze_nodes(
         processes=[_process_row(life, attribution) for node in run.nodes for life in node.lives],
         flows=rows_as(Flow, tables["flows"]),
         packets=packets,
-        stages=stage_rows(run.tasks),
+        stages=stage_rows(run.all_tasks),
         what_if=[*judgement.what_ifs, *software],
         findings=findings,
         sensors=[*sensors, *clocks.clock_sensors(offsets or [])],

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ class Run:
     flows: pd.DataFrame
     flow_bins: pd.DataFrame
     udp_flows: pd.DataFrame
-    tasks: pd.DataFrame
+    all_tasks: pd.DataFrame
     traffic: dict[Process, Traffic]
     behaviours: dict[Process, Behaviour]
     executors: dict[Process, Executor]
@@ -55,6 +56,14 @@ class Run:
     @property
     def processes(self) -> list[Process]:
         return list(self.decisions)
+
+    @cached_property
+    def tasks(self) -> pd.DataFrame:
+        """Those of training. The ones that load the data may come before its first step."""
+        tasks, window = self.all_tasks, self.window
+        if not (self.steps and self.steps.fixes_window):
+            return tasks
+        return tasks[(tasks.end_s > window.start_s) & (tasks.start_s < window.end_s)]
 
     @property
     def is_log(self) -> bool:

@@ -15,11 +15,14 @@ _CONTROL_BYTES = 100_000
 
 def flow_kinds(attribution: Attribution) -> list[str | None]:
     run = attribution.run
-    moved, fetched = run.flows.sent_bytes + run.flows.received_bytes, run.tasks.remote_read_bytes
+    moved, fetched = (
+        run.flows.sent_bytes + run.flows.received_bytes,
+        run.all_tasks.remote_read_bytes,
+    )
     small = moved < max(
         _CONTROL_BYTES, TRACE * moved[run.flows.twin >= 0].to_numpy().max(initial=0)
     )
-    shuffles = run.tasks.empty or fetched[~aggregating(run.tasks)].sum() > fetched.sum() / 2
+    shuffles = run.all_tasks.empty or fetched[~aggregating(run.all_tasks)].sum() > fetched.sum() / 2
     pythons = {python for executor in run.executors.values() for python in executor.pythons}
 
     @functools.cache
