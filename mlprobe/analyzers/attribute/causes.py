@@ -18,6 +18,7 @@ class Via(Enum):
     SLOWER = auto()  # a worker that did more
     PROVIDER = auto()  # a server or a driver
     TURN = auto()  # a worker whose turn it was
+    CARRIER = auto()  # a daemon that moves the workers' data between nodes
     SUPPLIER = auto()  # of data
     ROUND_TRIPS = auto()
     UNRECORDED = auto()

@@ -67,6 +67,9 @@ def follow(run: Run, ledgers: dict[Process, Ledger], hung: Series) -> Charges:
     if len(work) > 1 and not run.executors:
         yield from _follow_slower(waits, work)
     yield from follow_to(providers, Via.PROVIDER)
+    daemons = (p for p in run.having(Role.LAUNCHER, Role.OTHER) if run.behaviours[p].talks)
+    sending = {p: ledgers[p].cells.where(lambda c: c.resource is Resource.NETWORK) for p in daemons}
+    yield from follow_to(sending, Via.CARRIER)
     asks = max((run.traffic[p].asks_outside for p in providers), key=np.sum, default=0)
     # An executor's tasks are seen to wait for a store, so its idle slots are not.
     for process in threads:

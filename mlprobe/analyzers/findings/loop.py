@@ -59,7 +59,7 @@ def hot_line(evidence: Evidence) -> Finding | None:
         f"{line.place} takes {percent(share)} of training{within}, and is no part of the model.",
         fix,
         saved=0.9 * share,
-        explains=("call_overhead",),
+        explains=("call_overhead",) * (evidence.share_in(_dispatches) < PLAIN),
         what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
     )
 
@@ -81,6 +81,10 @@ def _hot_line_of_forward(evidence: Evidence, least: float) -> Finding | None:
     )
 
 
+def _dispatches(stack: Stack) -> bool:
+    return Tag.DISPATCHES in stack.tags and stack.section is not Section.COMPILATION
+
+
 def call_overhead(evidence: Evidence) -> Finding | None:
     """Arithmetic sits at a few calls into native code. Time spread over hundreds of a library's
     lines is the interpreter's, and is the same for one row as for a thousand."""
@@ -89,6 +93,15 @@ def call_overhead(evidence: Evidence) -> Finding | None:
         plain = stack.section not in (*MODEL, Section.COMPILATION, Section.CHECKPOINT)
         return plain and not stack.frames[-1].users and stack.label.kind not in WAITING
 
+    if (share := evidence.share_in(_dispatches)) >= PLAIN:
+        return Finding(
+            share,
+            f"Operations that are run one by one take {percent(share)} of training, most of all"
+            f"{evidence.at(_dispatches)}.",
+            evidence.fix("lighter_calls", "Compile them into one step."),
+            saved=0.9 * share,
+            explains=("hot_line",),
+        )
     line, share = evidence.dearest_line(in_library)
     leaves: Counter[tuple[str, int]] = Counter()
     packages: Counter[str] = Counter()

@@ -93,7 +93,7 @@ class Behaviour:
     @cached_property
     def runs_users_code(self) -> bool:
         seconds = sum(time_s for site, time_s in self._sites[1].items() if site)
-        return seconds > TRACE * self.process.alive[self.ready :].sum()
+        return seconds > TRACE * self.process.cpu[self.ready :].sum()
 
     def runs_code_of(self, other: "Behaviour") -> bool:
         """Whether the other also does most of the work that this one does."""
@@ -234,7 +234,8 @@ def _as_parent(b: Behaviour, below: list[Behaviour], family: Family) -> Evidence
     if pool := [child for child in below if child.in_pool]:
         # What merely started the pool's owner, as a shell does, drives nothing.
         owns = any(family.parent(child.process) is b.process for child in pool)
-        return drives if b.cpu >= _ONLOOKER or (owns and b.process.code.stacks) else launches
+        users = any(stack.site for stack in b.process.code.stacks.values())
+        return drives if users and (owns or b.cpu >= _ONLOOKER) else launches
     if b.talks:
         return None  # a worker or a server, which its flows will tell
     sleeps = b.in_state(State.ASLEEP) >= _MUCH
@@ -289,10 +290,15 @@ def _beside_trainers(
 
 
 def _beside_users(b: Behaviour, active: list[Behaviour]) -> Evidence | None:
-    """A runtime's own daemons and spare workers, whatever the runtime is."""
-    beside = (o for o in active if overlap(o.process, b.process) or (o.in_pool and b.in_pool))
-    busier = (other for other in beside if other.cpu > b.cpu)
-    if not b.runs_users_code and any(other.runs_users_code for other in busier):
+    """A runtime's own daemons, commands and spare workers, whatever the runtime is."""
+    if b.runs_users_code:
+        return None
+    # A pool may be handed a library's tasks, so its members are set only against each other.
+    users = [other for other in active if other.runs_users_code and other.in_pool >= b.in_pool]
+    beside = [other for other in users if overlap(other.process, b.process)]
+    # Without stacks it may be a compiled trainer, and only its idleness can tell.
+    seen_to_idle = b.process.code.stacks and (b.cpu < _SOME or not beside)
+    if users and (seen_to_idle or any(other.cpu > b.cpu for other in beside)):
         return Evidence(Role.OTHER, Weight.HINTED, "Others run the user's code, and it runs none.")
     return None
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.merge.executors import Executor
 from mlprobe.analyzers.merge.roles import Behaviour
 from mlprobe.analyzers.platforms.jvm import Group
+from mlprobe.analyzers.platforms.rules import WORKING, Period, Tag
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import UNSEEN
 from mlprobe.analyzers.reduce.threads import STILL_CORES
@@ -129,6 +131,9 @@ def training_window(roles: dict[Behaviour, Role], grid: Grid, ended_well: bool) 
             end = min(end, int(steps[-1]) + 1 + slack)
         return Window.of_bins(max(start, int(steps[0]) - slack), end, grid)
 
+    # A pool may be started long before its first task, and closed long after its last.
+    if all(worker.in_pool for worker in workers) and len(tasks := _task_bins(workers, grid)):
+        start, end = max(start, int(tasks.min())), int(tasks.max()) + 1 if ended_well else end
     for b in (b for b, role in roles.items() if role in (Role.DRIVER, Role.LAUNCHER)):
         working = b.traffic.states[:, State.RUNNING] + b.process.brief_children_cpu
         if working[b.ready : start].sum() >= _DRIVER_WORK_S:
@@ -136,6 +141,21 @@ def training_window(roles: dict[Behaviour, Role], grid: Grid, ended_well: bool) 
         if working[end:].sum() >= _DRIVER_WORK_S:
             end = int(np.flatnonzero(b.process.alive).max()) + 1
     return Window.of_bins(min(start, end), end, grid)
+
+
+def _task_bins(pool: list[Behaviour], grid: Grid) -> NDArray[np.int64]:
+    times_s = []
+    for code in (worker.process.code for worker in pool):
+        in_task = [
+            serial
+            for serial, stack in code.stacks.items()
+            if Tag.POOL_WORKER in stack.tags
+            and stack.label.kind in WORKING
+            and stack.period is not Period.STARTUP
+        ]
+        rows = code.samples[code.samples["stack"].isin(in_task)]
+        times_s += [rows.start_s, rows.start_s + rows.span_s]
+    return grid.bin_of(np.concatenate(times_s))
 
 
 def task_window(executors: dict[Process, Executor], tasks: pd.DataFrame, grid: Grid) -> Window:

@@ -1,7 +1,7 @@
 """JAX. XLA's threads run a step and its collectives, while Python waits for the result."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Section
 
 PLATFORM = Platform(
@@ -10,6 +10,7 @@ PLATFORM = Platform(
         rules.starts("jax._src.distributed.initialize jax._src.xla_bridge.backends"),
         rules.steps("jax.*.block_until_ready jax._src.array._value", kind=Kind.DELEGATES),
         Rule("jax._src.compiler.backend_compile* jax._src.*.pxla.__call__", kind=Kind.DELEGATES),
+        Rule("jax._src.numpy.* jax._src.dispatch.apply_primitive", tag=Tag.DISPATCHES),
         rules.collective("jax.experimental.multihost_utils.*"),
         rules.saves("orbax.checkpoint.*.save flax.training.checkpoints.save*"),
     ],
@@ -21,7 +22,7 @@ PLATFORM = Platform(
     fixes={
         "fixed_shapes": "Pad batches to a few fixed shapes, keep changing values out of"
         " `static_argnums`, and call `jax.jit` once, outside the loop.",
-        "lighter_calls": "Or move it inside the step that `jax.jit` compiles.",
+        "lighter_calls": "Move it inside the step that `jax.jit` compiles.",
         "half_gradients": "Cast the gradients to `jnp.bfloat16` before they are summed.",
         "accumulate": "Use batches 4 times as large, or accumulate them inside one jitted step.",
     },

@@ -50,6 +50,7 @@ class Tag(Enum):
     MODEL_FILE = auto()  # it saves or loads, which is serialization if the file is a buffer
     DEBUGGING = auto()
     GATHERS_PARAMETERS = auto()
+    DISPATCHES = auto()  # one small operation, where a compiled step would do them all
     SENDS_BUFFERS = auto()
     COMPRESSES_GRADIENTS = auto()
     PLANS = auto()  # a query

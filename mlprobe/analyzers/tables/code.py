@@ -75,7 +75,7 @@ def _telling_frame(stack: Stack, hands_over: Frame | None) -> Frame:
     if stack.site and stack.site[-1] != hands_over:
         return stack.site[-1]
     below = stack.frames[stack.frames.index(stack.site[-1]) + 1 :] if stack.site else stack.frames
-    package = next((frame.package for frame in below if frame.package), None)
+    package = next((frame.package for frame in below if frame.package and not frame.users), None)
     theirs = (frame for frame in reversed(below) if frame.package == package)
     in_jvm = stack.frames[-1].file.startswith("jvm:")  # whose packages all call one another
     return stack.frames[-1] if in_jvm else next(theirs, (stack.site or stack.frames)[-1])
