@@ -234,7 +234,8 @@ def _as_parent(b: Behaviour, below: list[Behaviour], family: Family) -> Evidence
     if pool := [child for child in below if child.in_pool]:
         # What merely started the pool's owner, as a shell does, drives nothing.
         owns = any(family.parent(child.process) is b.process for child in pool)
-        users = any(stack.site for stack in b.process.code.stacks.values())
+        code = b.process.code
+        users = any(stack.site for stack in code.stacks.values()) or any(code.helpers_s)
         return drives if users and (owns or b.cpu >= _ONLOOKER) else launches
     if b.talks:
         return None  # a worker or a server, which its flows will tell

@@ -11,7 +11,7 @@ from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.merge.executors import Executor
 from mlprobe.analyzers.merge.roles import Behaviour
 from mlprobe.analyzers.platforms.jvm import Group
-from mlprobe.analyzers.platforms.rules import WORKING, Period, Tag
+from mlprobe.analyzers.platforms.rules import WORKING, Tag
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import UNSEEN
 from mlprobe.analyzers.reduce.threads import STILL_CORES
@@ -132,8 +132,10 @@ def training_window(roles: dict[Behaviour, Role], grid: Grid, ended_well: bool) 
         return Window.of_bins(max(start, int(steps[0]) - slack), end, grid)
 
     # A pool may be started long before its first task, and closed long after its last.
-    if all(worker.in_pool for worker in workers) and len(tasks := _task_bins(workers, grid)):
-        start, end = max(start, int(tasks.min())), int(tasks.max()) + 1 if ended_well else end
+    if all(worker.in_pool for worker in workers):
+        tasks = _task_bins(workers, sum((b.traffic.job_bytes for b in roles), grid.zeros()), grid)
+        if len(tasks := tasks[(start <= tasks) & (tasks < end)]):
+            start, end = int(tasks[0]), int(tasks[-1]) + 1 if ended_well else end
     for b in (b for b, role in roles.items() if role in (Role.DRIVER, Role.LAUNCHER)):
         working = b.traffic.states[:, State.RUNNING] + b.process.brief_children_cpu
         if working[b.ready : start].sum() >= _DRIVER_WORK_S:
@@ -143,19 +145,20 @@ def training_window(roles: dict[Behaviour, Role], grid: Grid, ended_well: bool) 
     return Window.of_bins(min(start, end), end, grid)
 
 
-def _task_bins(pool: list[Behaviour], grid: Grid) -> NDArray[np.int64]:
-    times_s = []
-    for code in (worker.process.code for worker in pool):
-        in_task = [
-            serial
-            for serial, stack in code.stacks.items()
-            if Tag.POOL_WORKER in stack.tags
-            and stack.label.kind in WORKING
-            and stack.period is not Period.STARTUP
+def _task_bins(pool: list[Behaviour], moved: Series, grid: Grid) -> NDArray[np.int64]:
+    """Those in which a task was seen, or was likely. `moved` is the whole job's traffic."""
+    busy = moved > moved.mean()
+    for worker in pool:
+        code = worker.process.code
+        tasks = [
+            n
+            for n, s in code.stacks.items()
+            if Tag.POOL_WORKER in s.tags and s.label.kind in WORKING
         ]
-        rows = code.samples[code.samples["stack"].isin(in_task)]
-        times_s += [rows.start_s, rows.start_s + rows.span_s]
-    return grid.bin_of(np.concatenate(times_s))
+        rows = code.samples[code.samples["stack"].isin(tasks)]
+        busy |= grid.spread(rows.start_s, rows.start_s + rows.span_s) > 0
+        busy |= np.minimum(code.labels[UNSEEN], worker.process.cpu) > grid.step_s / 2
+    return np.flatnonzero(busy)
 
 
 def task_window(executors: dict[Process, Executor], tasks: pd.DataFrame, grid: Grid) -> Window:
