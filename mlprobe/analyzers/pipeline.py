@@ -16,6 +16,7 @@ from mlprobe.analyzers.findings.advice import advice
 from mlprobe.analyzers.findings.finding import Evidence
 from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.judge.judgement import judge
+from mlprobe.analyzers.judge.memory import Host, assess, node_row
 from mlprobe.analyzers.merge import clocks
 from mlprobe.analyzers.merge.datagrams import packet_table
 from mlprobe.analyzers.merge.run import merge
@@ -38,6 +39,7 @@ from mlprobe.analyzers.summary import (
     timestamp,
 )
 from mlprobe.analyzers.tables import build, code, timeline
+from mlprobe.analyzers.tables.memory import memory_tables
 from mlprobe.analyzers.tables.messages import message_table
 from mlprobe.analyzers.tables.steps import step_summary, step_table
 from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role, Section
@@ -123,6 +125,8 @@ def analyze_nodes(
         "nodes": build.node_table(run),
     }
     lines = tables["lines"] = code.line_table(tables["code"], run)
+    hosts = assess(run)
+    tables |= memory_tables(hosts, grid)
     packets = None
     if any(node.packets for node in nodes):
         sizes = packet_table(nodes, "messages")[list(Messages.__struct_fields__)]
@@ -151,9 +155,12 @@ def analyze_nodes(
         steps=step_summary(attribution),
         steps_reason=run.steps_reason,
         lines=code.workers_lines(lines),
+        memory=[node_row(host, grid) for host in hosts.values()],
         serialization_within=_serialization_within(attribution.seconds),
         overlap=round(attribution.overlap(), 4) if run.counted else None,
-        processes=[_process_row(life, attribution) for node in run.nodes for life in node.lives],
+        processes=[
+            _process_row(life, attribution, hosts) for node in run.nodes for life in node.lives
+        ],
         flows=rows_as(Flow, tables["flows"]),
         packets=packets,
         stages=stage_rows(run.all_tasks),
@@ -187,7 +194,7 @@ def _serialization_within(seconds: Counter[Cell]) -> dict[Activity, float] | Non
     )
 
 
-def _process_row(life: Life, attribution: Attribution) -> ProcessRow:
+def _process_row(life: Life, attribution: Attribution, hosts: dict[str, Host]) -> ProcessRow:
     run, seconds, reasons, rank, slots = attribution.run, {}, [], None, None
     if isinstance(life, Process):
         # A process that lived wholly outside training is described by its whole life.
@@ -206,5 +213,6 @@ def _process_row(life: Life, attribution: Attribution) -> ProcessRow:
         rank=rank,
         slots=slots,
         cpu_s=round(life.cpu_s, 3),
+        memory=hosts[life.node].use(life) if life.node in hosts else None,
         **_both_axes(seconds),
     )

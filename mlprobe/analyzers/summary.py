@@ -3,6 +3,7 @@
 A key that an older file may lack has a default.
 """
 
+import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
@@ -108,6 +109,29 @@ class Line(Record, frozen=True):
     share: float
 
 
+class MemoryUse(Record, frozen=True):
+    peak_bytes: int
+    limit_bytes: int
+    growth_bytes_per_s: int | None  # in the later half of training
+    full_in_s: float | None  # after training's end, unless the growth levels off
+
+
+class OomKill(Record, frozen=True):
+    at_s: float
+    pid: int | None
+    grew_pid: int | None = None
+    grew_from_bytes: int | None = None
+    grew_to_bytes: int | None = None
+
+
+class NodeMemory(MemoryUse, frozen=True, kw_only=True):
+    node: str
+    limit_of: str = "machine"  # or "cgroup"
+    peak_used_bytes: int = 0  # by everything under the limit
+    shared_once: bool = True
+    oom_kill: OomKill | None = None
+
+
 class ProcessRow(Record, frozen=True, kw_only=True):
     node: str | None
     pid: int | None = None
@@ -117,6 +141,7 @@ class ProcessRow(Record, frozen=True, kw_only=True):
     rank: int | None = None
     slots: int | None = None
     cpu_s: float | None = None
+    memory: MemoryUse | None = None
     activities: dict[Activity, float] = {}
     resources: dict[Resource, float] = {}
 
@@ -218,6 +243,7 @@ class Summary(Record, frozen=True, kw_only=True):
     steps_reason: str | None = None  # why `steps` is null
     sections: dict[Section, Share] | None = None
     lines: list[Line] = []
+    memory: list[NodeMemory] = []
     serialization_within: dict[Activity, float] | None = None
     overlap: float | None = None
     processes: list[ProcessRow] = []
@@ -238,6 +264,18 @@ class Summary(Record, frozen=True, kw_only=True):
     def worker_count(self) -> int:
         """An older file has only the processes to count."""
         return self.workers or sum(p.slots or 1 for p in self.processes if p.role is Role.WORKER)
+
+    @property
+    def memory_worst_first(self) -> list[NodeMemory]:
+        """By a kill, then by how soon it is full, then by how full it was."""
+        return sorted(
+            self.memory,
+            key=lambda node: (
+                not node.oom_kill,
+                math.inf if node.full_in_s is None else node.full_in_s,
+                -node.peak_used_bytes / max(node.limit_bytes, 1),
+            ),
+        )
 
     @property
     def is_capture(self) -> bool:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.reduce.memory import Memory
 from mlprobe.analyzers.reduce.stacks import Label, Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.summary import Sensor
@@ -199,6 +200,7 @@ class Node:
     packets: dict[str, pd.DataFrame]  # the packet sensor's tables, if it was on
     sensors: list[Sensor]
     cost_cpu_s: float | None
+    memory: Memory[Life] | None = None
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.reduce import stacks
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.flows import FlowReducer
+from mlprobe.analyzers.reduce.memory import reduce_memory
 from mlprobe.analyzers.reduce.model import Holdings, Life, Machine, Node, Process
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
 from mlprobe.analyzers.reduce.steps import count_steps
@@ -62,6 +63,7 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         for serial, part in seen.items()
     }
     outcome, cost, sensors = recording["outcome"], recording["cost"], list(_sensors(recording))
+    outcome = outcome if len(outcome) else recording["aftermath"]
     saw_packets = any(sensor.name == "packets" and sensor.state != "off" for sensor in sensors)
     return Node(
         recording.header,
@@ -81,6 +83,7 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         },
         sensors=sensors,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
+        memory=reduce_memory(recording, clock, {serial: lives[serial] for serial in lasting}),
     )
 
 

@@ -24,6 +24,8 @@ COLUMNS = {
         " retransmits first_end protocol"
     ),
     "traffic": "flow start_s end_s sent_bytes received_bytes",
+    "memory": "node start_s end_s job_bytes used_bytes limit_bytes",
+    "process_memory": "node pid start_s end_s held_bytes",
     "messages": "protocol up_to_bytes count bytes",
     "nodes": "node cores quota_cores memory_bytes kernel addresses complete recording_cpu_s",
     "processes": "node pid command role rank cpu_s",
