@@ -136,7 +136,7 @@ def analyze_nodes(
             int(sum(t.fillna(0)[name] for t in totals)) for name in ("read", "dropped")
         )
         packets = Packets(count, dropped, rows_as(Messages, tables["messages"]))
-    evidence = Evidence(attribution, judgement, lines)
+    evidence = Evidence(attribution, judgement, lines, hosts)
     findings, software = find_all(evidence)
     # Agents that share a host mostly have the same to say.
     sensors = dict.fromkeys(sensor for node in nodes for sensor in node.sensors)

@@ -1,6 +1,6 @@
 """One detector for each kind of finding. Each turns `Evidence` into a `Finding` or `None`."""
 
-from mlprobe.analyzers.findings import code, cores, data, hang, loop, network, tasks, team
+from mlprobe.analyzers.findings import code, cores, data, hang, loop, memory, network, tasks, team
 from mlprobe.analyzers.findings.finding import Evidence, Finding
 from mlprobe.analyzers.findings.slowing_down import slowing_down
 from mlprobe.analyzers.summary import FindingRow, WhatIf
@@ -41,6 +41,8 @@ _DETECTORS = (
     tasks.too_few_tasks,
     hang.hang,
 )
+# These can end a job, so they are shown even if they have cost nothing, or training never began.
+_OF_MEMORY = {"memory_pressure": memory.memory_pressure, "memory_growth": memory.memory_growth}
 # Smaller costs are not worth the reader's time.
 _SMALLEST_SHARE = 0.05
 
@@ -53,11 +55,12 @@ def find_all(evidence: Evidence) -> tuple[list[FindingRow], list[WhatIf]]:
         # A hang matters however short it is beside a week of training.
         if (finding := detector(evidence)) and (finding.share >= _SMALLEST_SHARE or finding.stacks):
             found[detector.__name__] = finding
+    found |= {kind: one for kind, detect in _OF_MEMORY.items() if (one := detect(evidence))}
     explained = {kind for finding in found.values() for kind in finding.explains}
     rows, changes = [], loop.evaluation_what_if(evidence)
-    for kind, finding in sorted(found.items(), key=lambda pair: -pair[1].share):
+    for kind, finding in sorted(found.items(), key=lambda pair: (not pair[1].fatal, -pair[1].share)):
         if kind not in explained:
-            cost_s = round(float(min(finding.share, 1) * training_s), 3)
+            cost_s = round(float(min(finding.share, 1) * training_s), 3) if finding.share else None
             saved = finding.saved and round(float(min(max(finding.saved, 0), 1)), 4)
             about = kind, finding.node or None, cost_s, finding.message, finding.fix
             rows.append(FindingRow(*about, saved, finding.stacks))

@@ -18,6 +18,8 @@ def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
     def worth(row: FindingRow) -> float:
         return (row.cost_s or 0) / training_s / 2 if row.saved_share is None else row.saved_share
 
+    if any(host.memory.kill for host in evidence.memory.values()):
+        return findings[0].fix or ""
     first = max(findings, key=lambda row: (bool(row.stacks), worth(row)), default=None)
     if evaluating >= PLAIN and (not first or evaluating / 2 > worth(first)):
         fix = evidence.fix("evaluate_less", "Evaluate half as often, or on half of the set.")

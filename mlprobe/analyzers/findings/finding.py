@@ -12,6 +12,7 @@ from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Causes, totals
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.judge.judgement import Judgement
+from mlprobe.analyzers.judge.memory import Host
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.platforms.rules import Period
@@ -38,6 +39,7 @@ class Finding:
     explains: tuple[str, ...] = ()
     # Changes to the software, for the table of what-ifs: each with its label and what it saves.
     what_ifs: dict[Change, tuple[str, float]] = field(default_factory=dict)
+    fatal: bool = False  # it killed a process, and so comes before all that only cost time
     stacks: list[LastStack] = field(default_factory=list)
 
 
@@ -46,6 +48,7 @@ class Evidence:
     attribution: Attribution
     judgement: Judgement
     lines: pd.DataFrame
+    memory: dict[str, Host]
 
     @property
     def run(self) -> Run:

@@ -145,7 +145,7 @@ def trend_of(values: Series, step_s: float, pause_s: float, room_bytes: float) -
 
 
 def _error_of_a_rise(readings: Series) -> float:
-    """The standard error of the difference of two parts' medians, from the readings' own scatter."""
+    """The standard error of the gap between two parts' medians, from the readings' scatter."""
     scatter = np.median(np.abs(np.diff(readings, 2))) / NormalDist().inv_cdf(0.75) / np.sqrt(6)
     return float(scatter * np.sqrt(np.pi * _PARTS / len(readings)))
 

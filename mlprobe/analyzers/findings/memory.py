@@ -1,0 +1,128 @@
+"""Memory that keeps growing, or has run short. Both matter before they have cost any time."""
+
+from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
+from mlprobe.analyzers.judge.memory import Host, oom_kill
+from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.model import Life, Process
+from mlprobe.analyzers.summary import OomKill
+from mlprobe.analyzers.vocabulary import Role, Section
+from mlprobe.units import duration, percent, size
+
+# One larger batch or one checkpoint's buffer takes the rest.
+_NEARLY_FULL = 0.9
+_KEEPS_FIX = (
+    "Find what each step keeps, such as outputs, or losses that still hold their graph. Keep plain"
+    " numbers, or write to disk. If it is a cache, give it a size limit."
+)
+_LOADER_FIX = (
+    "A forked loader copies each page that it touches, and reading a Python object counts. Hold the"
+    " dataset in NumPy or Arrow arrays, not in lists or dicts, and give any cache a size limit."
+)
+
+
+def memory_growth(evidence: Evidence) -> Finding | None:
+    growing = [(h, h.growth) for h in evidence.memory.values() if h.growth and h.growth.lasting]
+    # Compiled code piles up for as long as compiling goes on, which has a finding of its own.
+    if not growing or evidence.section(Section.COMPILATION) >= NOTICEABLE:
+        return None
+    host, trend = min(growing, key=lambda one: one[0].full_in_s(one[1]) or 0)
+    life = next(iter(host.growers), None)
+    run, others = evidence.run, len(growing) - 1
+    own = host.trends[life] if life else trend
+    message = (
+        f"Memory keeps growing: {_named(life, run) if life else f'the job on {host.name}'} went"
+        f" from {size(own.first_bytes)} to {size(own.last_bytes)} during training."
+    )
+    if not host.memory.kill:
+        message += (
+            f" At {size(trend.bytes_per_s)} a second, {_limit(host)} is full"
+            f" {duration(host.full_in_s(trend) or 0)} later."
+        )
+    message += f" It grows on {others} more {'node' if others == 1 else 'nodes'}." * bool(others)
+    return Finding(0, message, _growth_fix(life, run), host.name)
+
+
+def memory_pressure(evidence: Evidence) -> Finding | None:
+    found = (_pressure(host, evidence.run) for host in _worst_first(evidence))
+    return next(filter(None, found), None)
+
+
+def _worst_first(evidence: Evidence) -> list[Host]:
+    return sorted(
+        evidence.memory.values(),
+        key=lambda host: (not host.memory.kill, host.room_bytes / max(host.memory.limit_bytes, 1)),
+    )
+
+
+def _pressure(host: Host, run: Run) -> Finding | None:
+    memory, stalled = host.memory, run.rate(host.memory.stalled)
+    fullness = memory.peak_used_bytes / max(memory.limit_bytes, 1)
+    fix = _room_fix(host)
+    if kill := oom_kill(memory, run.grid):
+        grower = next((life for life in memory.peaks if life.pid == kill.grew_pid), None)
+        message = _killed(kill, grower, host, run)
+        if grower in host.growers:
+            fix = _growth_fix(grower, run)
+    elif memory.agent_killed_s is not None:
+        message = (
+            f"Memory ran out on {host.name} after {duration(memory.agent_killed_s)}, at"
+            f" {_limit(host)}. The kernel killed mlprobe's agent first, so the rest is unrecorded."
+        )
+    elif fullness >= _NEARLY_FULL or stalled >= NOTICEABLE:
+        message = (
+            f"Memory is short on {host.name}: {percent(min(fullness, 1))} of {_limit(host)} was in"
+            f" use, {size(memory.peak_bytes)} of it by the job."
+        )
+        message += f" It waited for memory {percent(stalled)} of the time." * (stalled >= 0.01)
+        message += f" {size(memory.swapped_bytes)} went to swap." * bool(memory.swapped_bytes)
+    else:
+        return None
+    return Finding(stalled, message, fix, host.name, fatal=bool(kill))
+
+
+def _killed(kill: OomKill, grower: Life | None, host: Host, run: Run) -> str:
+    peaks = host.memory.peaks
+    victim = "a process of the job" if kill.pid is None else f"pid {kill.pid}"
+    message = (
+        f"Out of memory: the kernel killed {victim} on {host.name} after {duration(kill.at_s)}."
+        f" The limit was {_limit(host)}."
+    )
+    if grower and kill.grew_from_bytes is not None and kill.grew_to_bytes is not None:
+        span = f"{size(kill.grew_from_bytes)} to {size(kill.grew_to_bytes)}"
+        return f"{message} What grew was {_named(grower, run, node=False)}, from {span}."
+    if largest := max(peaks, key=peaks.__getitem__, default=None):
+        held = f"{_named(largest, run, node=False)}, with {size(peaks[largest])}"
+        return f"{message} No growth was seen first. The largest process was {held}."
+    return message
+
+
+def _named(life: Life, run: Run, node: bool = True) -> str:
+    rank = run.ranks.get(life) if isinstance(life, Process) and len(run.ranks) > 1 else None
+    role = "process" if run.role(life) is Role.OTHER else f"the {run.role(life)}"
+    return (
+        f"{role if rank is None else f'rank {rank}'} ({life.name if node else f'pid {life.pid}'})"
+    )
+
+
+def _limit(host: Host) -> str:
+    owner = "cgroup" if host.memory.of_cgroup else "machine"
+    return f"the {owner}'s {size(host.memory.limit_bytes)}"
+
+
+def _growth_fix(life: Life | None, run: Run) -> str:
+    return _LOADER_FIX if life and run.role(life) is Role.LOADER else _KEEPS_FIX
+
+
+def _room_fix(host: Host) -> str:
+    memory = host.memory
+    if memory.peak_bytes < memory.peak_used_bytes / 2:
+        return (
+            "Most of it is not held by the job's processes. Stop or move other programs, and look"
+            " for files in /dev/shm."
+        )
+    more = (
+        "raise the limit (`--mem` in Slurm, `--memory` in Docker, `limits.memory` in Kubernetes)"
+        if memory.of_cgroup
+        else "use a machine with more memory"
+    )
+    return f"Hold less at once, with a smaller batch or by reading data as it is needed, or {more}."
