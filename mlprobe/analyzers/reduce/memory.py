@@ -178,7 +178,7 @@ def _kill(recording: Recording, clock: Clock) -> Kill | None:
         ended = ended_us.index[ended_us.between(t_us - span_us, t_us + _DYING_US)]
         if (suspects := sizes[sizes.index.isin(ended)]).empty:
             continue
-        victim = int(suspects.idxmax())
+        victim = int(str(suspects.idxmax()))
         ended_well = exit_code == 0 and ended_us[victim] >= recording.end_us - _DYING_US
         ended_otherwise = victim == 0 and exit_code not in (None, _SIGKILL)
         if suspects.max() >= _VICTIM_PART * sizes.max() and not (ended_well or ended_otherwise):
