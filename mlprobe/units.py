@@ -11,6 +11,20 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def brief(seconds: float) -> str:
+    """For times as short as a step's, to two or three figures."""
+    if seconds >= 9.995:
+        return duration(seconds)
+    if seconds >= 0.9995:
+        return f"{seconds:.2f} s"
+    value, unit = (seconds * 1e3, "ms") if not 0 < seconds < 1e-4 else (seconds * 1e6, "µs")
+    return f"{value:.{0 if value >= 99.95 or not value else 1 if value >= 0.995 else 2}f} {unit}"
+
+
+def rate(per_s: float) -> str:
+    return f"{per_s:,.0f}" if per_s >= 100 else f"{per_s:.3g}"
+
+
 def size(count: float) -> str:
     return _scaled(count, "B")
 

@@ -100,6 +100,13 @@ class Steps(Record, frozen=True, kw_only=True):
     activities_ms: dict[Activity, float] = {}
     resources_ms: dict[Resource, float] = {}
 
+    @property
+    def left_s(self) -> float | None:
+        """Until the loop ends, at this pace."""
+        if self.done is None or not self.total or not self.per_s or self.done > self.total:
+            return None
+        return (self.total - self.done) / self.per_s
+
 
 class Line(Record, frozen=True):
     file: str

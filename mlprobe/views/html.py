@@ -6,8 +6,11 @@ from mlprobe.analyzers.summary import Analysis, records
 from mlprobe.analyzers.tables import breakdown
 from mlprobe.analyzers.tables.catalog import tables_of
 from mlprobe.analyzers.tables.flames import flames
+from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
 from mlprobe.analyzers.tables.matrix import traffic_matrix
+from mlprobe.analyzers.tables.memory import memory_chart
 from mlprobe.analyzers.tables.messages import with_shares
+from mlprobe.analyzers.tables.step_chart import step_chart
 from mlprobe.analyzers.tables.timeline import timeline
 from mlprobe.analyzers.tables.traffic import DIRECTIONS, flow_timeline
 from mlprobe.analyzers.vocabulary import Activity, Resource
@@ -16,7 +19,8 @@ from mlprobe.views.page import render_page
 
 _SCRIPTS = (
     "echarts/echarts.min.js",
-    *(f"{name}.js" for name in ("charts", "tables", "timeline", "matrix", "flames", "report")),
+    *(f"{name}.js" for name in ("charts", "tables", "trends", "timeline", "matrix", "flames")),
+    "report.js",
 )
 _MOST_LINES = 30
 # A row costs the page about 400 bytes. Exports have them all.
@@ -28,6 +32,9 @@ def render(analysis: Analysis) -> str:
     flows = tables["flows"][tables["flows"].first_end.astype(bool)]
     charts = {
         "timeline": timeline(tables) or flow_timeline(tables),
+        "steps": step_chart(summary, tables),
+        "memory": memory_chart(summary, tables),
+        "end_s": summary.wall_s or 0,
         "matrix": traffic_matrix(tables),
         "flames": flames(tables),
         "training": summary.training.as_dict(),
@@ -36,6 +43,8 @@ def render(analysis: Analysis) -> str:
         "colours": {
             "activities": palette.ACTIVITY_COLOURS,
             "resources": palette.RESOURCE_COLOURS,
+            "sections": palette.SECTION_COLOURS,
+            "processes": palette.PROCESS_COLOURS,
             "directions": palette.DIRECTION_COLOURS,
         },
         "names": {key: palette.name_of(key) for key in (*Activity, *Resource, *DIRECTIONS)},
@@ -48,7 +57,8 @@ def render(analysis: Analysis) -> str:
         command=shlex.join(analysis.command),
         charts=charts,
         ledger=breakdown.activity_by_resource(tables["ledger"]),
-        lines=records(tables["lines"].head(_MOST_LINES)),
+        lines=workers_lines(analysis),
+        others_lines=others_lines(analysis, _MOST_LINES),
         hot_spots=records(breakdown.hot_spots(tables, "serialization").head(_MOST_LINES)),
         serialization_within=breakdown.serialization_within(tables["ledger"]),
         flows=records(flows.head(_MOST_ROWS)),

@@ -30,7 +30,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    figures = (units.percent, units.duration, units.size, phrases.saving)
+    figures = (units.percent, units.duration, units.brief, units.size, phrases.saving)
     environment.filters |= {format.__name__: _or_missing(format) for format in figures}
     environment.filters |= {"name": palette.name_of, "plural": units.plural, "packed": _packed}
     environment.filters["prose"] = _prose

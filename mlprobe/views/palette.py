@@ -27,6 +27,19 @@ RESOURCE_COLOURS = {
     "idle": "#B4B9C0",
     "unknown": "#6E747D",
 }
+# In the order of a step. Those that are also activities keep that activity's colour.
+SECTION_COLOURS = {
+    "data": ACTIVITY_COLOURS["input"],
+    "forward": "#1B7F79",
+    "backward": "#6655C8",
+    "optimizer": "#AA4499",
+    "evaluation": "#DDCC77",
+    "checkpoint": ACTIVITY_COLOURS["checkpoint"],
+    "compilation": "#CC6677",
+    "logging": "#999933",
+    "other": "#B4B9C0",
+}
+PROCESS_COLOURS = [*ACTIVITY_COLOURS.values()][:6]
 DIRECTION_COLOURS = {"sent": RESOURCE_COLOURS["network"], "received": RESOURCE_COLOURS["peer"]}
 _NAMES = {
     "cpu": "CPU",

@@ -12,6 +12,7 @@ from mlprobe.analyzers.summary import Analysis, Summary, records
 from mlprobe.analyzers.tables.catalog import tables_of
 from mlprobe.analyzers.tables.timeline import AXES, named_processes, stretches, usage_rates
 from mlprobe.analyzers.tables.traffic import flow_rates
+from mlprobe.analyzers.vocabulary import Section
 from mlprobe.errors import printable
 from mlprobe.views.files import write_whole
 
@@ -19,6 +20,7 @@ Event = dict[str, Any]
 
 # Nodes reuse each other's pids, so the trace has its own: a node is one of its processes.
 _JOB = 1
+_AXES = AXES | {"sections": ("section", tuple(map(str, Section)))}
 _COUNTERS = {
     "cores": "CPU cores",
     "sent_bytes_per_s": "sent bytes/s",
@@ -38,6 +40,8 @@ def write_trace(analysis: Analysis, path: Path) -> None:
         *_stages(tables["stages"], tracks),
         *_processes(tables, groups, tracks),
         *_usage(tables["usage"], groups),
+        *_steps(analysis.summary, tables, groups, tracks),
+        *_memory(analysis.summary, tables, groups),
         *_flows(tables),
     ]
     write_whole(path, msgspec.json.encode({"traceEvents": events}))
@@ -85,16 +89,19 @@ def _processes(
     tables: dict[str, pd.DataFrame], groups: dict[str, int], tracks: Iterator[int]
 ) -> Iterator[Event]:
     track_of = {}
+    with_sections = set(zip(tables["sections"].node, tables["sections"].pid, strict=True))
     for process in named_processes(tables["processes"], tables["activities"]):
         node, pid = process["node"], process["pid"]
-        for axis, (word, _) in AXES.items():
+        for axis, (word, _) in _AXES.items():
+            if axis == "sections" and (node, pid) not in with_sections:
+                continue
             track = track_of[axis, node, pid] = next(tracks)
             yield _name("thread", f"{process['name']} {word}", groups[node], track)
-    for axis, (_, keys) in AXES.items() if track_of else ():
-        for run in records(stretches(tables[axis], keys)):
+    for axis, (_, keys) in _AXES.items() if track_of else ():
+        for run in records(stretches(tables[axis], keys)) if len(tables[axis]) else ():
             shares = {key: round(run[key], 3) for key in keys if run[key] >= 0.0005}
-            track = track_of[axis, run["node"], run["pid"]]
-            yield _slice(run["leader"], run, groups[run["node"]], track, shares)
+            if known := track_of.get((axis, run["node"], run["pid"])):
+                yield _slice(run["leader"], run, groups[run["node"]], known, shares)
 
 
 def _usage(usage: pd.DataFrame, groups: dict[str, int]) -> Iterator[Event]:
@@ -102,10 +109,65 @@ def _usage(usage: pd.DataFrame, groups: dict[str, int]) -> Iterator[Event]:
         return
     rates = usage_rates(usage)
     for column, name in _COUNTERS.items():
-        changed = rates[rates[column] != rates.groupby("node")[column].shift()]
-        for node, start_s, value in changed[["node", "start_s", column]].itertuples(index=False):
-            at = {"pid": groups[node], "ts": round(start_s * 1e6)}
-            yield {"ph": "C", "name": name, **at, "args": {"value": value}}
+        for node, rows in rates.groupby("node", sort=False):
+            yield from _counter(name, groups[str(node)], rows.start_s, rows[column])
+
+
+def _steps(
+    summary: Summary, tables: dict[str, pd.DataFrame], groups: dict[str, int], tracks: Iterator[int]
+) -> Iterator[Event]:
+    if not summary.steps:
+        return
+    names = _names(tables, "steps")
+    for (node, pid), rows in tables["steps"].groupby(["node", "pid"], sort=False, dropna=False):
+        group, name = groups.get(str(node), _JOB), names.get((node, pid), "job")
+        yield _name("thread", f"{name} steps", group, track := next(tracks))
+        for row in records(rows):
+            args = {"unit": summary.steps.unit, "count": row["count"], "step_s": row["step_s"]}
+            yield _slice("step" if row["count"] == 1 else "steps", row, group, track, args)
+        yield from _counter(f"{name} step ms", group, rows.start_s, (rows.step_s * 1e3).round(3))
+    if summary.steps.slowest:
+        yield _name("thread", "slowest steps", _JOB, track := next(tracks))
+    free_from_s = 0.0
+    for step in sorted(summary.steps.slowest, key=lambda step: step.start_s):
+        end_s = step.start_s + step.duration_s
+        span = {"start_s": max(step.start_s, free_from_s), "end_s": max(end_s, free_from_s)}
+        free_from_s = span["end_s"]
+        args = {
+            key: printable(value) if isinstance(value, str) else value
+            for key, value in step.as_dict().items()
+            if value is not None
+        }
+        yield _slice(f"step {step.index}", span, _JOB, track, args)
+
+
+def _memory(
+    summary: Summary, tables: dict[str, pd.DataFrame], groups: dict[str, int]
+) -> Iterator[Event]:
+    for node, rows in tables["memory"].groupby("node"):
+        yield from _counter("memory bytes", groups[str(node)], rows.start_s, rows.job_bytes)
+        yield from _counter("memory limit bytes", groups[str(node)], rows.start_s, rows.limit_bytes)
+    names = _names(tables, "process_memory")
+    for (host, pid), rows in tables["process_memory"].groupby(["node", "pid"]):
+        name = f"{names.get((host, pid), pid)} memory bytes"
+        yield from _counter(name, groups[str(host)], rows.start_s, rows.held_bytes)
+    for memory in summary.memory:
+        if kill := memory.oom_kill:
+            at = {"pid": groups.get(memory.node, _JOB), "ts": round(kill.at_s * 1e6), "s": "p"}
+            args = {key: value for key, value in kill.as_dict().items() if value is not None}
+            yield {"ph": "i", "name": "out-of-memory kill", **at, "args": args}
+
+
+def _names(tables: dict[str, pd.DataFrame], among: str) -> dict[tuple[Any, Any], str]:
+    found = named_processes(tables["processes"], tables[among])
+    return {(process["node"], process["pid"]): process["name"] for process in found}
+
+
+def _counter(name: str, group: int, starts_s: pd.Series, values: pd.Series) -> Iterator[Event]:
+    changed = values != values.shift()
+    for start_s, value in zip(starts_s[changed].tolist(), values[changed].tolist(), strict=True):
+        at = {"pid": group, "ts": round(start_s * 1e6)}
+        yield {"ph": "C", "name": name, **at, "args": {"value": value}}
 
 
 def _flows(tables: dict[str, pd.DataFrame]) -> Iterator[Event]:

@@ -13,24 +13,27 @@ from rich.text import Text
 from mlprobe.analyzers.summary import Analysis, Summary
 from mlprobe.analyzers.tables.breakdown import blind_spots
 from mlprobe.analyzers.tables.catalog import table_of
+from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
 from mlprobe.analyzers.tables.messages import message_lines
 from mlprobe.analyzers.vocabulary import Activity, Resource
 from mlprobe.errors import printable
-from mlprobe.units import duration, percent, size
+from mlprobe.units import brief, duration, percent, size
 from mlprobe.views import phrases
-from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, name_of
+from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
 
 CONFIDENCE = {"high": "green", "medium": "yellow", "low": "red"}
 _WIDEST = 100
 _SCREEN_LINES = 24
 _SMALLEST_SHARE = 0.01
+_ROOM_FOR_SECTIONS = 70
 # These sensors only explain the time on one resource, and are missed only past this share of it.
 _EXPLAINS = {"python_gc": (Resource.CPU, 0.5), "cgroup": (Resource.CPU_QUEUE, 0.1)}
 # The fewest rows of each part, and then the order in which parts get one more while there is room.
 _FEWEST = {"evidence": 1, "doubts": 1, "findings": 1, "bars": 2, "warnings": 1}
 _GROWTH = """
-    lines flows messages stages phases evidence doubts bars lines findings warnings evidence phases
-    bars lines evidence stages flows warnings doubts findings lines evidence bars flows stages
+    lines doubts lines bars slowest flows messages stages phases evidence findings warnings others
+    evidence phases bars lines evidence slowest others slowest
+    stages flows warnings doubts findings lines evidence bars flows stages
     phases warnings lines evidence bars flows stages bars evidence findings warnings messages flows
     flows flows
 """
@@ -81,6 +84,8 @@ def _lists(analysis: Analysis) -> dict[str, list[Text]]:
     return {
         "phases": _phase_rows(analysis.summary),
         "lines": line_rows(analysis, most),
+        "others": others_line_rows(analysis, most),
+        "slowest": _slow_step_rows(analysis.summary),
         "stages": _stage_rows(analysis.summary, most),
         "flows": _flow_rows(analysis, most),
         "messages": _message_rows(analysis),
@@ -96,9 +101,14 @@ def _body(
         evidence.add_row("·", plain(line))
     for doubt in summary.verdict.doubts[: rows["doubts"]]:
         evidence.add_row(Text("?", "yellow"), plain(doubt))
-    parts: list[RenderableType] = [plain(summary.verdict.headline, "bold"), evidence]
-    if advice := [*finding_rows(summary, rows["findings"]), *what_if_rows(summary)]:
-        parts += ["", *advice]
+    verdict: list[RenderableType] = [plain(summary.verdict.headline, "bold"), evidence]
+    verdict += fact_rows(phrases.vitals(summary), width)
+    advice: list[RenderableType] = [
+        *finding_rows(summary, rows["findings"]),
+        *what_if_rows(summary),
+    ]
+    first, second = (advice, verdict) if phrases.killed(summary) else (verdict, advice)
+    parts: list[RenderableType] = [*first, *([""] if second else []), *second]
     if min(summary.activities[Activity.UNKNOWN], summary.resources[Resource.UNKNOWN]) < 1:
         parts += ["", _axes(summary, width, rows["bars"])]
     details = [
@@ -111,12 +121,32 @@ def _body(
     return Group(*parts, *lists["warnings"][: rows["warnings"]])
 
 
-def finding_rows(summary: Summary, most: int) -> list[Text]:
+def fact_rows(facts: dict[str, list[str]], width: int) -> list[Text]:
+    """One row for each title, with as many of its facts as fit."""
     rows = []
-    for finding in summary.findings[:most]:
-        rows.append(Text.assemble(("Found: ", "bold yellow"), plain(finding.message)))
-        if finding.fix:
-            rows.append(Text.assemble(("Fix: ", "bold green"), plain(finding.fix)))
+    for title, (first, *more) in (pair for pair in facts.items() if pair[1]):
+        row = _row(Text(f"{title}: ", "bold"), plain(first))
+        for fact in more:
+            if row.cell_len + len(fact) + 3 <= width:
+                row += plain(f" · {fact}")
+        rows.append(row)
+    return rows
+
+
+def finding_rows(summary: Summary, most: int) -> list[Text]:
+    """With the advice, where that is not one of their fixes."""
+    rows, fixes = [], {None, ""}
+    if advice := phrases.own_advice(summary):
+        rows.append(Text.assemble(("Do: ", "bold green"), plain(advice)))
+    for place, finding in enumerate(phrases.findings_in_order(summary)[:most]):
+        if place == 0 and phrases.killed(summary):
+            rows.append(plain(finding.message, "bold red"))
+        else:
+            rows.append(Text.assemble(("Found: ", "bold yellow"), plain(finding.message)))
+        if finding.fix not in fixes:
+            title = f"{phrases.fix_title(finding)}: "
+            rows.append(Text.assemble((title, "bold green"), plain(finding.fix)))
+            fixes.add(finding.fix)
     return rows
 
 
@@ -129,28 +159,43 @@ def what_if_rows(summary: Summary) -> list[Text]:
 
 
 def _axes(summary: Summary, width: int, most_rows: int) -> Table:
-    half = (width - 3) // 2
+    axes: list[tuple[str, dict[Any, float], dict[str, str]]] = [
+        ("Activity", summary.activities, ACTIVITY_COLOURS),
+        ("Resource", summary.resources, RESOURCE_COLOURS),
+    ]
+    if (sections := phrases.sections(summary)) and width >= _ROOM_FOR_SECTIONS:
+        axes.insert(0, ("Section", sections, SECTION_COLOURS))
+    # Every bar has the same scale, whatever its labels take.
+    labels = [_label_width(title, _largest(shares, most_rows)) for title, shares, _ in axes]
+    length = max((width - sum(labels) - 3 * (len(axes) - 1)) // len(axes), 1)
     table = Table.grid(padding=(0, 3))
     table.add_row(
-        bars("Activity", summary.activities, ACTIVITY_COLOURS, half, most_rows),
-        bars("Resource", summary.resources, RESOURCE_COLOURS, half, most_rows),
+        *(bars(*axis, label + length, most_rows) for axis, label in zip(axes, labels, strict=True))
     )
     return table
+
+
+def _largest(shares: dict[Any, float], most: int) -> list[Any]:
+    ranked = sorted(shares, key=lambda key: -shares[key])
+    return [key for key in ranked if shares[key] >= _SMALLEST_SHARE][:most]
+
+
+def _label_width(title: str, keys: list[Any]) -> int:
+    """With the figure, and the gaps around it."""
+    return max(map(len, map(name_of, [*keys, title]))) + 6
 
 
 def bars(
     title: str, shares: dict[Any, float], colours: dict[str, str], width: int, most_rows: int
 ) -> Table:
-    shown = sorted(
-        (key for key in shares if shares[key] >= _SMALLEST_SHARE), key=lambda k: -shares[k]
-    )
-    length = max(width - max(map(len, map(name_of, [*shown, title]))) - 6, 1)
+    shown = _largest(shares, most_rows)
+    length = max(width - _label_width(title, shown), 1)
     table = Table.grid(padding=(0, 1))
     table.add_column(no_wrap=True)
     table.add_column(justify="right", width=4)
     table.add_column(width=length)
     table.add_row(Text(title, "dim"))
-    for key in shown[:most_rows]:
+    for key in shown:
         bar = Text("▇" * round(shares[key] * length) or "▏", colours[key])
         table.add_row(name_of(key), percent(shares[key]), bar)
     return table
@@ -165,11 +210,19 @@ def _titled(title: str, rows: list[Text]) -> list[Text]:
 
 
 def line_rows(analysis: Analysis, most: int) -> list[Text]:
-    table = table_of(analysis, "lines")
-    lines = table[table.share >= _SMALLEST_SHARE].head(most).to_dict("records")
+    return _titled("Hottest lines", _line_rows(workers_lines(analysis)[:most]))
+
+
+def others_line_rows(analysis: Analysis, most: int) -> list[Text]:
+    title = "In other processes, as shares of their own time"
+    return _titled(title, _line_rows(others_lines(analysis, most)))
+
+
+def _line_rows(lines: list[dict[str, Any]]) -> list[Text]:
+    lines = [line for line in lines if line["share"] >= _SMALLEST_SHARE]
     places = [printable(phrases.place(line["file"], line["line"])) for line in lines]
     names = [name_of(line["activity"]) for line in lines]
-    rows = [
+    return [
         _row(
             f"{percent(line['share']):>4} ",
             Text(name.ljust(max(map(len, names[:4]))), ACTIVITY_COLOURS[line["activity"]]),
@@ -179,7 +232,17 @@ def line_rows(analysis: Analysis, most: int) -> list[Text]:
         )
         for line, place, name in zip(lines, places, names, strict=True)
     ]
-    return _titled("Hottest lines", rows)
+
+
+def _slow_step_rows(summary: Summary) -> list[Text]:
+    rows = []
+    for step in summary.steps.slowest if summary.steps else ():
+        rank = f" on rank {step.rank}" * (step.rank is not None and summary.worker_count > 1)
+        doing = " at ".join(filter(None, (step.section, step.at)))
+        rows.append(
+            _row(f"{brief(step.duration_s):>8}  step {step.index:,}{rank}  ", plain(doing, "dim"))
+        )
+    return _titled("Slowest steps", rows)
 
 
 def _flow_rows(analysis: Analysis, most: int) -> list[Text]:

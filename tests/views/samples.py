@@ -1,6 +1,7 @@
 """Runs to show: generated recordings, put through the real analyzers."""
 
 import msgspec
+import pandas as pd
 
 from benchmarks.generate import Job, generate
 from mlprobe.analyzers.inputs import analyze_paths
@@ -66,3 +67,18 @@ def summary_alone(analysis):
     """What an imported log gives: no tables, no processes, and an unknown end."""
     blanks = {"processes": [], "flows": [], "wall_s": None, "exit_code": None, "complete": False}
     return Analysis(changed(with_advice(analysis), **blanks).summary, [], {})
+
+
+def with_steps(analysis, text="train.py:31"):
+    """The same 20 s run, in steps of 0.1 s with one of 2 s, and on its way to 1,000."""
+    slow = {"index": 100, "start_s": 10.0, "duration_s": 2.0, "section": "checkpoint"}
+    worker = analysis.summary.processes[0]
+    steps = {"unit": "loop iteration", "count": 181, "per_s": 9.05, "done": 181, "total": 1000}
+    steps |= {"median_s": 0.1, "p95_s": 0.11, "first_tenth_s": 0.1, "last_tenth_s": 0.1}
+    steps |= {"slowest": [slow | {"node": worker.node, "rank": 0, "at": text}], "at": text}
+    steps |= {"activities_ms": {"compute": 110.5}, "resources_ms": {"cpu": 110.5}}
+    rows = [(s, s + 1, 10, 0.1) for s in range(20) if s not in (10, 11)] + [(10, 12, 1, 2.0)]
+    table = pd.DataFrame(sorted(rows), columns=["start_s", "end_s", "count", "step_s"])
+    table = table.assign(node=analysis.tables["nodes"].node[0], pid=worker.pid, rank=0)
+    tables = analysis.tables | {"steps": table}
+    return msgspec.structs.replace(changed(analysis, steps=steps), tables=tables)

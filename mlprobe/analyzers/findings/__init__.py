@@ -58,7 +58,9 @@ def find_all(evidence: Evidence) -> tuple[list[FindingRow], list[WhatIf]]:
     found |= {kind: one for kind, detect in _OF_MEMORY.items() if (one := detect(evidence))}
     explained = {kind for finding in found.values() for kind in finding.explains}
     rows, changes = [], loop.evaluation_what_if(evidence)
-    for kind, finding in sorted(found.items(), key=lambda pair: (not pair[1].fatal, -pair[1].share)):
+    for kind, finding in sorted(
+        found.items(), key=lambda pair: (not pair[1].fatal, -pair[1].share)
+    ):
         if kind not in explained:
             cost_s = round(float(min(finding.share, 1) * training_s), 3) if finding.share else None
             saved = finding.saved and round(float(min(max(finding.saved, 0), 1)), 4)

@@ -12,10 +12,16 @@ async function unpack(text) {
 async function start() {
   document.querySelectorAll("table[data-rows]").forEach(setUpTable);
   const data = await unpack(document.getElementById("charts").textContent);
-  const makers = { timeline: timelineChart, flames: flameChart, traffic: matrixChart };
+  const makers = {
+    steps: stepChart,
+    memory: memoryChart,
+    timeline: timelineChart,
+    flames: flameChart,
+    traffic: matrixChart,
+  };
   const charts = Object.entries(makers).flatMap(([id, make]) => {
     const section = document.getElementById(id);
-    return section ? [make(section, data)] : [];
+    return section?.querySelector(".chart") ? [make(section, data)] : [];
   });
   const root = document.documentElement;
   const main = document.querySelector("main");

@@ -6,9 +6,10 @@ from rich.console import Console
 from rich.text import Text
 
 from mlprobe.analyzers.live.monitor import Snapshot
+from mlprobe.analyzers.summary import Summary
 from mlprobe.errors import printable
 from mlprobe.units import bit_rate, duration, plural
-from mlprobe.views import terminal
+from mlprobe.views import phrases, terminal
 from mlprobe.views.live.glyphs import Glyphs
 from mlprobe.views.live.nodes import ALARM, node_block, rows_wanted
 from mlprobe.views.terminal import plain
@@ -17,7 +18,8 @@ from mlprobe.views.terminal import plain
 _DETAIL_ROWS = 4
 _MOST_DETAILS = 8
 # Rows that the nodes must leave over.
-_ROOM_FOR_ADVICE, _ROOM_FOR_GAPS, _ROOM_TO_WRAP = 10, 14, 17
+_ROOM_FOR_VITALS, _ROOM_FOR_ADVICE, _ROOM_FOR_GAPS, _ROOM_TO_WRAP = 9, 11, 16, 19
+_SHORTEST_BAR, _LONGEST_BAR = 5, 30
 
 
 def frame(snapshot: Snapshot, console: Console, width: int, height: int) -> list[Text]:
@@ -44,7 +46,8 @@ def status_line(snapshot: Snapshot) -> str:
         parts.append(f"silent: {' '.join(silent)}")
     if not snapshot.judged:
         return printable(f"{', '.join(parts)}. No verdict yet.")
-    verdict = snapshot.judged.analysis.summary.verdict
+    verdict = (summary := snapshot.judged.analysis.summary).verdict
+    parts += [phrases.progress(summary.steps).replace(" · ", ", ")] if summary.steps else []
     return printable(f"{', '.join(parts)}. {verdict.headline} Confidence: {verdict.confidence}.")
 
 
@@ -69,7 +72,11 @@ def _body(snapshot: Snapshot, console: Console, width: int, height: int) -> list
 
     room = height - len(lines)
     flows = _flows(snapshot)
-    code = terminal.line_rows(snapshot.judged.analysis, _MOST_DETAILS) if snapshot.judged else []
+    code = []
+    if judged := snapshot.judged:
+        code = terminal.line_rows(judged.analysis, _MOST_DETAILS)
+        others = terminal.others_line_rows(judged.analysis, _MOST_DETAILS // 2)
+        code += others if len(flows) + len(gap) + len(code) + 2 <= room else []
     flows = flows[: max(room // 2, room - len(code) - len(gap))]
     return [*lines, *flows, *(gap if flows else []), *code]
 
@@ -81,6 +88,8 @@ def _verdict(snapshot: Snapshot, console: Console, width: int, spare: int) -> li
     confidence = summary.verdict.confidence
     stretch = f" · judged on {duration(judged.start_s)} to {duration(judged.end_s)}"
     advice = [*terminal.finding_rows(summary, 1), *terminal.what_if_rows(summary)]
+    facts = {"Memory": phrases.memory_facts(summary), "Sections": phrases.section_facts(summary)}
+    vitals = [*_progress(summary, console, width), *terminal.fact_rows(facts, width)]
     if spare >= _ROOM_TO_WRAP:
         advice = [line for row in advice for line in _two_lines(row, console, width)]
     return [
@@ -88,8 +97,23 @@ def _verdict(snapshot: Snapshot, console: Console, width: int, spare: int) -> li
         Text.assemble(
             (f"{confidence} confidence", terminal.CONFIDENCE[confidence]), (stretch, "dim")
         ),
+        *vitals[: max(spare - _ROOM_FOR_VITALS, bool(summary.steps))],
         *(advice if spare >= _ROOM_FOR_ADVICE else advice[:1]),
     ]
+
+
+def _progress(summary: Summary, console: Console, width: int) -> list[Text]:
+    if not (steps := summary.steps):
+        return []
+    row = Text.assemble(("Steps: ", "bold"), plain(phrases.progress(steps)))
+    length = min(width - row.cell_len - 2, _LONGEST_BAR)
+    if steps.left_s is not None and length >= _SHORTEST_BAR:
+        levels = Glyphs.of(console).levels
+        done = round(length * (steps.done or 0) / (steps.total or 1))
+        row += Text.assemble(
+            "  ", (levels[-1] * done, "green"), (levels[0] * (length - done), "dim")
+        )
+    return [row]
 
 
 def _two_lines(text: Text, console: Console, width: int) -> list[Text]:
