@@ -5,11 +5,11 @@ import sys
 
 TYPE_CHECKING = False  # importing `typing` could find a namesake on the job's PYTHONPATH
 if TYPE_CHECKING:
-    from mlprobe.api import MlprobeError, Profile, load
+    from mlprobe.api import MlprobeError, Profile, load, profile
     from mlprobe.marker import step
 
 __version__ = "0.1.0"
-__all__ = ["MlprobeError", "Profile", "load", "step"]
+__all__ = ["MlprobeError", "Profile", "load", "profile", "step"]
 
 # Our own processes ignore PYTHONPATH (see `interpreter`), but as a last resort: a module system may
 # supply NumPy or PySpark through it.

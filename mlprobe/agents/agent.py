@@ -276,6 +276,8 @@ def main() -> None:
     try:
         channels = [socket.socket(fileno=int(fd)) for fd in descriptors[1:]]
         if brief := _read_message():
+            # Without an origin, the caller is waiting for us, and the run begins now.
+            brief = {"started_at": time.time(), "origin": time.monotonic()} | brief
             agent = Agent(brief, file, {channel.family: channel for channel in channels})
             agent.record()
         elif file:

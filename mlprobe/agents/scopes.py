@@ -71,7 +71,7 @@ class Named(Scope):
     """The processes given to `attach`."""
 
     def __init__(self, pids: list[int], caller_pid: int) -> None:
-        super().__init__(caller_pid)
+        super().__init__(*{caller_pid} - set(pids))  # `mlprobe.profile` names its caller
         self._awaited = set(pids)
 
     def admits(self, pid: int, parent_pid: int, born: int) -> bool:
