@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from mlprobe.compare.comparison import compare, unsound
+from mlprobe.compare.cautions import unsound
+from mlprobe.compare.comparison import compare, judged
 from mlprobe.compare.runs import summaries_at
 from mlprobe.errors import MlprobeError, say
 from mlprobe.views import comparison as view
@@ -26,7 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fail-if-slower",
         type=_percentage,
         metavar="PERCENT",
-        help="exit with 1 if training is slower by more than this, and by more than noise",
+        help="exit with 1 if it is slower by more than this, and by more than noise",
+    )
+    parser.add_argument(
+        "--by",
+        choices=("step", "time"),
+        help="judge by the time of a step, or of all training (default: by the step, where both"
+        " sides have steps of the same kind)",
     )
     parser.add_argument(
         "--json", action="store_true", help="print the comparison as JSON, and nothing else"
@@ -46,7 +53,7 @@ def _percentage(text: str) -> float:
 def execute(args: argparse.Namespace) -> int:
     notes: list[str] = []
     before, after = summaries_at(args.before, notes), summaries_at(args.after, notes)
-    comparison = compare(before, after)
+    comparison = compare(before, after, args.by)
     comparison["notes"] += notes
     if args.json:
         print(json.dumps(comparison, indent=2, allow_nan=False))
@@ -61,10 +68,17 @@ def execute(args: argparse.Namespace) -> int:
     for path, runs in ((args.before, before), (args.after, after)):
         if problem := unsound(runs):  # a job that crashes early would otherwise pass as faster
             raise MlprobeError(f"cannot judge the speed: a run in {path} {problem}")
-    change = f"{comparison['change']:.1%} slower"
-    if comparison["change"] <= limit / 100:
+    decides = judged(comparison)
+    each = f" in each {decides['unit']}" if "unit" in decides else ""
+    change = f"{decides['change']:.1%} slower{each}"
+    if decides["change"] <= limit / 100:
+        if comparison["outcome"] == "slower" and comparison["change"] > limit / 100:
+            say(
+                f"training as a whole is {comparison['change']:.1%} longer, but the limit is on"
+                f" each {decides['unit']}. To fail on the whole, add --by time."
+            )
         return 0
-    if comparison["outcome"] != "slower":
+    if decides["outcome"] != "slower":
         say(f"{change}, but that is within noise. More or longer runs would tell.")
         return 0
     say(f"{change}, and the limit is {limit:g}%.")

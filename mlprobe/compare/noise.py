@@ -39,5 +39,5 @@ def difference(before: list[float], after: list[float], resolution: float = 0.0)
     if measured := freedom >= 2:
         margin = max(t_quantile(freedom) * spread, NORMAL_QUANTILE * resolution)
     else:
-        margin = NORMAL_QUANTILE * max(spread, resolution, ASSUMED_SPREAD * means[0])
+        margin = NORMAL_QUANTILE * max(spread, resolution, ASSUMED_SPREAD * min(means))
     return Difference(means[1] - means[0], margin * weight, measured)

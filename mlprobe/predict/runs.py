@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlprobe.analyzers.inputs import analyze_each_run, analyze_paths
 from mlprobe.analyzers.summary import Analysis
-from mlprobe.compare.comparison import unsound
+from mlprobe.compare.cautions import unsound
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.quantities import fraction_unit, typed
 from mlprobe.importers.sheets import Machine, Timing, read_timings

@@ -1,5 +1,7 @@
 """A comparison as terminal text and as a page."""
 
+import shlex
+from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console, Group
@@ -7,43 +9,80 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from mlprobe.units import duration, plural
+from mlprobe.compare.comparison import judged
+from mlprobe.units import brief, duration, plural
+from mlprobe.views import phrases
 from mlprobe.views.page import render_page
-from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, name_of
+from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
 from mlprobe.views.terminal import plain
 
 _WIDEST = 88
 _BAR = 12
+_MOST_LINES = 3
 _COLOURS = {"slower": "red", "faster": "green", "no_change": "default"}
+_SIDES = ("before", "after")
+_AXES = {
+    "sections": ("Section", SECTION_COLOURS),
+    "activities": ("Activity", ACTIVITY_COLOURS),
+    "resources": ("Resource", RESOURCE_COLOURS),
+}
 # Parts below this share of both sides' time are left out.
 _SMALLEST_SHARE = 0.005
 
 
 def print_comparison(comparison: dict[str, Any], console: Console) -> None:
+    change = judged(comparison)
+    written = _written(change)
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("Activity", no_wrap=True)
+    table.add_column(f"In each {change['unit']}" if "unit" in change else "", no_wrap=True)
     for title in ("Before", "After", "Change"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column(no_wrap=True)
-    _add_parts(table, comparison, "activities", ACTIVITY_COLOURS)
-    table.add_row()
-    table.add_row(Text("Resource", "dim"))
-    _add_parts(table, comparison, "resources", RESOURCE_COLOURS)
-    before, after = (len(comparison[side]["times_s"]) for side in ("before", "after"))
+    for axis, parts in _parts(change).items():
+        title, colours = _AXES[axis]
+        table.add_row(Text(title, "dim"))
+        longest_s = max(abs(part["change_s"]) for part in parts.values()) or 1
+        for key, part in parts.items():
+            bar = Text("▇" * round(_BAR * abs(part["change_s"]) / longest_s), colours[key])
+            table.add_row(
+                f"  {name_of(key)}",
+                *(written(part[f"{side}_s"]) for side in _SIDES),
+                Text(_signed(part["change_s"], written), "bold" if part["significant"] else "dim"),
+                bar if part["significant"] else Text("noise", "dim"),
+            )
+    lines = [
+        Text.assemble(
+            (f"{_signed(line['change_s'], written):>10}  ", "bold"),
+            plain(f"{phrases.place(line['file'], line['line'])}  "),
+            plain(line["source"], "dim"),
+            no_wrap=True,
+            overflow="ellipsis",
+        )
+        for line in _lines(change)[:_MOST_LINES]
+    ]
+    commands = Table.grid(padding=(0, 1))
+    commands.add_column(style="dim")
+    commands.add_column(overflow="fold")
+    for title, command in _commands(comparison).items():
+        commands.add_row(f"{title}:", plain(command))
+    before, after = (len(comparison[side]["times_s"]) for side in _SIDES)
     console.print(
         Panel(
             Group(
                 plain(comparison["headline"], "bold"),
                 *(plain(line) for line in _facts(comparison)),
+                commands,
                 "",
                 table,
+                *(["", Text("Lines that changed", "dim"), *lines] if lines else []),
+                *([""] if comparison["notes"] else []),
                 *(plain(note, "yellow") for note in comparison["notes"]),
             ),
-            title=Text(f"mlprobe · {comparison['outcome'].replace('_', ' ')}"),
+            title=Text(f"mlprobe · {change['outcome'].replace('_', ' ')}"),
             title_align="left",
             subtitle=f"{plural(before, 'run')} before, {after} after",
             subtitle_align="right",
-            border_style=_COLOURS[comparison["outcome"]],
+            border_style=_COLOURS[change["outcome"]],
             width=min(console.width, _WIDEST),
         )
     )
@@ -51,52 +90,69 @@ def print_comparison(comparison: dict[str, Any], console: Console) -> None:
 
 def render(comparison: dict[str, Any], names: dict[str, str]) -> str:
     """`names` says where the runs `before` and `after` came from."""
+    change = judged(comparison)
+    written = _written(change)
     return render_page(
         "comparison.html",
         comparison=comparison,
+        change=change,
         names=names,
+        commands=_commands(comparison),
         facts=_facts(comparison),
-        parts={axis: _parts(comparison, axis) for axis in ("activities", "resources")},
-        signed=_signed,
+        parts=_parts(change),
+        lines=_lines(change),
+        written=written,
+        signed=lambda seconds: _signed(seconds, written),
     )
 
 
+def _written(change: dict[str, Any]) -> Callable[[float], str]:
+    return brief if "unit" in change else duration
+
+
+def _commands(comparison: dict[str, Any]) -> dict[str, str]:
+    before, after = (shlex.join(comparison[side]["command"] or []) for side in _SIDES)
+    both = {"Both": before} if before == after else {"Before": before, "After": after}
+    return {title: command for title, command in both.items() if command}
+
+
 def _facts(comparison: dict[str, Any]) -> list[str]:
-    before, after = comparison["before"], comparison["after"]
-    change, low, high = (f"{comparison[key]:+.1%}" for key in ("change", "low", "high"))
+    before, after, change = comparison["before"], comparison["after"], judged(comparison)
+    size, low, high = (f"{change[key]:+.1%}" for key in ("change", "low", "high"))
     was, now = name_of(before["bottleneck"]), name_of(after["bottleneck"])
     facts = [
-        f"The change is {change}, or from {low} to {high} allowing for noise.",
+        f"The change is {size}, or from {low} to {high} allowing for noise.",
         f"The bottleneck {f'is still {now}' if was == now else f'was {was}, and is now {now}'}.",
     ]
+    if "unit" in change:
+        counts = (
+            f"{change['before']['count']:,} → {plural(change['after']['count'], change['unit'])}"
+        )
+        facts.append(
+            f"In all: {duration(before['mean_s'])} → {duration(after['mean_s'])}, for {counts}."
+        )
     if before["wall_s"] and after["wall_s"] and before["wall_s"] > before["mean_s"]:
         whole = f"{duration(before['wall_s'])} → {duration(after['wall_s'])}"
         facts.append(f"With start-up and teardown: {whole}.")
     return facts
 
 
-def _parts(comparison: dict[str, Any], axis: str) -> dict[str, dict[str, Any]]:
-    """The parts worth a row, the greatest change first."""
-    least_s = _SMALLEST_SHARE * max(comparison[side]["mean_s"] for side in ("before", "after"))
-    ranked = sorted(comparison[axis].items(), key=lambda item: -abs(item[1]["change_s"]))
-    return {key: p for key, p in ranked if max(p["before_s"], p["after_s"]) >= least_s}
+def _parts(change: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
+    """By axis, the parts worth a row, the greatest change first."""
+    least_s = _SMALLEST_SHARE * max(change[side]["mean_s"] for side in _SIDES)
+    axes = {}
+    for axis in _AXES:
+        ranked = sorted((change[axis] or {}).items(), key=lambda item: -abs(item[1]["change_s"]))
+        parts = {key: p for key, p in ranked if max(p["before_s"], p["after_s"]) >= least_s}
+        if parts.keys() - {"other"}:
+            axes[axis] = parts
+    return axes
 
 
-def _signed(seconds: float) -> str:
-    return f"{'-' if round(seconds, 1) < 0 else '+'}{duration(abs(seconds))}"
+def _lines(change: dict[str, Any]) -> list[dict[str, Any]]:
+    return [line for line in change["lines"] or () if line["significant"]]
 
 
-def _add_parts(
-    table: Table, comparison: dict[str, Any], axis: str, colours: dict[str, str]
-) -> None:
-    parts = _parts(comparison, axis)
-    longest_s = max((abs(part["change_s"]) for part in parts.values()), default=0)
-    for key, part in parts.items():
-        length = round(_BAR * abs(part["change_s"]) / longest_s) if longest_s else 0
-        table.add_row(
-            name_of(key),
-            duration(part["before_s"]),
-            duration(part["after_s"]),
-            Text(_signed(part["change_s"]), "bold" if part["significant"] else "dim"),
-            Text("▇" * length, colours[key]) if part["significant"] else Text("noise", "dim"),
-        )
+def _signed(seconds: float, written: Callable[[float], str]) -> str:
+    amount = written(abs(seconds))
+    return f"{'-' if seconds < 0 and amount != written(0) else '+'}{amount}"

@@ -6,9 +6,10 @@ import pytest
 
 from benchmarks.generate import Job, generate
 from mlprobe.compare.comparison import compare
+from mlprobe.errors import MlprobeError
 from mlprobe.views import comparison as view
 from tests.harness import mlprobe
-from tests.views.samples import HOSTILE, SPELLED, summary_alone
+from tests.views.samples import HOSTILE, SPELLED, changed, summary_alone
 
 
 def lasting(summary, seconds, **changes):
@@ -110,3 +111,94 @@ def test_summaries_without_an_end_compare_and_paths_stay_text(analysis, open_pag
     )
     page = open_page(view.render(result, {"before": HOSTILE, "after": "b"}))
     assert SPELLED in page.inner_text("#runs")
+
+
+def stepping(analysis, count, data_s, forward_s=0.08, moved=0, flag="--lr=1", **steps):
+    """A run of `count` steps. Its two lines are `moved` down their file."""
+    step_s, summary = data_s + forward_s, analysis.summary.as_dict()
+    times = dict.fromkeys(["median_s", "p95_s", "first_tenth_s", "last_tenth_s"], step_s)
+    shares = {"data": data_s / step_s, "forward": forward_s / step_s}
+    place = {"file": "/src/train.py", "function": "main"}
+    return changed(
+        analysis,
+        training={"start_s": 1, "end_s": 1 + count * step_s},
+        wall_s=2 + count * step_s,
+        steps={"unit": "loop iteration", "count": count, "per_s": 1 / step_s, **times} | steps,
+        sections=shares,
+        lines=[
+            place | {"line": 7 + moved, "source": "x = load()", "share": shares["data"]},
+            place | {"line": 8 + moved, "source": "y = model(x)", "share": shares["forward"]},
+        ],
+        processes=[summary["processes"][0] | {"command": ["python", "train.py", flag]}],
+    ).summary
+
+
+def gated(tmp_path, before, after, *options):
+    for name, summary in (("a.json", before), ("b.json", after)):
+        (tmp_path / name).write_text(json.dumps(summary.as_dict()))
+    done = mlprobe("compare", "a.json", "b.json", "--fail-if-slower=5", *options, cwd=tmp_path)
+    return done.returncode, " ".join((done.stdout + done.stderr).replace("│", "").split())
+
+
+def test_more_steps_are_not_slower_and_both_commands_are_shown(analysis, tmp_path):
+    few, many = (stepping(analysis, n, 0.02, flag=f"--steps={n}") for n in (40, 250))
+    result = compare([few], [many])
+    assert (result["judged_by"], result["per_step"]["outcome"]) == ("step", "no_change")
+    assert (result["outcome"], result["change"]) == ("slower", 5.25)  # still of training time
+    status, said = gated(tmp_path, few, many)
+    assert status == 0
+    for expected in ("--steps=40", "--steps=250", "work in a step may differ", "add --by time"):
+        assert expected in said
+    assert gated(tmp_path, few, many, "--by=time")[0] == 1
+
+
+def test_fewer_but_slower_steps_fail_the_gate_with_the_section_and_line(
+    analysis, tmp_path, open_page
+):
+    before, after = stepping(analysis, 500, 0.02), stepping(analysis, 200, 0.07, moved=1)
+    status, said = gated(tmp_path, before, after)
+    assert (status, "50.0% slower in each loop iteration" in said) == (1, True)
+    result = compare([before], [after])
+    change = result["per_step"]
+    assert (change["section"], change["line"]["line"]) == ("data", 8)
+    assert [line["change_s"] for line in change["lines"]] == pytest.approx([0.05, 0])
+    report = view.render(result, {"before": HOSTILE, "after": "b"})
+    page = open_page(report, viewport={"width": 360, "height": 740})
+    assert "x = load()" in page.inner_text("#lines")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_marked_samples_decide_where_the_batch_changed(analysis):
+    small = stepping(analysis, 400, 0.02, samples_per_s=320)
+    large = stepping(analysis, 200, 0.04, 0.12, samples_per_s=400)
+    change = compare([small], [large])["per_step"]
+    assert (change["unit"], change["outcome"], change["change"]) == ("sample", "faster", -0.2)
+
+
+def test_steps_of_different_units_are_not_compared(analysis):
+    loops, passes = (
+        stepping(analysis, 100, 0.02),
+        stepping(analysis, 400, 0.02, unit="backward pass"),
+    )
+    result = compare([loops], [passes])
+    assert (result["judged_by"], result["per_step"]) == ("time", None)
+    assert "backward pass" in result["notes"][0]
+    with pytest.raises(MlprobeError, match="cannot compare by the step"):
+        compare([loops], [passes], "step")
+
+
+def test_nothing_takes_less_than_no_time(analysis):
+    slow, fast = (stepping(analysis, count, 0.02) for count in (5000, 50))
+    assert -1 < compare([slow], [fast])["low"] < -0.99
+    assert compare([slow, fast], [fast, fast])["low"] == -1
+
+
+def test_waiting_for_a_core_is_not_blamed_on_the_code(analysis):
+    def run(cpu_s, queue_s):
+        training = {"start_s": 0, "end_s": cpu_s + queue_s}
+        shares = {"cpu": cpu_s / (cpu_s + queue_s), "cpu_queue": queue_s / (cpu_s + queue_s)}
+        keys = {"resources": shares, "activities": {"compute": 1.0}, "steps": None}
+        return changed(analysis, training=training, **keys).summary
+
+    headline = compare([run(10, 0)], [run(4.3, 6.8)])["headline"]
+    assert headline.endswith("Waiting for a core rose by 6.8 s, while the rest fell by 5.7 s.")
