@@ -74,7 +74,7 @@ def print_comparison(comparison: dict[str, Any], console: Console) -> None:
                 commands,
                 "",
                 table,
-                *(["", Text("Lines that changed", "dim"), *lines] if lines else []),
+                *([Text(), Text("Lines that changed", "dim"), *lines] if lines else []),
                 *([""] if comparison["notes"] else []),
                 *(plain(note, "yellow") for note in comparison["notes"]),
             ),

@@ -103,10 +103,8 @@ def _body(
         evidence.add_row(Text("?", "yellow"), plain(doubt))
     verdict: list[RenderableType] = [plain(summary.verdict.headline, "bold"), evidence]
     verdict += fact_rows(phrases.vitals(summary), width)
-    advice: list[RenderableType] = [
-        *finding_rows(summary, rows["findings"]),
-        *what_if_rows(summary),
-    ]
+    advice: list[RenderableType] = [*finding_rows(summary, rows["findings"])]
+    advice += [] if phrases.killed(summary) else what_if_rows(summary)
     first, second = (advice, verdict) if phrases.killed(summary) else (verdict, advice)
     parts: list[RenderableType] = [*first, *([""] if second else []), *second]
     if min(summary.activities[Activity.UNKNOWN], summary.resources[Resource.UNKNOWN]) < 1:

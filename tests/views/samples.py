@@ -43,6 +43,7 @@ def with_advice(analysis, text="Compress the gradients."):
         given | {"reason": None, "label": "Twice the bandwidth", "saved_share": 0.3},
         given | withheld | {"reason": text, "label": "No straggler"},
     ]
+    summary["verdict"]["advice"] = text
     stacks = [{"node": text, "pid": 1, "at": text, "stack": [text]}]
     summary["findings"] = [
         {"kind": kind, "node": text, "cost_s": 9.0, "message": "The link is full.", "fix": text}
@@ -66,6 +67,7 @@ def with_advice(analysis, text="Compress the gradients."):
 def summary_alone(analysis):
     """What an imported log gives: no tables, no processes, and an unknown end."""
     blanks = {"processes": [], "flows": [], "wall_s": None, "exit_code": None, "complete": False}
+    blanks |= {"lines": [], "memory": [], "sections": None}
     return Analysis(changed(with_advice(analysis), **blanks).summary, [], {})
 
 
