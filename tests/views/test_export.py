@@ -15,7 +15,15 @@ from benchmarks.generate import Job, generate
 from mlprobe.analyzers.tables.catalog import COLUMNS
 from mlprobe.views import parquet, perfetto
 from tests.harness import mlprobe, require_module, summary_in, wait_until
-from tests.views.samples import HOSTILE, SPELLED, changed, stage, summary_alone, with_advice
+from tests.views.samples import (
+    HOSTILE,
+    SPELLED,
+    changed,
+    stage,
+    summary_alone,
+    with_advice,
+    with_steps,
+)
 
 _QUERY = """async (sql) => {
     const result = await app.trace.engine.query(sql);
@@ -56,7 +64,9 @@ def open_in_perfetto(browser, trace):
 
 
 def test_perfetto_opens_the_trace_and_finds_the_run_in_it(browser, hostile, tmp_path):
-    perfetto.write_trace(with_advice(hostile, HOSTILE), tmp_path / "trace.json")
+    perfetto.write_trace(
+        with_steps(with_advice(hostile, HOSTILE), HOSTILE), tmp_path / "trace.json"
+    )
     query = open_in_perfetto(browser, tmp_path / "trace.json")
     assert query("select name from stats where severity != 'info' and value > 0") == []
     lanes = query(
@@ -71,13 +81,17 @@ def test_perfetto_opens_the_trace_and_finds_the_run_in_it(browser, hostile, tmp_
     assert lanes == [
         [f"{written}{rank}", f"rank {rank} {axis}", pytest.approx(20, abs=0.3)]
         for rank in (0, 1)
-        for axis in ("activity", "resource")
+        for axis in ("activity", "resource", "section", "steps")[: 4 - rank]
     ]
     assert query("select name, depth + 0.0 from slice where name like 'stage 0%'") == [
         [f"stage 0 {written}", 0]
     ]
     peak = hostile.tables["usage"].sent_bytes.max() / 0.25
-    assert query("select max(value) from counter") == [[pytest.approx(peak)]]
+    most = (
+        "select max(value) from counter c join counter_track t on c.track_id = t.id where name like"
+    )
+    assert query(f"{most} 'sent bytes%'") == [[pytest.approx(peak)]]
+    assert query(f"{most} 'memory bytes%'") == [[2**30]]
 
 
 def test_the_trace_goes_beside_the_report(folder):
