@@ -206,7 +206,7 @@ def lightning():
         def on_train_start(self):
             record.begin()
 
-        def on_train_batch_end(self, *_):
+        def on_train_batch_end(self, *_, **__):
             record.step()
 
     loader = torch.utils.data.DataLoader([torch.randn(64, 256)] * (STEPS // EPOCHS), None)
@@ -266,13 +266,13 @@ def keras():
     import numpy
 
     class Clock(keras.callbacks.Callback):
-        def on_train_begin(self, *_):
+        def on_train_begin(self, *_, **__):
             record.begin()
 
-        def on_epoch_begin(self, *_):
+        def on_epoch_begin(self, *_, **__):
             record.resume()
 
-        def on_train_batch_end(self, *_):
+        def on_train_batch_end(self, *_, **__):
             time.sleep(PAUSE_S)
             record.step()
 
