@@ -63,6 +63,10 @@ def step_unit(name: str) -> Unit | None:
     return next((unit for unit, names in loops if matches(names, name)), None)
 
 
+def is_micro_batch_loop(name: str) -> bool:
+    return any(matches(platform.micro_batch_loops, name) for platform in _PLATFORMS)
+
+
 def line_rules(text: str, calls: list[str]) -> list[Rule]:
     """The rules for what a source line calls. A method of an unknown object is `.method`."""
     receivers = (pair for platform in _PLATFORMS for pair in platform.receivers.items())

@@ -92,6 +92,8 @@ class Platform:
     sections: dict[Section, str] = field(default_factory=dict)
     # The functions whose own loop makes one step in each turn, by what such a step is.
     step_loops: dict[Unit, str] = field(default_factory=dict)
+    # Loops over micro-batches that hold the optimizer too, as `module.function:their,variables`.
+    micro_batch_loops: str = ""
     # Functions written in C, which show only as a call on the innermost line.
     calls: list[Rule] = field(default_factory=list)
     # Whose a method is, where its object is of unknown origin, by a pattern for the source line.

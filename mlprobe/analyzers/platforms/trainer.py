@@ -4,6 +4,7 @@ from mlprobe.analyzers.platforms.rules import Platform
 
 PLATFORM = Platform(
     packages="transformers.trainer",
+    micro_batch_loops="transformers.trainer.*:i,inputs",
     fixes={
         "half_gradients": "Send gradients in half precision: set the accelerator's `ddp_handler` to"
         " `DistributedDataParallelKwargs(comm_hook=DDPCommunicationHookType.FP16)`.",

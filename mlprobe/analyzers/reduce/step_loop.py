@@ -112,6 +112,11 @@ def _called(loop: Loop) -> str | None:
 
 
 def _goes_deeper(outer: Loop, inner: Loop, witness: Witness) -> bool:
+    name = f"{inner.line.module}.{inner.line.function}:{inner.names.replace(' ', ',')}"
+    # The optimizer may lie in the inner loop and yet run only in its last turn.
+    said_so = _called(outer) == _STEP and _called(inner) in (_INNER, None)
+    if platforms.is_micro_batch_loop(name) or (said_so and outer.turn_count >= _FEWEST_TURNS):
+        return False
     if witness.backward:
         if witness.backward_share(inner) < MOST * witness.backward_share(outer):
             return False

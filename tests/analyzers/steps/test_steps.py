@@ -86,6 +86,15 @@ def test_micro_batches_are_not_steps_whatever_they_are_called(tmp_path, names):
     check(recorder.load().summary, 40, 0.2, 8)
 
 
+def test_an_optimizer_in_the_last_micro_batch_does_not_make_them_steps(tmp_path):
+    recorder, worker = started(tmp_path)
+    for _ in worker.loop("update_step", 40, (9, 20)):
+        for turn in worker.loop("i", 16, (10, 14)):
+            worker.spend(0.01, 12, "backward")
+            worker.spend(0.04 * (turn == 15), 13, "optimizer")
+    check(recorder.load().summary, 40, 0.2, 8)
+
+
 def test_arithmetic_inside_a_step_is_not_steps(tmp_path):
     recorder, worker = started(tmp_path)
     for _ in worker.loop("i", 40, (9, 20)):
