@@ -126,12 +126,12 @@ def _sparing_the_block(run: _Awaited, loss: str) -> Iterator[None]:
 
 
 def _conclude(run: _Awaited, recording: Path | None, keep: bool) -> None:
-    from mlprobe.views import files, notebook
+    from mlprobe.views import files
 
     if not recording:
         raise MlprobeError("the recording was lost")
     # Without a pool, which would fork the user's program.
-    analysis = notebook.with_cell_sources(analyze_paths([recording], map))
+    analysis = analyze_paths([recording], map)
     run.become(analysis)
     if keep:
         try:

@@ -83,7 +83,7 @@ class Agent:
         self._tree = tree = Tree(writer, scope_of(brief), self._budget)
         threads = Threads(writer, tree, self._budget)
         holdings = Holdings(writer, tree)
-        stacks = StackTable(writer)
+        stacks = StackTable(writer, brief.get("cells"))
         self._python_stacks = PythonStacks(writer, tree, threads, stacks, self._budget)
         self._steps = Steps(writer, tree, threads, stacks)
         # Threads and flows come together, because the two must describe the same instant.

@@ -1,6 +1,7 @@
 """Records the process that asks for it, with its children, for `mlprobe.profile`."""
 
 import contextlib
+import linecache
 import os
 import socket
 import sys
@@ -17,6 +18,8 @@ from mlprobe.errors import MlprobeError
 # The agent loads in a fraction of a second, unless its files are on a slow share.
 _LOADING_S = 30.0
 _LOOK_S = 0.01
+# The agent reads its brief a byte at a time.
+_MOST_CELL_CHARACTERS = 500_000
 _AGENT_PID = "MLPROBE_AGENT_PID"
 
 
@@ -36,7 +39,7 @@ class SelfRecording:
                 if yama.ptrace_scope() == 1:
                     undo.enter_context(_readable_by(self._agent.pid))
                 own = {"pids": [os.getpid()], "wrapper": os.getpid(), "job_id": None}
-                self._agent.tell(own | {"node": node, "command": sys.orig_argv})
+                self._agent.tell(own | {"node": node, "command": sys.orig_argv, "cells": _cells()})
                 _await_header(self._agent, self._file)
                 if_it_fails.pop_all()
             self._undo = undo.pop_all()
@@ -60,6 +63,16 @@ class SelfRecording:
                 agent.dismiss()
         except ChildProcessError:  # the program ignores SIGCHLD, or has reaped it
             Sidecar.running.pop(agent.pid, None)
+
+
+def _cells() -> dict[str, str]:
+    """A notebook's cells are in no file. Python keeps them, without a time, for tracebacks."""
+    cells, left = {}, _MOST_CELL_CHARACTERS
+    for name, entry in reversed(list(linecache.cache.items())):
+        match entry:
+            case (int(length), None, list(lines), _) if length <= left and name != "<string>":
+                cells[name], left = "".join(lines), left - length
+    return cells
 
 
 def _await_header(agent: Sidecar, file: RecordingFile) -> None:

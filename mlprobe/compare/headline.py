@@ -35,9 +35,7 @@ def headline(change: dict[str, Any], comparison: dict[str, Any]) -> str:
 
 
 def _cause(change: dict[str, Any], written: Callable[[float], str]) -> str:
-    # A job that waits for a core does so in all of its code, so no part of that is to blame.
-    queued = change["resource"] == "cpu_queue"
-    if queued:
+    if queued := _is_the_machines(change):
         axis, key = "resources", "cpu_queue"
     elif change["section"] not in (None, "other"):
         axis, key = "sections", change["section"]
@@ -57,3 +55,10 @@ def _cause(change: dict[str, Any], written: Callable[[float], str]) -> str:
     if (line := change["line"]) and not queued:
         cause += f" The line that changed most is {line['file'].rpartition('/')[2]}:{line['line']}."
     return cause[0].upper() + cause[1:]
+
+
+def _is_the_machines(change: dict[str, Any]) -> bool:
+    """More work means more waiting for a core. Only what goes beyond that is not the code's."""
+    cpu, queue = (change["resources"][key] for key in ("cpu", "cpu_queue"))
+    in_step_s = queue["before_s"] * cpu["change_s"] / cpu["before_s"] if cpu["before_s"] else 0
+    return bool((queue["change_s"] - in_step_s) / change["change_s"] >= _MOST_OF_IT)

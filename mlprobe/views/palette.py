@@ -31,7 +31,7 @@ RESOURCE_COLOURS = {
 SECTION_COLOURS = {
     "data": ACTIVITY_COLOURS["input"],
     "forward": "#1B7F79",
-    "backward": "#6655C8",
+    "backward": "#3D55A4",
     "optimizer": "#AA4499",
     "evaluation": "#DDCC77",
     "checkpoint": ACTIVITY_COLOURS["checkpoint"],

@@ -43,7 +43,10 @@ def predictions(summary: Summary) -> list[WhatIf]:
 
 
 def useless_changes(summary: Summary) -> list[str]:
-    given = [row for row in summary.what_if if row.saved_share is not None]
+    """A change for the worse was never meant to gain."""
+    given = [
+        row for row in summary.what_if if row.saved_share is not None and (row.factor or 1) >= 1
+    ]
     return [row.label for row in given if saving(row.saved_share or 0) == _NO_GAIN]
 
 
@@ -69,7 +72,7 @@ def vitals(summary: Summary) -> dict[str, list[str]]:
 
 
 def step_facts(steps: Steps) -> list[str]:
-    facts = [f"{plural(steps.count, steps.unit)}, {brief(steps.median_s)} each"]
+    facts = [f"{plural(steps.count, steps.unit)}, median {brief(steps.median_s)}"]
     if steps.samples_per_s:
         facts.append(f"{rate(steps.samples_per_s)} samples/s")
     facts += [f"{rate(steps.per_s)} a second", f"95% within {brief(steps.p95_s)}"]
@@ -80,10 +83,10 @@ def step_facts(steps: Steps) -> list[str]:
 
 def progress(steps: Steps) -> str:
     """For a run that is still going."""
-    pace = f"{brief(steps.median_s)} each"
+    pace = f"median {brief(steps.median_s)}"
     pace += f", {rate(steps.samples_per_s)} samples/s" if steps.samples_per_s else ""
     if steps.done is None:
-        return f"{steps.unit}: {pace}"
+        return f"{pace}, for each {steps.unit}"
     if steps.left_s is None:
         return f"{steps.unit} {steps.done:,} · {pace}"
     return (

@@ -54,6 +54,7 @@ SHAPES = {
     "a leak at each epoch": (lambda t: 500 + 100 * (t // 7), True),
     "a leak under large buffers": (noisy(lambda t: 500 + 20 * t), True),
     "a leak that begins late": (lambda t: 500 + 20 * max(t - 25, 0), True),
+    "a leak that is freed at the end": (lambda t: 500 + min(10 * t, 75 * (59 - t)), True),
     "a cache that is full at last": (lambda t: 500 + 40 * min(t, 42), False),
     "a cache that fills at random": (lambda t: 3000 - 2500 * math.exp(-t / 20), False),
     "an allocator's warm-up": (noisy(lambda t: 500 + 200 * min(t, 8)), False),

@@ -202,3 +202,4 @@ def test_waiting_for_a_core_is_not_blamed_on_the_code(analysis):
 
     headline = compare([run(10, 0)], [run(4.3, 6.8)])["headline"]
     assert headline.endswith("Waiting for a core rose by 6.8 s, while the rest fell by 5.7 s.")
+    assert "Compute accounts for all of it" in compare([run(4, 8)], [run(6, 12)])["headline"]

@@ -42,9 +42,12 @@ def run(folder, script, prefix=()):
 
 def test_it_records_a_cell_and_its_children_until_ctrl_c(tmp_path):
     script = """
-cell = "while time.process_time() < until:\\n    total = sum(range(50_000))\\n"
-name = "/nowhere/ipykernel_1/2.py"
-linecache.cache[name] = (len(cell), None, cell.splitlines(True), name)  # as IPython does
+from pickle import dumps as pack
+rows = list(range(50_000))
+loop = "while time.process_time() < until:\\n    packed = pack(rows)\\n"
+for number, cell in enumerate(["from pickle import dumps as pack\\n", loop]):
+    name = f"/nowhere/ipykernel_1/{number}.py"
+    linecache.cache[name] = (len(cell), None, cell.splitlines(True), name)  # as IPython does
 try:
     with mlprobe.profile() as run:
         child = subprocess.Popen(["sleep", "100"])
@@ -59,8 +62,8 @@ except KeyboardInterrupt:
     (pids, summary, plain, card), said = run(tmp_path, script)
     assert [process["pid"] for process in summary["processes"]] == pids
     assert (summary["complete"], summary["exit_code"], plain, said) == (True, 130, True, "")
-    assert summary["lines"][0]["source"].startswith("total = sum(range(")
-    assert "total = sum(range(" in card
+    assert max(summary["activities"], key=summary["activities"].get) == "serialization"
+    assert "packed = pack(rows)" in card
 
 
 def test_the_block_keeps_its_exception_and_a_fork_or_a_second_block_ends_nothing(tmp_path):

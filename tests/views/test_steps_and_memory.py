@@ -13,7 +13,7 @@ from tests.views.test_terminal import printed
 def test_the_closing_summary_has_them_all_on_one_screen(analysis):
     text = printed(with_steps(analysis))
     assert len(text.splitlines()) <= 23
-    for expected in ("181 loop iterations, 100 ms each", "Memory: 1.1 GB", "Section", "forward"):
+    for expected in ("181 loop iterations, median 100 ms", "Memory: 1.1 GB", "Section", "forward"):
         assert expected in text
     assert "step 100 on rank 0  checkpoint at train.py:31" in printed(with_steps(analysis), 80, 40)
 

@@ -19,6 +19,7 @@ from mlprobe.agents.sensors.excerpts import Excerpts
 _INSTALLED = re.compile(
     r".*/(?:(?:site|dist)-packages|[^/]+\.(?:zip|egg)|lib(?:64)?/python3[^/]*)/"
 )
+_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., *]+$", re.MULTILINE)
 _LARGEST_FILE_BYTES = 2 << 20
 _MOST_LIBRARY_FILES = 8
 _MOST_HOPS = 4
@@ -209,7 +210,9 @@ class LibrarySource:
 class SourceFiles:
     """Parses each of the user's files once, and keeps the libraries' that were last asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, cells: dict[str, str] | None = None) -> None:
+        """`cells` holds the text of code that is in no file, as in a notebook, by its name."""
+        self._cells = cells or {}
         self.root = ""  # where we find the root folder of the processes that name these files
         self._sources: dict[str, Source | None] = {}
         self._library = functools.lru_cache(_MOST_LIBRARY_FILES)(self._read_library)
@@ -233,6 +236,9 @@ class SourceFiles:
         return self._sources[text]
 
     def of_path(self, path: str) -> Source | None:
+        if path in self._cells:  # it may use what any other cell has imported
+            imports = (line for cell in self._cells.values() for line in _IMPORT.findall(cell))
+            return self.of_text("\n".join([self._cells[path], *dict.fromkeys(imports)]))
         if path not in self._sources:
             self._sources[path] = None
             try:

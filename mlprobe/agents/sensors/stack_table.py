@@ -63,8 +63,8 @@ _EMPTY = Stack(-1, -1, None, _NO_LINE)
 
 
 class StackTable:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, writer: Writer, cells: dict[str, str] | None = None) -> None:
+        self._writer, self._cells = writer, cells
         self._numbers: dict[Frame, int] = {}
         # By frame number: the frame, and its top-level package if it is installed.
         self._frames: list[tuple[Frame, str | None]] = []
@@ -165,7 +165,7 @@ class StackTable:
     def _files_of(self, process: Process) -> SourceFiles:
         mounts = self._program_of(process).mounts
         if mounts not in self._files:
-            self._files[mounts] = SourceFiles()
+            self._files[mounts] = SourceFiles(self._cells)
         files = self._files[mounts]
         if mounts and process.alive:
             files.root = f"/proc/{process.pid}/root"

@@ -106,7 +106,7 @@ def _host(name: str, memory: Memory[Life], run: Run) -> Host:
     room_bytes = max(memory.limit_bytes - last_bytes, 0)
 
     def trend(series: Series) -> Trend | None:
-        values = _read(series[bins])
+        values = _before_release(_read(series[bins]))
         seen_s = len(values) * run.grid.step_s
         if len(values) < max(len(used) / 2, _PARTS) or seen_s < _PARTS * memory.pause_s:
             return None
@@ -124,6 +124,13 @@ def _host(name: str, memory: Memory[Life], run: Run) -> Host:
 
 def _read(series: Series) -> Series:
     return series[~np.isnan(series)].astype(float)
+
+
+def _before_release(values: Series) -> Series:
+    """Without the fall at the very end, as processes free what they held and exit."""
+    last = values[-1 - len(values) // _PARTS :]
+    falling = np.logical_and.accumulate(np.diff(last)[::-1] < 0)
+    return values[: len(values) - int(falling.sum())]
 
 
 def trend_of(values: Series, step_s: float, pause_s: float, room_bytes: float) -> Trend:

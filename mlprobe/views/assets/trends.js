@@ -1,4 +1,4 @@
-// Step time over the run, as columns that are split by section. Memory, on the same clock.
+// Step time over the run, as columns that are split by section. And memory over the run.
 "use strict";
 
 function stepTime(seconds) {
@@ -6,17 +6,22 @@ function stepTime(seconds) {
   return `${+(seconds * 1000).toPrecision(3)} ms`;
 }
 
-function timeAxes(end_s, top, format) {
+function timeAxes([start_s, end_s], top, format) {
   const line = { lineStyle: { color: theme("rule") } };
   const axisLabel = { color: theme("muted"), hideOverlap: true };
   return {
     grid: { left: 58, right: 14, top: 22, bottom: 26 },
     xAxis: {
-      min: 0,
+      min: start_s,
       max: end_s,
       axisLine: line,
       splitLine: { show: false },
-      axisLabel: { ...axisLabel, showMaxLabel: false, formatter: (time) => instant(time, 1) },
+      axisLabel: {
+        ...axisLabel,
+        showMinLabel: start_s === 0,
+        showMaxLabel: false,
+        formatter: (time) => instant(time, 1),
+      },
     },
     yAxis: {
       min: 0,
@@ -50,13 +55,14 @@ function stepChart(section, data) {
 
   function draw() {
     const { columns } = lanes[select.value];
+    const span = [columns[0][0], columns.at(-1)[1]];
     const heights = columns.map((column) => column[3]).sort((a, b) => a - b);
     const usual = Math.max(heights[Math.floor(heights.length / 2)], median_s);
     const top = 1.08 * Math.min(heights.at(-1), TALLEST * usual);
     const cut = columns.filter((column) => column[3] > top).sort((a, b) => b[3] - a[3]);
     const labelled = [];
     for (const column of cut) {
-      const apart = (56 * data.end_s) / chart.getDom().clientWidth;
+      const apart = (64 * (span[1] - span[0])) / chart.getDom().clientWidth;
       if (labelled.every((other) => Math.abs(other[0] - column[0]) > apart)) labelled.push(column);
     }
 
@@ -96,7 +102,7 @@ function stepChart(section, data) {
     section.querySelector(".legend").replaceChildren(...keys);
     show(chart, 220, {
       ...baseOption(describe),
-      ...timeAxes(data.end_s, top, stepTime),
+      ...timeAxes(span, top, stepTime),
       series: { type: "custom", renderItem: drawColumn, data: columns.map((c) => [c[0], 0]) },
     });
   }
@@ -123,8 +129,8 @@ function memoryChart(section, data) {
     const top = 1.08 * (near ? Math.max(node.limit_bytes, node.peak_bytes) : node.peak_bytes);
     const marks = [];
     if (near) {
-      const label = { formatter: `limit, ${scaled(node.limit_bytes, "B")}`, position: "insideStartTop" };
-      marks.push({ yAxis: node.limit_bytes, label });
+      const formatter = `limit, ${scaled(node.limit_bytes, "B")}`;
+      marks.push({ yAxis: node.limit_bytes, label: { formatter, position: "insideStartTop" } });
     }
     if (node.oom_kill) {
       const label = { formatter: "killed", position: "end", align: "right" };
@@ -148,8 +154,9 @@ function memoryChart(section, data) {
       );
     const keys = lines.map((line) => colourKey(line.name, line.colour));
     section.querySelector(".legend").replaceChildren(...keys);
-    const end_s = Math.max(data.end_s, node.oom_kill?.at_s ?? 0);
-    show(chart, 220, { ...option, ...timeAxes(end_s, top, (held) => scaled(held, "B")), series });
+    const end_s = Math.max(data.end_s, 1.02 * (node.oom_kill?.at_s ?? 0));
+    const axes = timeAxes([0, end_s], top, (held) => scaled(held, "B"));
+    show(chart, 220, { ...option, ...axes, series });
   }
   return draw;
 }
