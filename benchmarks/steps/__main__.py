@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 import mlprobe
 from mlprobe.recording.reader import read
 
@@ -29,7 +31,7 @@ DEFAULT = (
     " torch_loader:4:10 torch_accumulation:400:0 torch_two_passes:3000:0 torch_uncountable:4000:0"
     " lightning:2000:0 transformers:800:0 jax:3000:0.001 tensorflow:3000:0.001 keras:3000:0.001"
     " xgboost:3000:0.001 lightgbm:3000:0.001 spark:40:0.05 spark_jobs:40:0.05"
-    " torch_slow_step:10000:0 empty:1000000:0.00005"
+    " torch_slow_step:10000:0 empty:1000000:0"
 )
 
 
@@ -62,9 +64,11 @@ def errors(summary, own, origin):
     if times_s:
         found["median"] = steps["median_s"] / median(times_s) - 1
     if own["sections"]:
-        whole_s = own["ended_at"] - own["started_at"]
-        misses = (summary["sections"][n] - s / whole_s for n, s in own["sections"].items())
-        found["sections"] = max(misses, key=abs) if origin < own["started_at"] else 0
+        misses = (
+            summary["sections"][name] - sum(max(b - max(a, origin), 0) for a, b in spans) / length_s
+            for name, spans in own["sections"].items()
+        )
+        found["sections"] = max(misses, key=abs)
     return found
 
 
@@ -72,9 +76,8 @@ def judge(name, folder, attach):
     if not (folder / "own.jsonl").exists():
         return False, f"{name}: the job failed.\n{(folder / 'stderr').read_text()[-1500:]}"
     own = json.loads((folder / "own.jsonl").read_text().splitlines()[0])
-    profile = mlprobe.load(folder)
-    summary, steps = profile.summary, profile.summary["steps"]
-    if not steps:
+    summary = mlprobe.load(folder).summary
+    if not (steps := summary["steps"]):
         return False, f"{name}: no steps. {summary['steps_reason']}"
     recording = read(next(folder.glob("*.mlprobe")))
     attached_at = recording.header.started_at + recording["ticks"].t_us.iloc[0] / 1e6
@@ -87,7 +90,9 @@ def judge(name, folder, attach):
         misses += ["slowest"] * (slowest != [own["slow"]])
     if "count" in own:
         size = sum(path.stat().st_size for path in folder.glob("*.mlprobe"))
-        cores = profile.tables["nodes"].recording_cpu_s.sum() / summary["wall_s"]
+        # The first half minute has a larger budget.
+        cost = recording["cost"].query("t_us > 35e6")
+        cores = np.ptp(cost.agent_cpu_us + cost.samplers_cpu_us) / np.ptp(cost.t_us)
         words.append(
             f"{size / 1e6 * 3600 / summary['wall_s']:.1f} MB an hour, {cores:.2%} of a core"
         )

@@ -18,7 +18,7 @@ RANK = int(os.environ.get("RANK", 0))
 
 class Record:
     def __init__(self):
-        self.steps, self.sections = [], collections.Counter()
+        self.steps, self.sections = [], collections.defaultdict(list)
 
     def begin(self):
         open(f"{RECORD_FILE}.began", "w").close()
@@ -33,9 +33,9 @@ class Record:
 
     @contextlib.contextmanager
     def section(self, name):
-        start = time.perf_counter()
+        start = time.time()
         yield
-        self.sections[name] += time.perf_counter() - start
+        self.sections[name].append((start, time.time()))
 
     def end(self):
         self.ended_at = time.time()
@@ -130,7 +130,7 @@ def torch_loader():
     for _epoch in range(EPOCHS):
         record.resume()
         for x in loader:
-            record.sections["data"] += time.time() - record.last
+            record.sections["data"].append((record.last, time.time()))
             with record.section("forward"):
                 loss = model(x).square().mean()
             with record.section("backward"):

@@ -105,6 +105,8 @@ def _of_backward(passes: Turns, loop: Loop | None) -> StepSeries:
     end_s = last_s + step_s / 2
     if loop:
         start_s, end_s = outermost(loop).span_s
+    if passes.begun[0]:
+        start_s = max(start_s, passes.times_s[0])
     looks = slice(changes[-1] + 2)
     closing_s = max(min(last_s + step_s, end_s), last_s + 1e-6)
     times_s = np.r_[passes.times_s[looks], closing_s, closing_s + 1e-6]

@@ -90,6 +90,26 @@ for step in range(60):
     assert json.loads(cached.read_text())
 
 
+def test_a_forked_worker_does_not_take_its_parents_loop_for_epochs(tmp_path):
+    program = """
+import multiprocessing
+def train():
+    for step in range(100):
+        time.sleep(0.01)
+        if step in (0, 99):
+            wait(step)
+for rank in range(3):
+    if rank == 2:
+        (worker := multiprocessing.get_context("fork").Process(target=train)).start()
+        worker.join()
+"""
+    stages = {0: ("loop_samples", "length", 100), 99: ("loop_samples", "position", 100)}
+    in_stages(tmp_path, program, stages)
+    samples = read(next(tmp_path.glob("*.mlprobe")))["loop_samples"]
+    worker = samples.process[samples.length == 100].iloc[0]
+    assert set(samples.length[samples.process == worker]) == {-1, 100}
+
+
 def test_attach_finds_how_far_a_loop_has_come(tmp_path):
     program = (
         "for step in range(10**6):\n if step == 500: wait('on')\n time.sleep(0.002 * (step > 500))"

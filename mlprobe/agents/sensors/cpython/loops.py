@@ -30,6 +30,8 @@ _FLOORS = {
     *("_find_and_load", "_wrapped_call_impl", "_call_impl", "backward", "__next__", "__getitem__"),
     *("cache_miss", "call_function", "_use_grad"),  # JAX, TensorFlow, and PyTorch's optimizers
 }
+# The loops above the first of these are those of the parent that `multiprocessing` forked.
+_FORKED, _LOADER = "_bootstrap", "_worker_loop"
 # Iterators written in Python: the attribute that counts what they gave, or holds their source.
 _COUNTS = ("_num_yielded", "_rcvd_idx")  # PyTorch's and MXNet's loaders
 _SOURCES = ("_epoch_iterator",)  # Keras
@@ -41,6 +43,10 @@ _CONSTANTS, _NAMES, _EXCEPTION_TABLE, _LOCAL_NAMES = 24, 32, 40, 96
 _CELL_CONTENT = 16
 _ITERATOR = struct.Struct("=8xQqqqqq")  # its type, and its first fields
 _DATA_STACK = struct.Struct("=QQ")  # the chunk in use, and its top
+
+
+class OnlyLoads(Exception):
+    """The thread is a PyTorch loader's, of which a node may have hundreds."""
 
 
 class Site(NamedTuple):
@@ -95,6 +101,10 @@ class LoopReader:
                 place = self._identify(words[at + code_at] & -2, instruction, t_us)
             if not place or place.code.name in _FLOORS:
                 break
+            if place.code.name == _FORKED:
+                found.clear()
+            elif place.code.name == _LOADER and "/torch/" in place.code.file:
+                raise OnlyLoads
             for loop in place.loops:
                 site = Site((*callers, loop.first_frame), loop.last_line, loop.names)
                 frame = words[at : at + place.code.words]

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +10,14 @@ from operator import itemgetter
 
 from mlprobe.agents import yama
 from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter, UnknownLayout
-from mlprobe.agents.sensors.cpython.loops import MOST_LOOPS, UNKNOWN, LoopReader, Progress, Site
+from mlprobe.agents.sensors.cpython.loops import (
+    MOST_LOOPS,
+    UNKNOWN,
+    LoopReader,
+    OnlyLoads,
+    Progress,
+    Site,
+)
 from mlprobe.agents.sensors.python_stacks import runs_python
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.stack_table import StackTable
@@ -32,6 +40,8 @@ _SHORTEST_GAP_US, _GAP_AGE_PART, _LONGEST_GAP_US = 15_000, 0.004, 100_000
 _STILL_US, _STILL_GAP_US = 30_000_000, 250_000
 # In a tick, so many threads are looked at besides each process's first. Between ticks, in all.
 _MOST_OTHERS, _MOST_GLANCES = 4, 8
+# The CPU that a tick may spend on the search for PyTorch's counter.
+_SEARCH_S = 0.03
 _MOST_PAGES = 256
 _MOST_SITES = 4096
 _NO_LOOPS = (None,) * (2 * MOST_LOOPS)
@@ -124,6 +134,7 @@ class Steps(Sensor):
                 self._look(target, tid)
 
     def survey(self, t_us: int) -> None:
+        self._tend(t_us)  # the libraries and pages of processes have just been listed
         for target in self._targets.values():
             for tid, thread in target.threads.items():
                 if thread.rows and tid not in target.stale:
@@ -149,7 +160,8 @@ class Steps(Sensor):
     def _tend(self, t_us: int) -> None:
         self._next_tend_us = t_us + _TEND_US
         for process, target in list(self._targets.items()):
-            if not process.alive or process.image_us != target.image_us:
+            refused = self._refused.get(process) == target.image_us
+            if refused or not process.alive or process.image_us != target.image_us:
                 self._let_go(self._targets.pop(process), ended=True)
         self._refused = {process: us for process, us in self._refused.items() if process.alive}
         for process in self._tree.processes.values():
@@ -238,7 +250,9 @@ class Steps(Sensor):
         if target.backward_at is not None or "torch_cpu" not in target.process.libraries:
             return False
         target.search = target.search or self._backward.find(target.process.pid)
-        target.backward_at = next(target.search)
+        until_s = time.thread_time() + _SEARCH_S
+        while target.backward_at is None and time.thread_time() < until_s:
+            target.backward_at = next(target.search)
         return target.backward_at is None
 
     def _find_marks(self, target: _Target) -> None:
@@ -288,6 +302,9 @@ class Steps(Sensor):
             t_us = self.writer.now_us()
             try:
                 loops = target.reader.look(thread.state, t_us)
+            except OnlyLoads:
+                self._refused[target.process] = target.image_us
+                loops = []
             except TORN:
                 if target.interpreter.is_there():
                     continue
