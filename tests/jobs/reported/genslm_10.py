@@ -31,8 +31,8 @@ class Model(lightning.LightningModule):
 
 
 model = Model()
-training = DataLoader(torch.randn(100 * 128, 512), batch_size=128)
-held_out = DataLoader(torch.randn(60 * 128, 512), batch_size=128)
+training = DataLoader(torch.randn(100 * 64, 512), batch_size=64)
+held_out = DataLoader(torch.randn(90 * 128, 512), batch_size=128)
 trainer = lightning.Trainer(
     max_epochs=1,
     val_check_interval=INTERVAL,

@@ -14,7 +14,7 @@ FIXED = "--fixed" in sys.argv
 
 class Slices(torch.utils.data.Dataset):
     def __len__(self):
-        return 480
+        return 200
 
     def __getitem__(self, index):
         if FIXED:

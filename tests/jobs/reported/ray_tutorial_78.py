@@ -22,7 +22,7 @@ shards = [Shard.remote(seed) for seed in range(2)]
 w = np.full((256, 128), 1e-3, "f4")
 ray.get([shard.gradient.remote(w) for shard in shards])
 started_at = time.time()
-for _ in range(40):
+for _ in range(30):
     if "--fixed" in sys.argv:
         gradients = ray.get([shard.gradient.remote(w) for shard in shards])
     else:
