@@ -53,10 +53,12 @@ def test_it_follows_the_newest_run_through_a_resize_a_silence_and_a_suspension(
         os.utime(path, (1e9, 1e9))
     nodes = growing(Job(nodes=3))
     terminal.mlprobe("top")
-    screen = terminal.wait_for("Network-bound")
-    assert re.search(r"node2 rank 2 +▇{10,} +[▁-▇]+ +[\d.]+ +[▁-▇]+ +[\d.]+ .?bit/s", screen)
-    assert "10.0.0.1:40000 ↔ 10.0.0.2:29500" in screen
-    assert "dist.all_reduce(gradients)" in screen
+    # One at a time, since the screen can be read while it is half drawn.
+    terminal.wait_for("Network-bound")
+    row = r"node2 rank 2 +▇{10,} +[▁-▇]+ +[\d.]+ +[▁-▇]+ +[\d.]+ .?bit/s"
+    terminal.wait_for(re.compile(row).search)
+    terminal.wait_for("10.0.0.1:40000 ↔ 10.0.0.2:29500")
+    terminal.wait_for("dist.all_reduce(gradients)")
     assert "38;2;0;158;115" in terminal.screen("-e")
 
     nodes.pop(1)
@@ -86,9 +88,9 @@ def test_without_colour_bars_are_letters_and_names_stay_text(terminal, growing):
     terminal.resize(200, 24)
     title = terminal.ask("#{pane_title}")
     terminal.mlprobe("top", before="NO_COLOR=1")
-    screen = terminal.wait_for("Network-bound")
-    assert re.search(r"c+s+x+", screen)
-    assert SPELLED in screen
+    terminal.wait_for("Network-bound")
+    terminal.wait_for(re.compile("c+s+x+").search)
+    terminal.wait_for(SPELLED)
     assert not re.search(r"\x1b\[(\d+;)*(3[0-8]|9\d)[;m]", terminal.screen("-e"))
     assert terminal.ask("#{pane_title}") == title
 
