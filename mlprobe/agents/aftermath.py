@@ -28,14 +28,14 @@ class Aftermath:
         if not killed[0] or not (kills := self._kills.new()):
             return
         t_us = int((time.monotonic() - origin) * 1e6)
-        if not os.fstat(file.descriptor).st_size:
-            say("memory ran out before anything was recorded. Raise the job's memory limit.")
-            return
         from mlprobe.recording.chunks import ChunkFile
         from mlprobe.recording.writer import chunk_of
 
-        recorded = ChunkFile(Path(f"/proc/self/fd/{file.descriptor}"))
-        if not (recorded.closed or recorded.damage):
+        path = Path(f"/proc/self/fd/{file.descriptor}")
+        recorded = ChunkFile(path) if path.stat().st_size else None
+        if not recorded or recorded.end_offset == recorded.rows_offset:
+            say("memory ran out before anything was recorded. Raise the job's memory limit.")
+        elif not (recorded.closed or recorded.damage):
             # The chunk keeps the time of the last, because nothing was sampled after that.
             row = [t_us, exit_code, max(kills - sum(killed), 0)]
             chunk = chunk_of({"aftermath": row}, recorded.end_us)

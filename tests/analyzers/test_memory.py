@@ -7,6 +7,7 @@ import pytest
 
 import mlprobe
 from benchmarks.generate import Job, SyntheticNode
+from tests import harness
 
 MB, LIMIT = 10**6, 8000 * 10**6
 
@@ -106,6 +107,19 @@ def test_a_kill_is_the_jobs_only_with_the_kernels_count_and_a_victim(
     summary = recorded(tmp_path, lambda t: 500, 10, rows=rows, exit_code=exit_code)
     assert bool(summary["memory"][0]["oom_kill"]) == killed
     assert any("Out of memory" in row["message"] for row in summary["findings"]) == killed
+
+
+def test_a_kill_in_the_first_moment_has_a_report_and_blames_no_other_program(tmp_path):
+    node = SyntheticNode(tmp_path, Job(1), 0)
+    node._writer.add("ticks", 100_000)
+    node._writer.add("memory", 100_000, LIMIT, 40 * MB, 1, 40 * MB, -1)
+    node._writer.add("process_memory", 100_000, 0, 3 * MB, 0, 0, 0, 0)
+    node._writer.add("aftermath", 400_000, -9, 1)
+    node._writer.flush(100_000)
+    assert harness.mlprobe("report", tmp_path).returncode == 0
+    summary = harness.summary_in(tmp_path)
+    assert "It came suddenly" in summary["findings"][0]["message"]
+    assert "raise the limit" in summary["verdict"]["advice"]
 
 
 def test_a_recording_of_resident_sizes_gives_what_it_can(tmp_path):

@@ -90,6 +90,10 @@ def _killed(kill: OomKill, grower: Life | None, host: Host, run: Run) -> str:
     if grower and kill.grew_from_bytes is not None and kill.grew_to_bytes is not None:
         span = f"{size(kill.grew_from_bytes)} to {size(kill.grew_to_bytes)}"
         return f"{message} What grew was {_named(grower, run, node=False)}, from {span}."
+    if host.memory.peak_used_bytes < _NEARLY_FULL * host.memory.limit_bytes:
+        return (
+            f"{message} It came suddenly: no reading was over {size(host.memory.peak_used_bytes)}."
+        )
     if largest := max(peaks, key=peaks.__getitem__, default=None):
         held = f"{_named(largest, run, node=False)}, with {size(peaks[largest])}"
         return f"{message} No growth was seen first. The largest process was {held}."
@@ -115,7 +119,7 @@ def _growth_fix(life: Life | None, run: Run) -> str:
 
 def _room_fix(host: Host) -> str:
     memory = host.memory
-    if memory.peak_bytes < memory.peak_used_bytes / 2:
+    if memory.peak_used_bytes - memory.peak_bytes > memory.limit_bytes / 2:
         return (
             "Most of it is not held by the job's processes. Stop or move other programs, and look"
             " for files in /dev/shm."

@@ -51,7 +51,7 @@ def memory_chart(summary: Summary, tables: dict[str, pd.DataFrame]) -> list[dict
     charts = []
     for memory in shown:
         own, processes = nodes[nodes.node == memory.node], held[held.node == memory.node]
-        largest = processes.groupby("pid").held_bytes.max().nlargest(_MOST_PROCESSES)
+        largest = processes.groupby("pid").held_bytes.max().astype(int).nlargest(_MOST_PROCESSES)
         lines = [
             {
                 "name": names.get((memory.node, pid), f"pid {pid}"),
