@@ -25,9 +25,9 @@ def whole(tmp_path_factory):
 @given(st.lists(st.floats(0.1, 1), max_size=8), st.integers(0, 14 * S), st.integers(15 * S, 30 * S))
 def test_a_cut_is_the_same_wherever_the_writes_fell(whole, parts, start_us, end_us):
     content, growing = whole.read_bytes(), whole.with_suffix(".copy")
-    tail = None
+    tail, header = None, ChunkFile(whole).rows_offset
     for part in sorted([0.1, *parts, 1]):
-        growing.write_bytes(content[: int(len(content) * part)])
+        growing.write_bytes(content[: header + int((len(content) - header) * part)])
         tail = tail or Tail(ChunkFile(growing), keep_s=60)
         tail.poll()
     assert tail.closed
