@@ -190,7 +190,7 @@ def test_it_follows_the_theme_fits_a_phone_and_prints_light(open_page, analysis)
 
 
 def test_the_jobs_words_stay_text(open_page, hostile):
-    given = replace(with_advice(hostile, HOSTILE), notes=[HOSTILE])
+    given = replace(with_advice(hostile, HOSTILE), notes=[HOSTILE], command=[HOSTILE])
     page = open_page(html.render(given))
     for section in ("command", "lines", "serialization", "flows", "nodes", "findings", "stages"):
         assert SPELLED in page.text_content(f"#{section}"), section
