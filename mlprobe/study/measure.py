@@ -29,8 +29,11 @@ def measure(folder: Path) -> Figures:
         raise MlprobeError("it trained, but nothing was recorded. Try `mlprobe doctor`.")
     analysis = analyze(files)
     training, usage = analysis.summary.training.as_dict(), analysis.tables["usage"]
-    usage = usage[((usage.start_s + usage.end_s) / 2).between(*training.values())]
-    length_s = training["end_s"] - training["start_s"]
+    usage = usage[(usage.end_s > training["start_s"]) & (usage.start_s < training["end_s"])]
+    inside = (usage.start_s >= training["start_s"]) & (usage.end_s <= training["end_s"])
+    usage = usage[inside] if inside.any() else usage
+    # Usage comes in whole bins, and the window does not.
+    length_s = usage.end_s.max() - usage.start_s.min() if len(usage) else 0
     if length_s <= 0 or analysis.tables["ledger"].empty:
         raise MlprobeError("it trained, but no worker was recorded at work. Try `mlprobe doctor`.")
 
