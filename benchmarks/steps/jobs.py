@@ -8,6 +8,8 @@ import collections
 import contextlib
 import json
 import os
+import socket
+import subprocess
 import sys
 import time
 
@@ -188,6 +190,28 @@ def torch_slow_step():
             time.sleep(0.5)
         model(x).square().mean().backward()
         optimizer.step()
+        record.step()
+
+
+def plain_slow_step():
+    """The same with two ranks that meet over a socket after each step."""
+    if "RANK" not in os.environ:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            ends = [socket.create_connection(server.getsockname()), server.accept()[0]]
+        command = [sys.executable, *sys.argv]
+        ranks = [
+            subprocess.Popen(command, stdin=end, env=os.environ | {"RANK": str(rank)})
+            for rank, end in enumerate(ends)
+        ]
+        sys.exit(max(rank.wait() for rank in ranks))
+    peer = socket.socket(fileno=0)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    record.slow = {"index": STEPS * 9 // 10 + 17, "rank": 1}
+    record.begin()
+    for step in range(STEPS):
+        time.sleep(0.5 if record.slow == {"index": step, "rank": RANK} else PAUSE_S)
+        peer.sendall(bytes(1000))
+        peer.recv(1000, socket.MSG_WAITALL)
         record.step()
 
 
