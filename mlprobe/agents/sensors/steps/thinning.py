@@ -1,4 +1,4 @@
-"""Chooses which looks at a counter are written, so that a million steps need few rows.
+"""How often a counter is looked at, and which looks are written, so that many steps cost little.
 
 A change is written as the looks on each side of it. At first that is every change. Later it is one
 now and then, and both ends of any value that was held for unusually long.
@@ -9,12 +9,20 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+# A look that took longer was interrupted, so neither its time nor its parts can be trusted.
+LONGEST_LOOK_US = 1500
+# The gap between looks grows with a counter's age, as a long loop needs less precision.
+_SHORTEST_GAP_US, _GAP_AGE_PART, _LONGEST_GAP_US = 15_000, 0.004, 100_000
 # Changes are written at most once in this part of the counter's age, and at least this often.
 _SPACING_AGE_PART, _LONGEST_SPACING_US = 0.002, 2_000_000
 # The live view cuts the last minute out of a recording, which must hold some look.
 _HEARTBEAT_US = 5_000_000
 _UNUSUAL = 2.0
 _PACE_WEIGHT = 0.1
+
+
+def gap_us(age_us: float) -> float:
+    return min(max(age_us * _GAP_AGE_PART, _SHORTEST_GAP_US), _LONGEST_GAP_US)
 
 
 @dataclass(slots=True)
