@@ -1,5 +1,6 @@
 """The first thing to do. Every verdict has one, and hardware comes after what is free."""
 
+from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence
 from mlprobe.analyzers.findings.loop import MODEL
 from mlprobe.analyzers.platforms.rules import WAITING, Kind
@@ -8,6 +9,8 @@ from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
 from mlprobe.units import percent
 
 _NATIVE = (Kind.DELEGATES, Kind.MAY_EXCHANGE)
+# Needless arithmetic looks the same from outside as the kind that a model needs.
+_INSIDE = "Less arithmetic in each step, or faster processors, would help."
 
 
 def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
@@ -23,7 +26,9 @@ def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
     first = max(findings, key=lambda row: (bool(row.stacks), worth(row)), default=None)
     if evaluating >= PLAIN and (not first or evaluating / 2 > worth(first)):
         fix = evidence.fix("evaluate_less", "Evaluate half as often, or on half of the set.")
-        return f"Evaluation takes {percent(evaluating)} of training. {fix}"
+        at = evidence.at(lambda stack: stack.section is Section.EVALUATION)
+        most = f", most of all{at}" if at else ""
+        return f"Evaluation takes {percent(evaluating)} of training{most}. {fix}"
     if first and first.fix:
         return first.fix
     match verdict.bottleneck:
@@ -52,10 +57,15 @@ def _for_healthy_job(evidence: Evidence) -> str:
     if updating > max(PLAIN, model / 2):
         fix = evidence.fix("cheaper_updates", "Use larger batches, or update fewer parameters.")
         return f"The optimizer takes {percent(updating)}, more than both passes together. {fix}"
+    if (waiting := evidence.causes.share(via=Via.TURN)) >= PLAIN:
+        return (
+            f"Workers wait for each other's turn {percent(waiting)} of the time. Even out their"
+            " work in each step, and give each its own cores."
+        )
     if model > 1 - PLAIN and not verdict.pid:
         return (
-            f"Nothing cheap is left: {percent(model)} of the time is the model's own forward,"
-            " backward and optimizer steps. Only a smaller model or faster processors will help."
+            f"Nothing cheap is left outside the model: {percent(model)} of the time is its own"
+            f" forward, backward and optimizer steps. {_INSIDE}"
         )
     line, share = evidence.dearest_line(lambda stack: stack.section not in MODEL)
     if model > 0.5 and line and not verdict.pid:
@@ -66,7 +76,7 @@ def _for_healthy_job(evidence: Evidence) -> str:
     if (native := evidence.share_in(lambda stack: stack.label.kind in _NATIVE)) > 0.5:
         return (
             f"No fault was found: {percent(native)} of the time is the framework's own native step."
-            " Only a smaller model or faster processors will help."
+            f" {_INSIDE}"
         )
     culprits = (p for p in evidence.run.processes if (p.node, p.pid) == (verdict.node, verdict.pid))
     role = next(map(evidence.run.role, culprits), Role.WORKER)

@@ -111,13 +111,30 @@ def call_overhead(evidence: Evidence) -> Finding | None:
             packages.update({stack.frames[stack.frames.index(line) + 1].package: part})
     spread = sum(part for part in leaves.values() if part < _ONE_OF_MANY * share)
     if not line or spread < max(PLAIN, share / 2) or not (package := packages.most_common(1)[0][0]):
-        return None
+        return _overhead_of_model(evidence)
     fix = f"Call {package} at {line.place} once for many rows, or less often."
     return Finding(
         spread,
         f"{line.place} spends {percent(spread)} of training in the Python code of {package}, around"
         " its arithmetic.",
         " ".join(filter(None, [fix, platforms.fix_for("lighter_calls", {package})])),
+        saved=0.9 * spread,
+    )
+
+
+def _overhead_of_model(evidence: Evidence) -> Finding | None:
+    leaves: Counter[tuple[str, int]] = Counter()
+    for stack, part in evidence.stacks:
+        if stack.section in MODEL and not stack.frames[-1].users:
+            leaves.update({stack.frames[-1][1:3]: part})
+    # A model has more kinds of arithmetic than one call has, so each has a smaller part.
+    if (spread := sum(part for part in leaves.values() if part < _ONE_OF_MANY / 2)) < PLAIN:
+        return None
+    return Finding(
+        spread,
+        f"The model's steps spend {percent(spread)} of training in the framework's Python code,"
+        " which runs their operations one by one.",
+        evidence.fix("compile_step", "Compile the step, or use larger batches."),
         saved=0.9 * spread,
     )
 
@@ -165,13 +182,33 @@ def blocking_call(evidence: Evidence) -> Finding | None:
     # A call that brings back far more than it sends is fetching data, and is input.
     fetching = evidence.causes.share(activity=Activity.INPUT)
     if (share := evidence.share_in(calls_out)) < max(NOTICEABLE, 2 * fetching):
-        return None
+        return _waits_for_program(evidence)
     at = evidence.at(calls_out)
     return Finding(
         share,
         f"The training thread waits for a web service{at}, for {percent(share)} of training.",
         f"Make the call{at} from a background thread, and send many steps' values in each.",
         saved=share,
+    )
+
+
+def _waits_for_program(evidence: Evidence) -> Finding | None:
+    loops = {s.site[0][:2] for s, _ in evidence.stacks if s.site and s.section in MODEL}
+
+    def runs_program(stack: Stack) -> bool:
+        beside = stack.section in (Section.OTHER, Section.LOGGING)
+        in_loop = stack.site and stack.site[0][:2] in loops
+        return bool(beside and in_loop) and any(f.module == "subprocess" for f in stack.frames)
+
+    if (share := evidence.share_in(runs_program)) < NOTICEABLE:
+        return None
+    at = evidence.at(runs_program)
+    return Finding(
+        share,
+        f"The training thread waits for another program{at}, for {percent(share)} of training.",
+        f"Run the program{at} only every 10th step, or from a background thread.",
+        saved=0.9 * share,
+        explains=("hot_line",),
     )
 
 

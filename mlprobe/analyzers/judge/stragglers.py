@@ -13,8 +13,8 @@ from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role
 
 # Equal ranks on a busy machine wait for each other by up to this much of the time.
 NOISE = 0.1
-# Naming one takes twice that. With no one culprit the evidence is thinner, so it takes more.
-_WAITING, _WAITING_IN_TURN = 2 * NOISE, 3 * NOISE
+# Calling it straggling takes twice that.
+_WAITING = 2 * NOISE
 # One worker causes this part of all such waiting, or is this busy beside another, to count.
 _MOST = 0.7
 # Saving, and unpacking what was gathered, are one rank's duty rather than its slowness.
@@ -63,7 +63,7 @@ def find_straggling(attribution: Attribution) -> Straggling | None:
     # Ranks that outnumber the cores take turns too, and that is a matter of CPU.
     in_turn = Counter({c: s for c, s in in_turn.items() if c.resource is not Resource.CPU_QUEUE})
     waiting = float(ratio(in_turn.total(), sum(time_s.values())))
-    if waiting >= _WAITING_IN_TURN and all(_in_lockstep(worker, attribution) for worker in time_s):
+    if waiting >= _WAITING and all(_in_lockstep(worker, attribution) for worker in time_s):
         return Straggling(None, waiting, in_turn)
     return None
 

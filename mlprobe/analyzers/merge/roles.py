@@ -28,6 +28,8 @@ from mlprobe.analyzers.vocabulary import Activity, Role
 _SOME, _MUCH = 0.1, 0.5
 # A share of less time than this is a sample or two.
 _SHORTEST_LIFE_S = 3.0
+# Work before or after training is a stage of the job from this length on.
+STAGE_S = 3.0
 # A process with less than this part of the busiest's CPU and traffic is only looking on.
 _ONLOOKER = 0.05
 # A lone client's peer is its server, rather than the next stage, if it works this much more.
@@ -281,10 +283,10 @@ def _as_server(
 def _beside_trainers(
     b: Behaviour, trainers: list[Behaviour], below: list[Behaviour]
 ) -> Evidence | None:
-    # One that ran before them or after them is another stage of the job.
+    # One that ran before them or after them is another stage of the job, or a passing command.
     during = np.max([other.process.code.stepping for other in trainers[:8]], axis=0) > 0
     in_collectives = b.process.code.time(lambda label: label.kind is Kind.COLLECTIVE).any()
-    if in_collectives or not b.process.alive[during].any():
+    if in_collectives or (not b.process.alive[during].any() and b.process.cpu_s >= STAGE_S):
         return None
     role = Role.OTHER if not b.runs_users_code else Role.DRIVER if below else Role.SERVER
     return Evidence(role, Weight.HINTED, "Others run training steps, and it runs none.")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.merge.executors import Executor
-from mlprobe.analyzers.merge.roles import Behaviour
+from mlprobe.analyzers.merge.roles import STAGE_S, Behaviour
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import WORKING, Tag
 from mlprobe.analyzers.reduce.model import Process, State
@@ -25,8 +25,6 @@ _STEPS_SPAN = 0.25
 _FINALIZING_S = 10.0
 # A sampler attaches within this time, and a Python process spends it importing.
 _BEFORE_STACKS_S = 1.0
-# Work that a driver does before it starts its workers is part of the job from this length on.
-_DRIVER_WORK_S = 3.0
 # Code that runs once, before the loop, is set-up only if it is this short. Otherwise it is a phase.
 # These are seconds and a share of its life. There is less doubt where the loop brings the traffic.
 _SETUP, _SETUP_BEFORE_EXCHANGES = (2.0, 0.3), (10.0, 0.5)
@@ -138,9 +136,9 @@ def training_window(roles: dict[Behaviour, Role], grid: Grid, ended_well: bool) 
             start, end = int(tasks[0]), int(tasks[-1]) + 1 if ended_well else end
     for b in (b for b, role in roles.items() if role in (Role.DRIVER, Role.LAUNCHER)):
         working = b.traffic.states[:, State.RUNNING] + b.process.brief_children_cpu
-        if working[b.ready : start].sum() >= _DRIVER_WORK_S:
+        if working[b.ready : start].sum() >= STAGE_S:
             start = b.ready
-        if working[end:].sum() >= _DRIVER_WORK_S:
+        if working[end:].sum() >= STAGE_S:
             end = int(np.flatnonzero(b.process.alive).max()) + 1
     return Window.of_bins(min(start, end), end, grid)
 

@@ -71,6 +71,7 @@ PLATFORM = Platform(
         " torch.nn.modules.module.zero_grad",
     },
     fixes={
+        "compile_step": "Use larger batches, or wrap the model in `torch.compile`.",
         "half_gradients": "Send gradients in half precision: `model.register_comm_hook(None,"
         " torch.distributed.algorithms.ddp_comm_hooks.default_hooks.fp16_compress_hook)`.",
         "accumulate": "Accumulate gradients over 4 batches, the first 3 inside `model.no_sync()`.",

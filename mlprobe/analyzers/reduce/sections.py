@@ -61,6 +61,8 @@ def sections_of(
     def whole(section: Section, frame: int, line: int) -> Section:
         # What is left of a line such as `model(x).mean()` goes with the one thing that it calls.
         others = beneath[line] - {Section.OTHER, Section.COMPILATION}
+        if frame != line:  # but what is left of `fit(...)` is training, whatever else that does
+            others = others if others <= {Section.FORWARD, *_TRAINING} else set()
         alone = others if len(others) == 1 and section is Section.OTHER and line >= 0 else ()
         return first_of(section, by_call[frame], *alone)
 
