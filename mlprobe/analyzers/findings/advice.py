@@ -4,6 +4,7 @@ from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence
 from mlprobe.analyzers.findings.loop import MODEL
 from mlprobe.analyzers.platforms.rules import WAITING, Kind
+from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.summary import FindingRow
 from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
 from mlprobe.units import percent
@@ -82,7 +83,7 @@ def _for_healthy_job(evidence: Evidence) -> str:
     role = next(map(evidence.run.role, culprits), Role.WORKER)
     working = lines[(lines.role == role) & (lines.activity == verdict.activity) & (lines.line > 0)]
     for row in working[working.share >= NOTICEABLE].head(1).to_dict("records"):
-        place = f"{row['file'].rpartition('/')[2]}:{row['line']}"
+        place = Frame(row["function"], row["file"], row["line"], "", "", "", True).place
         return (
             f"The {role}'s dearest line is {place}, with {percent(row['share'])} of its time. Make"
             " that cheaper, or use faster CPUs."

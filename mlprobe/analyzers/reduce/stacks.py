@@ -14,8 +14,11 @@ from mlprobe.recording.reader import Recording
 
 # Installed, or made up as the program ran.
 _LIBRARY_FILE = re.compile(
-    r"/(site|dist)-packages/|/lib(64)?/python3|\.(zip|egg)/|/torchinductor_|^<(?!string|stdin|ipy)"
+    r"/(site|dist)-packages/|/lib(64)?/python3|\.(zip|egg)/|/torchinductor_"
+    r"|^<(?!string|stdin|ipy|dynamic-code)"
 )
+# cloudpickle sends a script's functions to workers with this in place of their file.
+_SENT = "<dynamic-code>"
 _CONSOLE_SCRIPT = re.compile(r"sys\.exit\([\w.]+\(\)\)")
 # Waits are built from one another, and the outermost says best what is waited for.
 _SPECIFIC_WAITS = {Kind.CALL, Kind.QUEUE, Kind.JOIN, Kind.EXCHANGE, Kind.COLLECTIVE, Kind.DELEGATES}
@@ -32,6 +35,8 @@ class Frame(NamedTuple):
 
     @property
     def place(self) -> str:
+        if self.file == _SENT:
+            return f"line {self.line} (in {self.function})"
         return f"{self.file.rpartition('/')[2]}:{self.line}"
 
 
