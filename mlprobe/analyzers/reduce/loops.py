@@ -45,6 +45,11 @@ class Loop:
     def line(self) -> Frame:
         return self.stack.frames[-1]
 
+    @property
+    def is_pythons(self) -> bool:
+        """Whether it is in the standard library."""
+        return not (self.line.users or self.line.package)
+
     @cached_property
     def inside(self) -> NDArray[np.bool_]:
         inside = np.zeros(len(self.times_s), bool)

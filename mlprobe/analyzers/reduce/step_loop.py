@@ -72,14 +72,14 @@ def known_unit(loop: Loop) -> Unit | None:
 
 def step_loop(outer_loops: list[Loop], witness: Witness) -> Loop | None:
     """It may have no position that can be read. To count another loop instead would be wrong."""
-    loops = [loop for loop in outer_loops if witness.is_of_training_thread(loop)]
+    loops = [loop for loop in _beneath_python(outer_loops) if witness.is_of_training_thread(loop)]
     least = _SOME * max(map(witness.weight, loops), default=0)
     loops = [loop for loop in loops if witness.weight(loop) >= least]
     if not loops:
         return None
     loop = max(loops, key=lambda one: (not _is_aside(one), witness.weight(one)))
     while not known_unit(loop):
-        inner = [child for child in loop.children if witness.backward or not _is_aside(child)]
+        inner = [c for c in _beneath_python(loop.children) if witness.backward or not _is_aside(c)]
         child = max(inner, key=witness.weight, default=None)
         if not child or not _goes_deeper(loop, child, witness):
             break
@@ -94,6 +94,15 @@ def outermost(loop: Loop) -> Loop:
             break
         loop = parent
     return loop
+
+
+def _beneath_python(loops: list[Loop]) -> list[Loop]:
+    """Python's own loops serve tasks or wait, and may only have a training loop inside."""
+    return [
+        one
+        for loop in loops
+        for one in (_beneath_python(loop.children) if loop.is_pythons else [loop])
+    ]
 
 
 def _is_aside(loop: Loop) -> bool:
@@ -133,6 +142,9 @@ def _goes_deeper(outer: Loop, inner: Loop, witness: Witness) -> bool:
     # A step is what ends in one update of the model. Micro-batches lie beneath that.
     if optimizer_s := witness.seconds(outer, optimizes):
         return witness.seconds(inner, optimizes) >= MOST * optimizer_s
+    foreign = not inner.line.users and inner.line.package != outer.line.package
+    if foreign and outer.turns and not inner.turns and _called(inner) != _STEP:
+        return False  # a library waits for a result
     if known_unit(inner) or outer.turn_count == 1 or (not outer.turns and inner.entries == 1):
         return True
     if _called(inner) == _INNER or (outer.turns and _called(outer) == _STEP):

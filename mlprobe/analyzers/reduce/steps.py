@@ -82,10 +82,12 @@ def _of_loop(loop: Loop, witness: Witness) -> StepSeries | str:
     place, turns, confirmed = loop.line.place, loop.turns, witness.confirms(loop)
     if not turns:
         return f"The loop at {place} has no position that can be read from outside."
-    outer = loop.parent.turns if loop.parent else None
-    if turns.runs > 1 and not outer:
-        too_fast = not confirmed and loop.open_s < SHORTEST_STEP_S * loop.turn_count
-        if too_fast or len(loop.rows) < _LOOKS_PER_RUN * loop.entries:
+    parent = loop.parent
+    if turns.runs > 1:
+        in_tasks = not parent or not parent.turns or parent.is_pythons
+        if in_tasks and not confirmed and loop.open_s < SHORTEST_STEP_S * loop.turn_count:
+            return f"The turns of the loop at {place} are too brief to be steps."
+        if not (parent and parent.turns) and len(loop.rows) < _LOOKS_PER_RUN * loop.entries:
             return f"The loop at {place} begins again too often, and nothing counts how often."
     if (table := stretches(turns))["count"].sum() < FEWEST_STEPS:
         return f"The loop at {place} made fewer than {FEWEST_STEPS} whole turns."
