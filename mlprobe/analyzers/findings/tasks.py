@@ -5,6 +5,7 @@ import pandas as pd
 from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.reduce.tasks import STAGE
+from mlprobe.analyzers.vocabulary import Activity
 from mlprobe.units import duration, percent, plural, size
 
 # A task is skewed if it takes this many times the stage's median, and is not alone in reading more.
@@ -129,8 +130,10 @@ def spill(evidence: Evidence) -> Finding | None:
 
 
 def recomputation(evidence: Evidence) -> Finding | None:
-    tasks = evidence.run.tasks
-    again = tasks[(tasks.again > 0) & (tasks.input_bytes > 0)]
+    tasks, lines = evidence.run.tasks, evidence.lines
+    # Spark counts no input where the user's own code fetches the data, but the parsing shows.
+    parses = lines[(lines.activity == Activity.SERIALIZATION) & (lines.source != "")].share.sum()
+    again = tasks[(tasks.again > 0) & ((tasks.input_bytes > 0) | (parses >= PLAIN))]
     share = float(ratio((again.end_s - again.start_s).sum(), evidence.attribution.seconds.total()))
     if share < PLAIN:
         return None

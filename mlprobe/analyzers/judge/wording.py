@@ -211,10 +211,10 @@ def _network_line(attribution: Attribution) -> str:
         busiest, hidden = moved.iloc[int(moved.max(axis=1).argmax())], attribution.overlap()
         out, back = (bit_rate(count / run.window.length_s) for count in busiest)
         behind = f" ({percent(hidden)} hidden behind work)" if hidden >= _WORTH_SAYING else ""
-        return (
-            f"Bytes are on the wire {percent(run.wire)} of the time{behind};"
-            f" {busiest.name} sends {out} and gets {back}."
-        )
+        rates = f"{busiest.name} sends {out} and gets {back}."
+        if not round(run.wire, 2):  # other processes may carry the workers' bytes
+            return rates
+        return f"Bytes are on the wire {percent(run.wire)} of the time{behind}; {rates}"
     if local := rows.sent_bytes.sum():
         rate = bit_rate(local / run.window.length_s)
         return f"All TCP traffic ({rate}) stays on loopback, which costs CPU and no network time."
