@@ -73,6 +73,8 @@ def known_unit(loop: Loop) -> Unit | None:
 def step_loop(outer_loops: list[Loop], witness: Witness) -> Loop | None:
     """It may have no position that can be read. To count another loop instead would be wrong."""
     loops = [loop for loop in _beneath_python(outer_loops) if witness.is_of_training_thread(loop)]
+    # A library's loop with nothing to count in it waits, as for a JVM to start.
+    loops = [loop for loop in loops if witness.backward or _could_tell(loop)]
     least = _SOME * max(map(witness.weight, loops), default=0)
     loops = [loop for loop in loops if witness.weight(loop) >= least]
     if not loops:
@@ -103,6 +105,10 @@ def _beneath_python(loops: list[Loop]) -> list[Loop]:
         for loop in loops
         for one in (_beneath_python(loop.children) if loop.is_pythons else [loop])
     ]
+
+
+def _could_tell(loop: Loop) -> bool:
+    return bool(loop.line.users or loop.turns) or any(map(_could_tell, loop.children))
 
 
 def _is_aside(loop: Loop) -> bool:

@@ -91,7 +91,14 @@ def _of_loop(loop: Loop, witness: Witness) -> StepSeries | str:
             return f"The loop at {place} begins again too often, and nothing counts how often."
     if (table := stretches(turns))["count"].sum() < FEWEST_STEPS:
         return f"The loop at {place} made fewer than {FEWEST_STEPS} whole turns."
-    start_s, end_s = outermost(loop).span_s
+    # Where the epochs were never seen beyond the steps, the steps tell their ends better.
+    start_s, end_s = (epochs := outermost(loop)).span_s
+    outer, own = epochs.rows.look.iloc, loop.rows.look[loop.rows.position > 0].iloc
+    start_s = start_s if outer[0] < own[0] else table.start_s.iloc[0]
+    end_s = end_s if outer[-1] > own[-1] else table.end_s.iloc[-1]
+    # The recording may have begun or ended in the middle of a step.
+    start_s = turns.times_s[0] if turns.begun[0] else start_s
+    end_s = turns.times_s[-1] if turns.inside[-1] else end_s
     done = None if turns.before is None else turns.before + int(turns.begun[-1]) - 1
     start_s, end_s = min(start_s, table.start_s.iloc[0]), max(end_s, table.end_s.iloc[-1])
     unit = known_unit(loop) or Unit.LOOP

@@ -22,7 +22,9 @@ def stretches(turns: Turns) -> pd.DataFrame:
     after = np.flatnonzero(np.diff(begun) > 0) + 1
     steps, gaps_s = begun[after] - begun[after - 1], times_s[after] - times_s[after - 1]
     slow = clock_s[after[1:] - 1] - clock_s[after[:-1]] > _SLOW * usual_s
-    slow_before, slow_after = np.r_[False, slow][: len(after)], np.r_[slow, False][: len(after)]
+    # What comes before and after the loop takes up time as a slow step does.
+    slow_before = np.r_[~turns.inside[after[:1] - 1], slow]
+    slow_after = np.r_[slow, ~turns.inside[after[-1:]]]
 
     # Steps are taken to fill the time between two looks, unless a slow one has had part of it.
     margins_s = gaps_s / steps / 2
