@@ -179,7 +179,7 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
     steps = merge_steps(nodes, own_roles, ranks, window, is_spark=bool(executors))
     if isinstance(steps, JobSteps) and steps.fixes_window:
         window = Window.of_times(*steps.span_s(window, exit_code), grid)
-    counted = counted_time(roles, window, grid)
+    counted = {p: part * window.stretch for p, part in counted_time(roles, window, grid).items()}
     if executors:
         slots = {p: np.round(ratio(e.slot_time, p.alive), 6) for p, e in executors.items()}
         counted = {p: part * slots[p] for p, part in counted.items() if p in slots}

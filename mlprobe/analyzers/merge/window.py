@@ -38,6 +38,8 @@ class Window(NamedTuple):
     start_s: float
     end_s: float
     bins: slice
+    # Its length over that of its bins, by which their seconds agree with those of exact stacks.
+    stretch: float = 1.0
 
     @classmethod
     def of_bins(cls, start: int, end: int, grid: Grid) -> "Window":
@@ -48,7 +50,9 @@ class Window(NamedTuple):
         start_s, end_s = (float(np.clip(time_s, 0, grid.wall_s)) for time_s in (start_s, end_s))
         start = min(math.ceil(start_s / grid.step_s - _EDGE_BIN), grid.bins - 1)
         end = grid.bins if end_s == grid.wall_s else math.floor(end_s / grid.step_s + _EDGE_BIN)
-        return cls(start_s, end_s, slice(start, max(end, start + 1)))
+        end = max(end, start + 1)
+        stretch = (end_s - start_s) / (grid.time_s(end) - grid.time_s(start))
+        return cls(start_s, end_s, slice(start, end), stretch)
 
     @property
     def length_s(self) -> float:

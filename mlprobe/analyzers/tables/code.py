@@ -86,7 +86,8 @@ def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
     time_s: Counter[str] = Counter()
     for process, behaviour in run.behaviours.items():
         during = slice(max(run.window.bins.start, behaviour.ready), run.window.bins.stop)
-        time_s[run.role(process)] += process.alive[during].sum() * run.slots(process)
+        alive_s = process.alive[during].sum() * run.window.stretch
+        time_s[run.role(process)] += alive_s * run.slots(process)
     # A comprehension is a function of its own, on the same line as the one that holds it.
     line = [code.role, code.file, code.line, code.source, code.activity]
     lines = code.groupby([*line, code.function.where(code.source == "", "").rename("apart")])
