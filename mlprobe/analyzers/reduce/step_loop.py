@@ -79,7 +79,15 @@ def step_loop(outer_loops: list[Loop], witness: Witness) -> Loop | None:
     loops = [loop for loop in loops if witness.weight(loop) >= least]
     if not loops:
         return None
-    loop = max(loops, key=lambda one: (not _is_aside(one), witness.weight(one)))
+
+    def steady_weight(loop: Loop) -> float:
+        """A first turn pays for starting up, as when a loop that caches data starts the workers."""
+        if witness.backward or not loop.turns or loop.turn_count < 2:
+            return witness.weight(loop)
+        second = np.searchsorted(loop.turns.begun, loop.turns.begun[0] + 2)
+        return min(loop.span_s[1] - float(loop.turns.times_s[second]), loop.open_s)
+
+    loop = max(loops, key=lambda one: (not _is_aside(one), steady_weight(one)))
     while not known_unit(loop):
         inner = [c for c in _beneath_python(loop.children) if witness.backward or not _is_aside(c)]
         child = max(inner, key=witness.weight, default=None)

@@ -113,6 +113,15 @@ def test_epochs_are_not_passed_off_as_steps(tmp_path):
     assert "train.py:10" in summary["steps_reason"] and "mlprobe.step" in summary["steps_reason"]
 
 
+def test_a_loop_that_loads_data_and_starts_workers_is_not_the_training(tmp_path):
+    recorder, worker = started(tmp_path)
+    for turn in worker.loop("part", 4, (5, 6)):
+        worker.spend(0.3 if turn else 5, 6)
+    for _ in worker.loop("i", 40, (10, 12)):
+        worker.spend(0.1, 12, "exchange")
+    check(recorder.load().summary, 40, 0.1, 4)
+
+
 def test_a_loop_that_is_one_phase_of_two_is_not_the_training(tmp_path):
     recorder, worker = started(tmp_path)
     for _ in worker.loop("row", 400, (9, 10)):
