@@ -224,7 +224,7 @@ def nagle_stall(evidence: Evidence) -> Finding | None:
         "Set TCP_NODELAY on the socket, or send each message in one write.",
         flow.node,
         saved=share,
-        explains=("saturated_link",) * (2 * share > waited),
+        explains=("saturated_link",) * bool(2 * share > waited),
     )
 
 
