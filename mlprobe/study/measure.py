@@ -33,7 +33,7 @@ def measure(folder: Path) -> Figures:
     inside = (usage.start_s >= training["start_s"]) & (usage.end_s <= training["end_s"])
     usage = usage[inside] if inside.any() else usage
     # Usage comes in whole bins, and the window does not.
-    length_s = usage.end_s.max() - usage.start_s.min() if len(usage) else 0
+    length_s = float(usage.end_s.max() - usage.start_s.min()) if len(usage) else 0
     if length_s <= 0 or analysis.tables["ledger"].empty:
         raise MlprobeError("it trained, but no worker was recorded at work. Try `mlprobe doctor`.")
 
