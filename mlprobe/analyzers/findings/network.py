@@ -2,10 +2,11 @@
 
 import ipaddress
 
+import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers.attribute.causes import Via
-from mlprobe.analyzers.findings.finding import Evidence, Finding
+from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
@@ -102,11 +103,15 @@ def redundant_sync(evidence: Evidence) -> Finding | None:
     run, waited = evidence.run, evidence.path.transfer + evidence.path.latency
     if not run.steps or (passes := _passes_per_step(evidence)) < 2 or waited < _WAITING:
         return None
-    # Where only the last pass exchanges, it alone is long, and there is one such in each step.
-    worker = next(iter(run.steps.series))
-    lengths_s = worker.code.episodes(Section.BACKWARD)
-    long = (lengths_s > ratio(lengths_s @ lengths_s, lengths_s.sum()) / 2).sum()
-    if long < 1.5 * run.steps.count:
+    # Where only the last pass exchanges, it holds a step's whole wait, and shorter passes hold only
+    # arithmetic. Samples that miss what lies between two passes join them, and never cut one.
+    lengths_s = np.concatenate([p.code.episodes(Section.BACKWARD) for p in run.steps.series])
+    brief = lengths_s < waited * run.window.length_s / run.steps.count / 2
+    backward = evidence.section(Section.BACKWARD)
+    if (
+        backward * ratio(lengths_s @ brief, lengths_s.sum())
+        < abs(backward - waited) + NOTICEABLE / 2
+    ):
         return None
     at = evidence.at(lambda stack: stack.section is Section.BACKWARD)
     return Finding(

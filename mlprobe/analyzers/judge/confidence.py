@@ -18,6 +18,8 @@ from mlprobe.units import duration, percent, size
 
 # With these many ticks, one standard error of a share is about 8 and 5 points.
 _MEDIUM_TICKS, _HIGH_TICKS = 40, 100
+# Chance does not make a lead this wide, so it counts for one of those two steps.
+_STANDARD_ERRORS = 4
 # The lead that the first must have over the second, as shares of the time. Whatever is unseen or
 # foreign raises a doubt once it is large enough to overturn the second of these.
 _MEDIUM_LEAD, _HIGH_LEAD = 0.08, 0.2
@@ -77,9 +79,11 @@ def doubts_about(
 
 
 def _of_the_call(choice: Choice, path: Path, straggling: Straggling | None) -> Iterator[Doubt]:
-    if path.ticks < _HIGH_TICKS:
+    # A lead's standard error is at most one over the root of the ticks.
+    wide = choice.lead * path.ticks**0.5 >= _STANDARD_ERRORS
+    if (met := sum((wide, path.ticks >= _MEDIUM_TICKS, path.ticks >= _HIGH_TICKS))) < 2:
         few = "There are few samples of training. A longer run would settle it."
-        yield (_medium if path.ticks >= _MEDIUM_TICKS else _low)(few)
+        yield (_medium if met else _low)(few)
     if choice.lead < _HIGH_LEAD:
         close = "It is a close call: relieving the next in line would buy nearly as much."
         yield (_medium if choice.lead >= _MEDIUM_LEAD else _low)(close)
