@@ -114,9 +114,9 @@ class Run:
         return float(ratio(sum(seconds(p)[bins] @ part[bins] for p, part in parts), whole))
 
     def stack_seconds(self, process: Process) -> list[tuple[Stack, float]]:
-        """During training, in the same whole bins as the ledger."""
-        bins = max(self.window.bins.start, self.behaviours[process].ready), self.window.bins.stop
-        return process.code.stack_seconds(*map(self.grid.time_s, bins))
+        """During training."""
+        ready_s = self.grid.time_s(self.behaviours[process].ready)
+        return process.code.stack_seconds(max(self.window.start_s, ready_s), self.window.end_s)
 
     def foreign_cores(self, node: Node) -> float:
         """What other programs used of a machine, if that left it full."""
