@@ -44,8 +44,7 @@ def too_many_tasks(evidence: Evidence) -> Finding | None:
     return Finding(
         share,
         f"{plural(int(tiny.tasks.sum()), 'task')} of about {tiny.median_s.median() * 1000:.0f}"
-        f" ms each"
-        f" take {percent(share)} of the time, on {plural(slots, 'slot')}.",
+        f" ms each take {percent(share)} of the time, on {plural(slots, 'slot')}.",
         f"Use about {slots} partitions: set `spark.sql.shuffle.partitions`, or call `coalesce`.",
         saved=share * (1 + overhead) / 2,
         explains=("serialization_hotspot", "gc_pauses"),

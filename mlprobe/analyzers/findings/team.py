@@ -37,8 +37,7 @@ def uneven_work(evidence: Evidence) -> Finding | None:
     return Finding(
         straggling.waiting,
         f"Only {culprit.name} runs {place}, and the others wait for it"
-        f" {percent(straggling.waiting)}"
-        " of the time.",
+        f" {percent(straggling.waiting)} of the time.",
         f"Give each rank a share of the work at {place}, or do it less often.",
         culprit.node,
         saved=evidence.saves("straggler"),

@@ -45,8 +45,7 @@ PLATFORM = Platform(
     },
     fixes={
         "fixed_shapes": "Give `tf.function` an `input_signature`, pass it tensors in place of"
-        " Python"
-        " numbers, and create it once.",
+        " Python numbers, and create it once.",
         "compile_step": "Leave out `run_eagerly=True`, or put your own step in a `tf.function`.",
         "lighter_calls": "For a few rows, call `model(x)` in place of `model.predict(x)`. Put"
         " eager steps in a `tf.function`.",

@@ -1,4 +1,4 @@
-"""The interpreters to test with: this one, and any in .pythons, where .ci/run puts two."""
+"""The interpreters to test with: this one, and any Python 3 in .pythons, where .ci/run puts two."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from tests.harness import require
 
 FOLDER = Path(__file__).parents[3] / ".pythons"
 OTHERS = {
-    path.parent.parent.name: str(path.resolve()) for path in sorted(FOLDER.glob("*/bin/python"))
+    path.parent.parent.name: str(path.resolve()) for path in sorted(FOLDER.glob("3*/bin/python"))
 }
 UNREADABLE = {"3.8", "3.9", "3.10", "3.13t", "3.14t"}
 READABLE = {"ours": sys.executable} | {v: p for v, p in OTHERS.items() if v not in UNREADABLE}
