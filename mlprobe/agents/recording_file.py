@@ -73,7 +73,7 @@ class RecordingFile:
             same = os.path.samestat(os.stat(path), os.fstat(self.descriptor))
         except OSError:
             return False
-        return same and os.access(path, os.R_OK) and _is_usable(path.parent)
+        return same and os.access(path, os.R_OK, effective_ids=True) and _is_usable(path.parent)
 
     def _copy_to(self, folder: Path) -> Path:
         if not _is_usable(folder):
@@ -92,4 +92,4 @@ class RecordingFile:
 
 
 def _is_usable(folder: Path) -> bool:
-    return os.access(folder, os.R_OK | os.W_OK | os.X_OK)
+    return os.access(folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=True)

@@ -101,7 +101,7 @@ def test_only_the_jobs_own_traffic_is_recorded_from_its_first_datagram(tmp_path)
     assert flow["sent_bytes"] == flow["received_bytes"] == sent["udp_bytes"]
     assert sizes(summary, "udp") == {1000: (sent["rounds"], sent["udp_bytes"])}
     assert sum(moved for _, moved in sizes(summary, "tcp").values()) == 200 * sent["rounds"]
-    assert "UDP carried" in summary["verdict"]["evidence"][-1]
+    assert any("UDP carried" in doubt for doubt in summary["verdict"]["doubts"])
 
 
 def test_a_flood_is_sampled_within_the_budget_and_the_summary_says_so(tmp_path):
