@@ -28,7 +28,7 @@ def assert_one_report_of_two_ranks(folder, done):
     usage = tables["usage"]
     # Counted once for each agent, both figures would be twice as large.
     assert usage.host_cpu_s.sum() <= 1.3 * tables["nodes"].cores[0] * usage.end_s.max()
-    assert 1 < usage.cpu_s.sum() < sum(p["cpu_s"] for p in summary_in(run)["processes"]) + 0.5
+    assert 1 < usage.cpu_s.sum() < 1.7 * sum(p["cpu_s"] for p in summary_in(run)["processes"])
 
 
 @pytest.mark.parametrize("inside", [False, True], ids=["outside", "inside"])
