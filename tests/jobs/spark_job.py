@@ -24,6 +24,10 @@ def arithmetic():
     context.range(1, 700_000, numSlices=8).map(collatz).sum()
 
 
+def one_partition():
+    context.range(1, 500_000, numSlices=1).map(collatz).sum()
+
+
 def cached_objects():
     def record(index):
         return {"id": index, "scores": [index / 7] * 50, "tags": dict.fromkeys("abcdefgh", 1.5)}
