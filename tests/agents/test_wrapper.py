@@ -51,8 +51,10 @@ def agent_of(wrapper):
 
 
 def test_the_job_inherits_exactly_what_it_would_without_us(tmp_path):
+    # The shell reads its own status, as it blocks every signal while it starts a program.
     probe = (
-        "cat; ls /proc/$$/fd; grep -E '^(SigBlk|SigIgn|Cpus_allowed|Umask)' /proc/$$/status;"
+        'while read -r line; do case "$line" in SigBlk*|SigIgn*|Cpus_allowed*|Umask*)'
+        ' echo "$line";; esac; done </proc/$$/status; cat; ls /proc/$$/fd;'
         ' cat /proc/$$/limits; tr "\\0" "\\n" </proc/$$/environ; printf "[%s]" "$@"'
     )
     command = ["sh", "-c", probe, "sh", "--help", "", "--", "a b", "-o"]
@@ -73,7 +75,7 @@ def test_the_job_inherits_exactly_what_it_would_without_us(tmp_path):
         bare = subprocess.run(command, capture_output=True, text=True, **options)
         wrapped = mlprobe("run", "--no-hook", "-o", tmp_path, "--", *command, **options)
     assert wrapped.stdout == bare.stdout
-    assert bare.stdout.startswith("typed\n")
+    assert "\ntyped\n" in bare.stdout and "Umask:\t0027" in bare.stdout
     assert bare.stdout.endswith("[--help][][--][a b][-o]")
 
 
