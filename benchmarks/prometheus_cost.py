@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.generate import Job, SyntheticNode
-from mlprobe.agents import room
+from mlprobe.agents.kernel import headroom
 from mlprobe.commands.prometheus import analyst, writer
 
 _UPDATES, _ANALYSES = 200, 3
@@ -35,7 +35,7 @@ def update_cost_s(node: SyntheticNode, folder: Path) -> float:
         for _ in range(_UPDATES):
             node.advance(int(writer.UPDATE_S))
             began_s = time.process_time()
-            room.tasks(os.getpid())
+            headroom.tasks(os.getpid())
             follower.update()
             costs_s.append(time.process_time() - began_s)
     return statistics.median(costs_s)

@@ -40,7 +40,7 @@ class Profile:
         return f"<Profile: {printable(self.summary['verdict']['headline'])}>"
 
     def _repr_html_(self) -> str | None:
-        from mlprobe.views import notebook
+        from mlprobe.views.html import notebook
 
         return notebook.render(self._analysis) if self._analysis else None
 

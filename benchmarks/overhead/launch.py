@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from mlprobe.agents import linux
+from mlprobe.agents.kernel import linux
 
 JOBS = Path(__file__).with_name("jobs")
 MLPROBE = [sys.executable, "-P", "-m", "mlprobe", "run", "-o", "run", "--"]

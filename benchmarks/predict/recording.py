@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from mlprobe.agents import relay
+from mlprobe.agents.launch import relay
 from mlprobe.lab.launch import run_lab
 from mlprobe.lab.plan import Plan
 from mlprobe.recording.folders import runs_in

@@ -17,27 +17,28 @@ from typing import Any
 
 import psutil
 
-from mlprobe.agents import room, sidecar
 from mlprobe.agents.budget import DEFAULT_PERCENT, Budget
+from mlprobe.agents.kernel import headroom
+from mlprobe.agents.launch import sidecar
 from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.agents.scopes import scope_of
-from mlprobe.agents.sensors.cgroup import Cgroup
-from mlprobe.agents.sensors.flows import Flows
-from mlprobe.agents.sensors.gpu import Gpu
-from mlprobe.agents.sensors.holdings import Holdings
-from mlprobe.agents.sensors.host import Host
-from mlprobe.agents.sensors.jvm_stacks import JvmStacks
-from mlprobe.agents.sensors.memory import Memory
-from mlprobe.agents.sensors.mpi_samples import MpiSamples
-from mlprobe.agents.sensors.python_gc import PythonGc
-from mlprobe.agents.sensors.python_stacks import PythonStacks
-from mlprobe.agents.sensors.rdma import Rdma
+from mlprobe.agents.sensors.gpu.gpus import Gpu
+from mlprobe.agents.sensors.jvm.jvm_stacks import JvmStacks
+from mlprobe.agents.sensors.jvm.spark_log import SparkLog
+from mlprobe.agents.sensors.network.flows import Flows
+from mlprobe.agents.sensors.network.rdma import Rdma
+from mlprobe.agents.sensors.python.python_gc import PythonGc
+from mlprobe.agents.sensors.python.python_stacks import PythonStacks
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
-from mlprobe.agents.sensors.spark_log import SparkLog
 from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.steps.counter import Steps
-from mlprobe.agents.sensors.threads import Threads
-from mlprobe.agents.sensors.tree import Tree
+from mlprobe.agents.sensors.system.cgroup import Cgroup
+from mlprobe.agents.sensors.system.holdings import Holdings
+from mlprobe.agents.sensors.system.host import Host
+from mlprobe.agents.sensors.system.memory import Memory
+from mlprobe.agents.sensors.system.mpi_samples import MpiSamples
+from mlprobe.agents.sensors.system.threads import Threads
+from mlprobe.agents.sensors.system.tree import Tree
 from mlprobe.agents.wall_clock import WallClock
 from mlprobe.errors import cause_of, say
 from mlprobe.recording.header import Header
@@ -73,7 +74,7 @@ class Agent:
         closings = channels.get(socket.AF_NETLINK)
         self._origin = brief["origin"]
         self._file = file
-        self._tasks = room.TaskWatch()
+        self._tasks = headroom.TaskWatch()
         self._wrapper_pid, self._wrapper_is_there = brief["wrapper"], True
         stream = open(os.dup(file.descriptor), "wb") if file else sys.stdout.buffer  # noqa: SIM115
         self._writer = writer = Writer(stream, _header(brief), self._origin)
@@ -105,7 +106,7 @@ class Agent:
             JvmStacks(writer, tree, threads, stacks, wall),
         ]
         if brief.get("settings", {}).get("packets"):
-            from mlprobe.agents.sensors.packets import Packets
+            from mlprobe.agents.sensors.network.packets import Packets
 
             tap = channels.get(socket.AF_PACKET)
             self._sensors.append(Packets(writer, tree, holdings, self._budget, tap))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlprobe import interpreter
-from mlprobe.agents import yama
+from mlprobe.agents.launch import yama
 from mlprobe.agents.sensors.sensor import Unavailable
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
@@ -16,8 +16,8 @@ from mlprobe.recording.chunks import ChunkFile
 _TRIAL = """
 import sys
 from pathlib import Path
-from mlprobe.agents.job import Job
-from mlprobe.agents.wrapper import run_job
+from mlprobe.agents.launch.job import Job
+from mlprobe.agents.launch.wrapper import run_job
 spin = "import time\\nwhile time.process_time() < 2.5: pass"
 run_job(Job([sys.executable, "-c", spin]), Path(sys.argv[1]), None)
 """
@@ -63,7 +63,7 @@ def check_sensors() -> list[Check]:
 def _check_gpu() -> Check:
     if not glob.glob("/dev/nvidia[0-9]*"):
         return Check("gpu", "off", "No NVIDIA GPU is visible here, so there is nothing to fix.")
-    from mlprobe.agents.sensors.nvml import open_devices  # slow to load
+    from mlprobe.agents.sensors.gpu.nvml import open_devices  # slow to load
 
     try:
         return Check("gpu", "ok", f"how busy each of {len(open_devices())} GPUs is")

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from mlprobe.agents import linux, room, wrapper, yama
+from mlprobe.agents.kernel import headroom, linux
+from mlprobe.agents.launch import wrapper, yama
+from mlprobe.agents.launch.sidecar import Sidecar
 from mlprobe.agents.recording_file import RecordingFile
-from mlprobe.agents.sidecar import Sidecar
 from mlprobe.errors import MlprobeError
 
 # The agent loads in a fraction of a second, unless its files are on a slow share.
@@ -26,7 +27,7 @@ _AGENT_PID = "MLPROBE_AGENT_PID"
 class SelfRecording:
     def __init__(self, folder: Path) -> None:
         """It has begun when this returns. If this raises, nothing is left of it."""
-        if (tasks := room.tasks(os.getpid())).spare_for_agent < 1:
+        if (tasks := headroom.tasks(os.getpid())).spare_for_agent < 1:
             raise MlprobeError(f"{tasks}, which leaves no room for an agent")
         node = socket.gethostname()
         with ExitStack() as undo:

@@ -7,7 +7,8 @@ from typing import Any
 
 import psutil
 
-from mlprobe.agents import launchers, linux
+from mlprobe.agents import launchers
+from mlprobe.agents.kernel import linux
 
 _CLOCK_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _SPARK_EXECUTOR = re.compile(r"org\.apache\.spark\.\S*ExecutorBackend")
@@ -62,7 +63,7 @@ class Wrapped(Scope):
             return False
         if not command:  # in the middle of an exec
             return None
-        # The wrapper's other children are its witness, live view and courier. Until they exec,
+        # The wrapper's other children are its witness, live view and collector. Until they exec,
         # they have its own command line.
         return not (command in (wrappers, ["cat"]) or _PART_OF_MLPROBE.search(" ".join(command)))
 

@@ -21,7 +21,7 @@ from mlprobe.analyzers.merge import clocks
 from mlprobe.analyzers.merge.datagrams import packet_table
 from mlprobe.analyzers.merge.run import merge
 from mlprobe.analyzers.reduce.event_log import reduce_log
-from mlprobe.analyzers.reduce.model import Life, Node, Process
+from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.node import reduce
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.tasks import stage_rows
@@ -198,7 +198,9 @@ def _serialization_within(seconds: Counter[Cell]) -> dict[Activity, float] | Non
     )
 
 
-def _process_row(life: Life, attribution: Attribution, hosts: dict[str, Host]) -> ProcessRow:
+def _process_row(
+    life: ProcessLifetime, attribution: Attribution, hosts: dict[str, Host]
+) -> ProcessRow:
     run, seconds, reasons, rank, slots = attribution.run, {}, [], None, None
     if isinstance(life, Process):
         # A process that lived wholly outside training is described by its whole life.

@@ -15,7 +15,9 @@ if sys.platform != "linux":
 
 import psutil
 
-from mlprobe.agents import relay, room, scratch, wrapper, yama
+from mlprobe.agents.kernel import headroom
+from mlprobe.agents.launch import relay, wrapper, yama
+from mlprobe.agents.sensors.jvm import scratch
 from mlprobe.commands import closing
 from mlprobe.commands.job_options import add_recording_options, agent_settings, new_folder
 
@@ -67,7 +69,7 @@ def execute(args: argparse.Namespace) -> int:
         raise MlprobeError(f"--duration must be some seconds above 0, not {args.duration:g}.")
     processes = [_process(pid) for pid in dict.fromkeys(args.pids)]
     folder, node = args.output or new_folder(), socket.gethostname()
-    if (tasks := room.tasks(*args.pids)).spare_for_agent < 1:
+    if (tasks := headroom.tasks(*args.pids)).spare_for_agent < 1:
         raise MlprobeError(
             f"{tasks}, which leaves no room for an agent. The job may need the rest."
         )

@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 from mlprobe import packages
-from mlprobe.agents import relay, room, sidecar
+from mlprobe.agents.kernel import headroom
+from mlprobe.agents.launch import relay, sidecar
 from mlprobe.errors import cause_of, say
 
 _CAP_S = 60
@@ -30,7 +31,7 @@ def report_on(folder: Path, recording: Path | None = None) -> None:
             )
             return
         # Other ranks, or what the job left running, may be as short of tasks as it was.
-        if (tasks := room.tasks(os.getpid())).spare_for_agent < 1:
+        if (tasks := headroom.tasks(os.getpid())).spare_for_agent < 1:
             say(f"{tasks}, so {later}")
             return
         paths = [os.path.join(".", path) for path in (folder, recording) if path]
@@ -78,7 +79,8 @@ def main(folder: Path, recording: Path | None = None) -> None:
 
     from mlprobe.analyzers.inputs import analyze_paths
     from mlprobe.commands.report import local_engine
-    from mlprobe.views import files, terminal
+    from mlprobe.views import files
+    from mlprobe.views.terminal import verdict_panel
 
     # Traces that the job left there may take minutes to read.
     analysis = analyze_paths([folder], local_engine(), with_traces=False)
@@ -87,7 +89,7 @@ def main(folder: Path, recording: Path | None = None) -> None:
     try:
         report = files.write_report(analysis, folder)
     finally:
-        terminal.print_summary(analysis, report, Console(stderr=True))
+        verdict_panel.print_summary(analysis, report, Console(stderr=True))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from rich.console import Console
 
-from mlprobe.agents import relay
+from mlprobe.agents.launch import relay
 from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.commands.job_options import new_folder
 from mlprobe.errors import MlprobeError, say
 from mlprobe.lab.launch import run_lab, why_unavailable
 from mlprobe.lab.plan import Plan, parse_bandwidth
-from mlprobe.views import files, several_runs
+from mlprobe.views import files
+from mlprobe.views.terminal import several_runs
 
 _MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
 _TRAINER = [*_MLPROBE, "train", "pmls", "--task", "mlp", "--batch", "2000", "--rows", "4000"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import MlprobeError, printable, say
 from mlprobe.packages import require_extra
-from mlprobe.views import mlflow, parquet, perfetto, speedscope
+from mlprobe.views.exports import mlflow, parquet, perfetto, speedscope
 from mlprobe.views.files import write_whole
 
 # Where each format goes, beside the report. MLflow has a default of its own.
@@ -111,7 +111,7 @@ def _write_run(args: argparse.Namespace) -> Path | str:
     elif args.to == "parquet":
         parquet.write_tables(analysis, output)
     else:
-        from mlprobe.views import tensorboard
+        from mlprobe.views.exports import tensorboard
 
         tensorboard.write_events(analysis, output, first_step)
     return output

@@ -3,7 +3,7 @@
 import argparse
 import signal
 
-from mlprobe.agents import relay
+from mlprobe.agents.launch import relay
 from mlprobe.commands import closing
 from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
 from mlprobe.errors import MlprobeError

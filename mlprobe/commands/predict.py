@@ -15,9 +15,9 @@ from mlprobe.predict.forecast import forecast, usual_counts
 from mlprobe.predict.goal import Goal
 from mlprobe.predict.runs import Runs, on_listed_types, on_one_type, runs_at
 from mlprobe.predict.size import advice_on_size
-from mlprobe.views import forecast as terminal
-from mlprobe.views import forecast_page
 from mlprobe.views.files import write_whole
+from mlprobe.views.html import forecast_page
+from mlprobe.views.terminal import forecast as terminal
 
 _MOST_COUNTS = 200
 

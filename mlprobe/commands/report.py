@@ -8,12 +8,13 @@ from pathlib import Path
 
 from rich.console import Console
 
-from mlprobe.agents import room
+from mlprobe.agents.kernel import headroom
 from mlprobe.analyzers import engines
 from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import MlprobeError, say
-from mlprobe.views import files, terminal
-from mlprobe.views.status_line import StatusLine
+from mlprobe.views import files
+from mlprobe.views.terminal import verdict_panel
+from mlprobe.views.terminal.status_line import StatusLine
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def local_engine() -> engines.Engine:
     """A pool takes a task for each core and two threads, which a running job may need."""
-    return engines.local if room.tasks(os.getpid()).spare >= (os.cpu_count() or 1) + 2 else map
+    return engines.local if headroom.tasks(os.getpid()).spare >= (os.cpu_count() or 1) + 2 else map
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -71,5 +72,5 @@ def execute(args: argparse.Namespace) -> int:
             say(note)
         sys.stdout.write(files.summary_json(analysis))
     else:
-        terminal.print_summary(analysis, report, Console())
+        verdict_panel.print_summary(analysis, report, Console())
     return 0

@@ -13,8 +13,8 @@ if sys.platform != "linux":
     raise MlprobeError("recording needs Linux. Reports can be made anywhere.")
 
 from mlprobe.agents import launchers
-from mlprobe.agents.connection import DEFAULT_SSH, Hosts
-from mlprobe.agents.job import Job
+from mlprobe.agents.hosts.connection import DEFAULT_SSH, Hosts
+from mlprobe.agents.launch.job import Job
 from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
 
 
@@ -91,7 +91,7 @@ def hosts_from(args: argparse.Namespace) -> Hosts | None:
 def execute(args: argparse.Namespace) -> int:
     job, hosts = Job(job_command(args)), hosts_from(args)
     try:  # under a tight `ulimit -v` or `-n`, even loading can fail
-        from mlprobe.agents import relay, wrapper
+        from mlprobe.agents.launch import relay, wrapper
         from mlprobe.commands import closing, viewer
         from mlprobe.commands.prometheus.start import Publisher
 

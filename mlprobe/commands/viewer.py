@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlprobe import packages
-from mlprobe.agents import room, sidecar
+from mlprobe.agents.kernel import headroom
+from mlprobe.agents.launch import sidecar
 from mlprobe.errors import cause_of, say
 from mlprobe.views.live.escapes import RELEASE
 
@@ -35,7 +36,7 @@ def viewing(folder: Path) -> Iterator[None]:
                 "this install only records, so there is no live view.",
                 "Use `mlprobe top` on a machine with the full install that sees the folder.",
             )
-        elif (tasks := room.tasks(os.getpid())).spare < _TASKS:
+        elif (tasks := headroom.tasks(os.getpid())).spare < _TASKS:
             say(f"{tasks}, so there is no live view. The job may need the rest.")
         else:
             arguments = [os.path.join(".", folder), time.time(), os.getpid()]
@@ -62,7 +63,7 @@ def _in_foreground(wrapper: int) -> bool:
 
 def _watch(wrapper: int, farewell: list[str]) -> None:
     """End the view when our input closes, or when the job may need its tasks."""
-    watch = room.TaskWatch()
+    watch = headroom.TaskWatch()
     while not select.select([0], [], [], _LOOK_S)[0]:
         if (tasks := watch.look([wrapper])).spare < 0:
             farewell.append(f"{tasks}, so the live view ends. The job and its recording go on.")

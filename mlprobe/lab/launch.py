@@ -12,7 +12,8 @@ import signal
 import subprocess
 
 from mlprobe import interpreter
-from mlprobe.agents import relay, scratch
+from mlprobe.agents.launch import relay
+from mlprobe.agents.sensors.jvm import scratch
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.plan import Plan
 

@@ -7,8 +7,8 @@ import socket
 import sys
 from pathlib import Path
 
-from mlprobe.agents import relay, wrapper
-from mlprobe.agents.job import Job
+from mlprobe.agents.launch import relay, wrapper
+from mlprobe.agents.launch.job import Job
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.network import batch
 from mlprobe.lab.plan import MASTER_PORT, Plan, address, address6, host_name, interface

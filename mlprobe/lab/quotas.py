@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlprobe.agents.sensors.cgroup import ROOT, ancestry
+from mlprobe.agents.sensors.system.cgroup import ROOT, ancestry
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.plan import Plan
 

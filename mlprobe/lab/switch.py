@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from mlprobe import interpreter
-from mlprobe.agents import relay
+from mlprobe.agents.launch import relay
 from mlprobe.errors import MlprobeError, say
 from mlprobe.lab.launch import program
 from mlprobe.lab.network import wire

@@ -45,7 +45,7 @@ class Clusters(NamedTuple):
         return np.log(np.column_stack(self))
 
 
-class Belief(NamedTuple):
+class Posterior(NamedTuple):
     """The log of each configuration's time, as an even mixture of normal distributions."""
 
     means: Array  # a row for each configuration
@@ -71,7 +71,7 @@ class Belief(NamedTuple):
         return gains.mean(axis=1)
 
 
-def believe(tried: Clusters, times_s: Array, wanted: Clusters) -> Belief:
+def believe(tried: Clusters, times_s: Array, wanted: Clusters) -> Posterior:
     middle = np.exp(wanted.logs.mean(axis=0))
     jobs = qmc.Sobol(len(_COSTS) + 3, seed=0).random(_JOBS_DRAWN)
     surprises = np.log(times_s)[:, None] - _log_times(jobs, tried, middle)
@@ -92,7 +92,7 @@ def believe(tried: Clusters, times_s: Array, wanted: Clusters) -> Belief:
         own = noise_of == index
         means[:, own] += misfit[:, own]
         deviations[:, own] = np.hypot(doubt[:, own], _NOISES[index])
-    return Belief(means, deviations)
+    return Posterior(means, deviations)
 
 
 def _log_times(jobs: Array, clusters: Clusters, middle: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.sheets import Machine, Timing
-from mlprobe.predict.gaussian_process import Belief, Clusters, believe
+from mlprobe.predict.gaussian_process import Clusters, Posterior, believe
 from mlprobe.predict.goal import Goal
 from mlprobe.predict.laws import Array
 from mlprobe.units import duration, money, percent
@@ -46,7 +46,7 @@ def rank(
             f"{len(machines):,} machine types in {len(counts):,} sizes are too many to rank: the"
             f" limit is {MOST_CONFIGURATIONS:,} configurations."
         )
-    belief = believe(_clusters(list(tried)), np.array(list(tried.values())), _clusters(options))
+    posterior = believe(_clusters(list(tried)), np.array(list(tried.values())), _clusters(options))
     price_per_s = np.array([machine.hourly_price * count / 3600 for machine, count, _ in options])
     allowed_s = np.minimum(goal.deadline_s or math.inf, (goal.budget or math.inf) / price_per_s)
     # What the goal minimises is the time multiplied by this.
@@ -54,12 +54,12 @@ def rank(
 
     measured_s = np.array([tried.get(option, math.nan) for option in options])
     measured = ~np.isnan(measured_s)
-    wall_s = np.where(measured, measured_s, belief.quantile_s(0.5))
+    wall_s = np.where(measured, measured_s, posterior.quantile_s(0.5))
     low_s, high_s = (
-        np.fmin(belief.quantile_s(0.05), wall_s),
-        np.fmax(belief.quantile_s(0.95), wall_s),
+        np.fmin(posterior.quantile_s(0.05), wall_s),
+        np.fmax(posterior.quantile_s(0.95), wall_s),
     )
-    chance = belief.chance_below(np.log(allowed_s))
+    chance = posterior.chance_below(np.log(allowed_s))
     rows = [
         {
             "machine": machine.name,
@@ -77,7 +77,7 @@ def rank(
     # Those that miss the limits come last, the nearest miss first.
     missed_by = np.maximum(wall_s / allowed_s, 1)
     ranking = [rows[i] for i in np.lexsort((wall_s * worth, missed_by))]
-    chosen = _next_to_try(belief, measured_s, allowed_s, worth, chance)
+    chosen = _next_to_try(posterior, measured_s, allowed_s, worth, chance)
     return {
         "headline": _headline(ranking[0], goal),
         **goal._asdict(),
@@ -115,7 +115,7 @@ def _clusters(options: list[Any]) -> Clusters:
 
 
 def _next_to_try(
-    belief: Belief, measured_s: Array, allowed_s: Array, worth: Array, chance: Array
+    posterior: Posterior, measured_s: Array, allowed_s: Array, worth: Array, chance: Array
 ) -> int | None:
     """CherryPick's rule: the greatest expected improvement that also keeps to the limits."""
     untried = np.isnan(measured_s)
@@ -125,9 +125,9 @@ def _next_to_try(
         likely = untried & (chance >= chance[untried].max(initial=0) / 2)
         if not likely.any() or chance[likely].max() < _HOPELESS:
             return None
-        scores = np.minimum(belief.quantile_s(0.5), allowed_s) * worth
+        scores = np.minimum(posterior.quantile_s(0.5), allowed_s) * worth
         best, least = scores[likely].min() * math.exp(_FIRST_SUCCESS), 0
-    gains = np.where(untried, belief.expected_gain(np.log(best / worth), np.log(allowed_s)), 0)
+    gains = np.where(untried, posterior.expected_gain(np.log(best / worth), np.log(allowed_s)), 0)
     return int(gains.argmax()) if gains.max() > least else None
 
 

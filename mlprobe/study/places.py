@@ -13,11 +13,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mlprobe.agents import connection
+from mlprobe.agents.hosts import connection
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.launch import why_unavailable
 from mlprobe.recording.schema import SUFFIX
-from mlprobe.study import attendant
+from mlprobe.study import job_runner
 from mlprobe.study.cells import Cell
 from mlprobe.study.machine import Machine
 from mlprobe.units import duration
@@ -54,7 +54,7 @@ class Lab:
             "bits_per_s": cell.bits_per_s,
             "folder": str(folder),
         }
-        command = [sys.executable, "-P", "-m", attendant.__name__, json.dumps(order)]
+        command = [sys.executable, "-P", "-m", job_runner.__name__, json.dumps(order)]
         _attend([_Part(command)], cell, folder)
 
 
@@ -84,12 +84,12 @@ class Hosts:
             {"arguments": cell.arguments(), "environment": world | {"RANK": str(rank)}}
             for rank in range(len(names))
         )
-        parts = list(map(self._attendant_on, names, map(json.dumps, orders)))
+        parts = list(map(self._runner_on, names, map(json.dumps, orders)))
         for name, output in zip(names, _attend(parts, cell, folder), strict=True):
             _unpack(name, output)
 
     def _describe(self, name: str) -> Machine:
-        command, script = self._attendant_on(name)
+        command, script = self._runner_on(name)
         try:
             done = subprocess.run(
                 command, input=script, capture_output=True, errors="replace", timeout=_ENDING_S
@@ -105,8 +105,8 @@ class Hosts:
             "Each host must let you in without a prompt, and have this version of mlprobe."
         )
 
-    def _attendant_on(self, name: str, *order: str) -> _Part:
-        script = connection.opening_line(module=shlex.join([attendant.__name__, *order]))
+    def _runner_on(self, name: str, *order: str) -> _Part:
+        script = connection.opening_line(module=shlex.join([job_runner.__name__, *order]))
         return _Part(self._hosts.command(name), script)
 
 
@@ -119,7 +119,7 @@ def _last_line(text: str) -> str:
 
 
 def _attend(parts: list[_Part], cell: Cell, folder: Path) -> list[Path]:
-    """Run a job's attendants to their end, and return the files that hold their output."""
+    """Run a job's runners to their end, and return the files that hold their output."""
     log = folder / "errors.log"
     outputs = [folder / f"output{rank}.log" for rank in range(len(parts))]
     limit_s = _STARTUP_LIMIT_S + _SLOWEST * cell.steps * cell.step_s
@@ -170,9 +170,9 @@ def _complaints(log: Path) -> str:
 def _unpack(host: str, output: Path) -> None:
     """Move the recordings out of a host's output, into files beside it."""
     with output.open("r+b") as file:
-        if attendant.ARCHIVE_FOLLOWS not in iter(file.readline, b""):
+        if job_runner.ARCHIVE_FOLLOWS not in iter(file.readline, b""):
             raise MlprobeError(f"{host} sent back no recording.")
-        text_ends = file.tell() - len(attendant.ARCHIVE_FOLLOWS)
+        text_ends = file.tell() - len(job_runner.ARCHIVE_FOLLOWS)
         try:
             with tarfile.open(fileobj=file, mode="r|") as archive:
                 for number, member in enumerate(archive):

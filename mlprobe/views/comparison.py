@@ -11,10 +11,10 @@ from rich.text import Text
 
 from mlprobe.compare.comparison import judged
 from mlprobe.units import brief, duration, plural
-from mlprobe.views import phrases
-from mlprobe.views.page import render_page
+from mlprobe.views.html.page import render_page
 from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
-from mlprobe.views.story_rows import plain
+from mlprobe.views.terminal.story_rows import plain
+from mlprobe.views.wording import phrases
 
 _WIDEST = 88
 _BAR = 12

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlprobe.analyzers.summary import Analysis
 from mlprobe.errors import MlprobeError
-from mlprobe.views import html
+from mlprobe.views.html import report_page
 
 
 def summary_json(analysis: Analysis) -> str:
@@ -15,7 +15,7 @@ def summary_json(analysis: Analysis) -> str:
 
 def write_report(analysis: Analysis, folder: Path) -> Path:
     report = folder / "report.html"
-    write_whole(report, html.render(analysis))
+    write_whole(report, report_page.render(analysis))
     write_whole(folder / "summary.json", summary_json(analysis))
     return report
 

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mlprobe.views.files import write_whole
-from mlprobe.views.page import render_page
+from mlprobe.views.html.page import render_page
 from mlprobe.views.palette import name_of
 
 _SCRIPTS = ("echarts/echarts.min.js", "charts.js", "study.js")

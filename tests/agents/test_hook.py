@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mlprobe.agents import yama
+from mlprobe.agents.launch import yama
 from tests.harm import conditions
 from tests.harness import require
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mlprobe.agents import memory_limits
+from mlprobe.agents.kernel import memory_limits
 from tests.harm.conditions import after
 from tests.harness import MLPROBE, job, mlprobe, profile, require, summary_in, wait_until
 

@@ -12,10 +12,11 @@ import pytest
 import mlprobe as api
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.scopes import Named
-from mlprobe.agents.sensors import cgroup, holdings, sockdiag
-from mlprobe.agents.sensors.flows import Flows
+from mlprobe.agents.sensors.network import sockdiag
+from mlprobe.agents.sensors.network.flows import Flows
 from mlprobe.agents.sensors.sensor import Unavailable
-from mlprobe.agents.sensors.tree import Tree
+from mlprobe.agents.sensors.system import cgroup, holdings
+from mlprobe.agents.sensors.system.tree import Tree
 from mlprobe.recording.header import Header
 from mlprobe.recording.reader import read
 from mlprobe.recording.schema import TABLES

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.scopes import Named
-from mlprobe.agents.sensors import cgroup, pyspy, tree
-from mlprobe.agents.sensors.flows import Flows
-from mlprobe.agents.sensors.holdings import Holdings
+from mlprobe.agents.sensors.network.flows import Flows
+from mlprobe.agents.sensors.python import pyspy
 from mlprobe.agents.sensors.sensor import Unavailable
+from mlprobe.agents.sensors.system import cgroup, tree
+from mlprobe.agents.sensors.system.holdings import Holdings
 from mlprobe.recording.header import Header
 from mlprobe.recording.reader import read
 from mlprobe.recording.writer import Writer

@@ -1,6 +1,6 @@
 import pytest
 
-from mlprobe.agents.sensors.source import SourceFiles, module_name
+from mlprobe.agents.sensors.python.source import SourceFiles, module_name
 
 
 def calls_on_last_line(text):

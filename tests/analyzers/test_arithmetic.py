@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mlprobe.analyzers.attribute.join import join, plausibility
 from mlprobe.analyzers.grid import Grid
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce import wire
 from mlprobe.analyzers.reduce.model import State
 from mlprobe.analyzers.summary import shares
@@ -47,7 +47,7 @@ def test_shares_have_every_key_and_sum_to_one(seconds):
 @given(st.integers(0, 10**6))
 def test_the_join_keeps_each_sensors_own_totals(seed):
     random = np.random.default_rng(seed)
-    kinds = [Kind.WORK, Kind.MAY_EXCHANGE, Kind.EXCHANGE, Kind.UNSEEN]
+    kinds = [FrameKind.WORK, FrameKind.MAY_EXCHANGE, FrameKind.EXCHANGE, FrameKind.UNSEEN]
     labels = random.dirichlet(np.ones(len(kinds)), 30)
     states = random.dirichlet(np.ones(len(State)), 30)
     joint = join(by_kind(*kinds), labels, states)
@@ -59,7 +59,7 @@ def test_the_kernel_splits_only_the_stack_that_is_ambiguous():
     labels = np.tile([0.3, 0.7], (40, 1))
     states = np.zeros((40, len(State)))
     states[:, [State.RUNNING, State.WIRE]] = 0.5
-    joint = join(by_kind(Kind.CODEC, Kind.MAY_EXCHANGE), labels, states).mean(axis=0)
+    joint = join(by_kind(FrameKind.CODEC, FrameKind.MAY_EXCHANGE), labels, states).mean(axis=0)
     assert joint[:, State.WIRE] == pytest.approx([0, 0.5], abs=0.002)
 
 
@@ -70,7 +70,9 @@ def test_samples_taken_at_one_instant_say_which_stack_was_blocked():
     paired = np.zeros((2, len(State)))
     paired[0, State.WAITING] = paired[1, State.RUNNING] = 200
     # By their kinds alone, the second would be the one that waits.
-    joint = join(plausibility([Kind.WORK, Kind.MAY_EXCHANGE], paired), labels, states).mean(axis=0)
+    joint = join(
+        plausibility([FrameKind.WORK, FrameKind.MAY_EXCHANGE], paired), labels, states
+    ).mean(axis=0)
     assert joint[:, State.WAITING] == pytest.approx([0.5, 0], abs=0.005)
 
 

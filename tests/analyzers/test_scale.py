@@ -8,7 +8,7 @@ from benchmarks.generate import Job, SyntheticNode, generate
 from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.analyzers.reduce import node as reduce
 from mlprobe.recording import pieces
-from mlprobe.views.status_line import StatusLine
+from mlprobe.views.terminal.status_line import StatusLine
 from tests.harness import BRIEF_JVMS, mlprobe, require_module, require_program
 
 REAL_RUN = Path(__file__).parents[1] / "recording" / "format-1"

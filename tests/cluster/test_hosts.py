@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlprobe.agents.connection import GREETING, opening_line
+from mlprobe.agents.hosts.connection import GREETING, opening_line
 from tests.cluster.places import ENVIRONMENT, JOBS, with_sshd
 from tests.harness import (
     BRIEF_JVMS,
@@ -91,8 +91,8 @@ def test_no_remote_agent_outlives_a_killed_mlprobe(tmp_path, service):
     with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=tmp_path) as run:
         wait_until(lambda: list(tmp_path.glob("run/far-*")))
         children = psutil.Process(run.pid).children()
-        (courier,) = (child for child in children if "courier" in child.cmdline()[-1])
-        far = [courier, *courier.children(recursive=True)]
+        (collector,) = (child for child in children if "collector" in child.cmdline()[-1])
+        far = [collector, *collector.children(recursive=True)]
         run.kill()
         wait_until(lambda: not any(map(is_running, far)))
     assert service.poll() is None

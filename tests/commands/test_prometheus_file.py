@@ -8,7 +8,7 @@ import sys
 
 import psutil
 
-from mlprobe.agents import room
+from mlprobe.agents.kernel import headroom
 from mlprobe.commands.prometheus import analyst
 from mlprobe.commands.prometheus.textfile import Textfile
 from mlprobe.lab.launch import why_unavailable
@@ -129,11 +129,11 @@ def test_a_full_disk_costs_one_message_and_leaves_no_old_figures(tmp_path):
 
 def test_the_analysis_gives_way_when_the_job_nears_its_memory_limit(monkeypatch, capfd):
     helper = analyst.Analyst()
-    helper.ask([], room.Tasks())
+    helper.ask([], headroom.Tasks())
     (child,) = ours(psutil.Process(), "analyst")
     monkeypatch.setattr(analyst, "_LEAST_FREE_BYTES", 1 << 60)
-    helper.look(room.Tasks())
-    helper.ask([], room.Tasks())
+    helper.look(headroom.Tasks())
+    helper.ask([], headroom.Tasks())
     wait_until(lambda: not is_running(child))
     assert capfd.readouterr().err.count("of memory to spare") == 1
 

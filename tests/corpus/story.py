@@ -7,7 +7,7 @@ import msgspec
 from mlprobe.analyzers.summary import Summary
 from mlprobe.analyzers.tables import gains
 from mlprobe.units import percent
-from mlprobe.views.story import story_of
+from mlprobe.views.wording.story import story_of
 
 # Rounding, and what sampling puts into one table and not another.
 SLACK = 0.03

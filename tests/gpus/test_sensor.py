@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from mlprobe.agents.sensors import nvml, rdma
+from mlprobe.agents.sensors.gpu import nvml
+from mlprobe.agents.sensors.gpu.visible_gpus import visible
+from mlprobe.agents.sensors.network import rdma
 from mlprobe.agents.sensors.sensor import Unavailable
-from mlprobe.agents.sensors.visible_gpus import visible
 from tests.harness import profile, require, require_program, verdict
 
 GB = 10**9

@@ -1,5 +1,5 @@
-from mlprobe.views import html
-from mlprobe.views.gpu_phrases import gpu_facts
+from mlprobe.views.html import report_page
+from mlprobe.views.wording.gpu_phrases import gpu_facts
 from tests.gpus.recordings import PID, Gpu, Rank, analyzed
 
 
@@ -15,7 +15,7 @@ def test_what_was_measured_is_shown_and_the_rest_is_left_out(tmp_path):
         "10 GB of 80 GB",
         "412 W",
     ]
-    section = html.render(analysis).partition('id="gpus"')[2].partition("</section>")[0]
+    section = report_page.render(analysis).partition('id="gpus"')[2].partition("</section>")[0]
     for expected in ("shared with pid 77", "61%", "1.0 MB/s out, 2.0 GB/s in", "412 W"):
         assert expected in section
     assert "None" not in section

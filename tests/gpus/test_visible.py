@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlprobe.agents.sensors.visible_gpus import Identity, visible
+from mlprobe.agents.sensors.gpu.visible_gpus import Identity, visible
 
 # In NVML's order. By bus, which is CUDA's, they are 7, 5, 6.
 GPUS = [

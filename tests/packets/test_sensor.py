@@ -132,8 +132,8 @@ def test_without_permission_the_job_runs_and_the_fix_is_named(tmp_path):
 def test_the_kernel_hands_over_headers_and_no_payload():
     code = """
 import socket, time
-from mlprobe.agents.sensors.packet_filter import Choice
-from mlprobe.agents.sensors.packet_ring import Ring, open_channel
+from mlprobe.agents.sensors.network.packet_filter import Choice
+from mlprobe.agents.sensors.network.packet_ring import Ring, open_channel
 ring, udp = Ring(open_channel()), socket.socket(type=socket.SOCK_DGRAM)
 udp.bind(("127.0.0.1", 1))
 ring.choose(Choice(refused_ports=frozenset(bytes([0, 1, 0, n]) for n in range(100, 164))))

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlprobe as api
-from mlprobe.agents.sensors.source import SourceFiles
+from mlprobe.agents.sensors.python.source import SourceFiles
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.framing import Framing, expand
 from mlprobe.recording.masking.commands import mask_command

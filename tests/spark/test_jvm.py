@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlprobe.agents.scratch import RESERVED_BYTES, mark, sweep
-from mlprobe.agents.sensors.jvm_room import in_heap
+from mlprobe.agents.sensors.jvm.jvm_headroom import in_heap
+from mlprobe.agents.sensors.jvm.scratch import RESERVED_BYTES, mark, sweep
 from tests.harness import MLPROBE, require, require_program, wait_until
 from tests.spark.watching import (
     PRIVATE,

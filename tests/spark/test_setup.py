@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from mlprobe.agents import scratch
-from mlprobe.agents.spark_setup import prepare_event_log, why_no_log
+from mlprobe.agents.launch.spark_setup import prepare_event_log, why_no_log
+from mlprobe.agents.sensors.jvm import scratch
 from tests.harness import require, require_module
 from tests.spark.watching import PRIVATE, require_namespaces
 

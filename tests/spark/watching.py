@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from mlprobe.agents.scratch import PLACES
+from mlprobe.agents.sensors.jvm.scratch import PLACES
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
 from tests.harness import MLPROBE, require, summary_in

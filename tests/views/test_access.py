@@ -13,7 +13,8 @@ from mlprobe.compare.comparison import compare
 from mlprobe.predict.forecast import forecast
 from mlprobe.study import journal as journals
 from mlprobe.study.overview import overview
-from mlprobe.views import comparison, forecast_page, html, study
+from mlprobe.views import comparison, study
+from mlprobe.views.html import forecast_page, report_page
 from tests.harness import require, wait_until
 from tests.traces.built import data_parallel, folder_of
 from tests.views.samples import changed, summary_alone, with_advice, with_steps
@@ -28,24 +29,26 @@ _GRAVE = """async () => (await axe.run({ resultTypes: ["violations"] })).violati
 
 
 def recording(analysis, _):
-    return html.render(with_steps(with_advice(analysis)))
+    return report_page.render(with_steps(with_advice(analysis)))
 
 
 def spark_log(analysis, _):
-    return html.render(summary_alone(analysis))
+    return report_page.render(summary_alone(analysis))
 
 
 def traced(*_):
-    return html.render(analyze_paths([Path(__file__).parents[1] / "traces/slow_rank/traces"]))
+    return report_page.render(
+        analyze_paths([Path(__file__).parents[1] / "traces/slow_rank/traces"])
+    )
 
 
 def traced_on_gpus(_, folder):
-    return html.render(analyze_paths([folder_of(data_parallel(lambda _: [40, 90]), folder)]))
+    return report_page.render(analyze_paths([folder_of(data_parallel(lambda _: [40, 90]), folder)]))
 
 
 def packets(_, folder):
     capture.write(folder / "a.pcap", 2000)
-    return html.render(analyze_paths([folder / "a.pcap"]))
+    return report_page.render(analyze_paths([folder / "a.pcap"]))
 
 
 def compared(analysis, _):
@@ -110,7 +113,7 @@ def test_by_touch_the_timeline_zooms_and_a_tip_closes_and_the_dark_theme_passes_
     analysis, open_page
 ):
     require(AXE.exists(), "axe-core")
-    page = open_page(html.render(with_advice(analysis)), color_scheme="dark", **PHONE)
+    page = open_page(report_page.render(with_advice(analysis)), color_scheme="dark", **PHONE)
     page.tap("#timeline [name=in]")
     wait_until(lambda: shown_range(page) == (5, 15))
     page.tap("#timeline .chart", position={"x": 200, "y": 40})
@@ -122,7 +125,7 @@ def test_by_touch_the_timeline_zooms_and_a_tip_closes_and_the_dark_theme_passes_
 
 
 def test_the_keyboard_alone_zooms_the_timeline_and_opens_a_flame_box(analysis, open_page):
-    page = open_page(html.render(with_steps(analysis)))
+    page = open_page(report_page.render(with_steps(analysis)))
 
     def press(*keys):
         for key in keys:

@@ -13,7 +13,7 @@ import pytest
 import mlprobe as api
 from benchmarks.generate import Job, generate
 from mlprobe.analyzers.tables.catalog import COLUMNS
-from mlprobe.views import parquet, perfetto
+from mlprobe.views.exports import parquet, perfetto
 from tests.harness import mlprobe, require_module, summary_in, wait_until
 from tests.views.samples import (
     HOSTILE,

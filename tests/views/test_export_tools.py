@@ -13,7 +13,7 @@ from mlprobe import cli
 from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.analyzers.tables.curves import step_curves
 from mlprobe.errors import MlprobeError
-from mlprobe.views import mlflow, speedscope
+from mlprobe.views.exports import mlflow, speedscope
 from tests.corpus.case import RECORDINGS
 from tests.harness import require, require_module
 from tests.views.samples import SPELLED, changed, summary_alone, with_steps

@@ -8,7 +8,7 @@ from mlprobe.predict.goal import Goal
 from mlprobe.predict.search import rank
 from mlprobe.predict.size import advice_on_size
 from mlprobe.units import duration
-from mlprobe.views.forecast_page import render
+from mlprobe.views.html.forecast_page import render
 from tests.views.samples import HOSTILE, SPELLED
 
 _SERIES = "echarts.getInstanceByDom(document.querySelector('.chart')).getOption().series"

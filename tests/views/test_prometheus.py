@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.analyzers.live.totals import Totals
 from mlprobe.recording.reader import read
-from mlprobe.views import prometheus
-from mlprobe.views.prometheus import Sample
+from mlprobe.views.exports import prometheus
+from mlprobe.views.exports.prometheus import Sample
 from tests.corpus.case import RECORDINGS
 from tests.harness import mlprobe, require_program
 from tests.views.samples import HOSTILE

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from benchmarks import capture
 from mlprobe.analyzers.inputs import analyze_paths
-from mlprobe.views import html
+from mlprobe.views.html import report_page
 from mlprobe.views.palette import ACTIVITY_COLOURS, DIRECTION_COLOURS, RESOURCE_COLOURS
 from tests.harness import job, profile, wait_until
 from tests.views.samples import HOSTILE, SPELLED, changed, summary_alone, with_advice, with_steps
@@ -44,7 +44,7 @@ def shown_range(page):
 
 
 def test_the_first_screen_answers_the_four_questions_in_order(open_page, analysis):
-    page = open_page(html.render(with_steps(with_advice(analysis))))
+    page = open_page(report_page.render(with_steps(with_advice(analysis))))
     verdict = analysis.summary.verdict
     texts = [
         *(f"{verdict.confidence} confidence", "median 100 ms", verdict.headline),
@@ -61,7 +61,7 @@ def test_the_first_screen_answers_the_four_questions_in_order(open_page, analysi
 
 
 def test_the_timeline_paints_each_activity_and_resource_by_its_share(open_page, analysis):
-    page = open_page(html.render(analysis))
+    page = open_page(report_page.render(analysis))
     shares = painted(page, "timeline")
     for activity in ("compute", "serialization", "parameter_exchange"):
         assert shares[activity] == pytest.approx(
@@ -75,7 +75,7 @@ def test_the_timeline_paints_each_activity_and_resource_by_its_share(open_page, 
 
 
 def test_the_timeline_zooms_by_wheel_and_by_handle(open_page, analysis):
-    page = open_page(html.render(analysis))
+    page = open_page(report_page.render(analysis))
     whole = page.locator("#timeline canvas").first.screenshot()
     assert shown_range(page) == (0, 20)
 
@@ -104,7 +104,7 @@ def test_the_timeline_zooms_by_wheel_and_by_handle(open_page, analysis):
 def test_pointing_at_the_timeline_gives_figures_and_a_plain_wheel_scrolls_the_page(
     open_page, analysis
 ):
-    page = open_page(html.render(analysis))
+    page = open_page(report_page.render(analysis))
     point_at(page, "timeline", 0.5, 20 + 44 + 22)
     assert "%" in page.locator("#timeline .tip", has_text="rank 1 on node1").inner_text()
     point_at(page, "timeline", 0.5, 20 + 3 * 44 + 60)
@@ -116,7 +116,7 @@ def test_pointing_at_the_timeline_gives_figures_and_a_plain_wheel_scrolls_the_pa
 
 
 def test_the_flame_graph_filters_by_activity_and_worker_and_zooms(open_page, analysis):
-    page = open_page(html.render(analysis))
+    page = open_page(report_page.render(analysis))
     code = analysis.tables["code"]
     caption = page.locator("#flames output")
     assert caption.inner_text() == f"{code.seconds.sum():.1f} s in all"
@@ -134,7 +134,7 @@ def test_the_flame_graph_filters_by_activity_and_worker_and_zooms(open_page, ana
 
 
 def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis):
-    page = open_page(html.render(analysis))
+    page = open_page(report_page.render(analysis))
     for sender, receiver in ((0, 1), (1, 2), (2, 0)):
         point_at(page, "traffic", 0.4 + 0.235 * receiver, 72 + 56 * sender)
         tip = page.locator("#traffic .tip", has_text=f"node{sender} → node{receiver}")
@@ -156,7 +156,7 @@ def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis
 
 def test_the_lower_sections_are_there_and_a_long_table_is_cut_until_asked(open_page, analysis):
     many = changed(analysis, processes=analysis.summary.as_dict()["processes"] * 4)
-    page = open_page(html.render(with_advice(many)))
+    page = open_page(report_page.render(with_advice(many)))
     for section, text in {
         "serialization": "packed = pack(metrics)",
         "ledger": "network",
@@ -175,7 +175,7 @@ def test_the_lower_sections_are_there_and_a_long_table_is_cut_until_asked(open_p
 
 def test_it_follows_the_theme_fits_a_phone_and_prints_light(open_page, analysis):
     phone = {"width": 360, "height": 700}
-    page = open_page(html.render(with_advice(analysis)), color_scheme="dark", viewport=phone)
+    page = open_page(report_page.render(with_advice(analysis)), color_scheme="dark", viewport=phone)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     ink = "parseInt(getComputedStyle(document.body).color.slice(4))"
     assert page.evaluate(ink) > 200
@@ -191,7 +191,7 @@ def test_it_follows_the_theme_fits_a_phone_and_prints_light(open_page, analysis)
 
 def test_the_jobs_words_stay_text(open_page, hostile):
     given = replace(with_advice(hostile, HOSTILE), notes=[HOSTILE], command=[HOSTILE])
-    page = open_page(html.render(given))
+    page = open_page(report_page.render(given))
     for section in (
         "command",
         "lines",
@@ -212,7 +212,7 @@ def test_the_jobs_words_stay_text(open_page, hostile):
 def test_a_summary_without_tables_gets_a_page_with_only_the_chart_of_its_stages(
     open_page, analysis
 ):
-    page = open_page(html.render(summary_alone(analysis)))
+    page = open_page(report_page.render(summary_alone(analysis)))
     assert page.inner_text("h1") == analysis.summary.as_dict()["verdict"]["headline"]
     assert page.locator("#stages tbody tr").count() == 3
     assert page.locator(".chart").count() == 1
@@ -224,7 +224,7 @@ def test_a_summary_without_tables_gets_a_page_with_only_the_chart_of_its_stages(
 
 def test_a_capture_gets_a_lane_for_each_flow_and_no_activities(open_page, tmp_path):
     capture.write(tmp_path / "a.pcap", 9000)
-    page = open_page(html.render(analyze_paths([tmp_path / "a.pcap"])))
+    page = open_page(report_page.render(analyze_paths([tmp_path / "a.pcap"])))
     assert painted(page, "timeline", DIRECTION_COLOURS) == {"sent": 1}
     point_at(page, "timeline", 0.5, 30)
     assert "10.0.0.1:40000 → 10.0.1.1:29500" in page.inner_text("#timeline .tip")

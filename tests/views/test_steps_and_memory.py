@@ -2,9 +2,9 @@
 
 import json
 
-from mlprobe.views import html
+from mlprobe.views.exports.perfetto import write_trace
+from mlprobe.views.html import report_page
 from mlprobe.views.live.frame import status_line
-from mlprobe.views.perfetto import write_trace
 from tests.views.samples import HOSTILE, SPELLED, changed, with_advice, with_steps
 from tests.views.test_live_frame import drawn, snapshot_of
 from tests.views.test_terminal import printed
@@ -33,7 +33,7 @@ def test_the_advice_is_said_once_and_a_fix_has_its_saving(analysis):
     for advice in ("Add loaders.", "Evaluate less."):
         verdict = analysis.summary.verdict.as_dict() | {"advice": advice}
         advised = changed(analysis, findings=findings, verdict=verdict)
-        for text in (printed(advised), html.render(advised)):
+        for text in (printed(advised), report_page.render(advised)):
             assert (text.count(advice), "save about 30% of training" in text) == (1, True)
             assert "Hoist it." not in text[: text.index(advice)]
 
@@ -46,7 +46,7 @@ def test_the_live_view_shows_progress_and_the_time_left(analysis):
 
 
 def test_the_report_charts_both_on_a_phone_and_the_jobs_words_stay_text(hostile, open_page):
-    report = html.render(with_steps(with_advice(hostile), HOSTILE))
+    report = report_page.render(with_steps(with_advice(hostile), HOSTILE))
     page = open_page(report, viewport={"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert SPELLED in page.inner_text("#slowest")

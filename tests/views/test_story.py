@@ -7,7 +7,7 @@ from mlprobe.analyzers.summary import Stage
 from mlprobe.analyzers.tables import gains
 from mlprobe.analyzers.tables.stage_chart import stage_chart
 from mlprobe.analyzers.traces.findings import KINDS
-from mlprobe.views import html, manual
+from mlprobe.views.html import manual, report_page
 from tests.corpus.story import faults_of
 from tests.views.samples import changed, stage
 from tests.views.test_terminal import printed
@@ -33,13 +33,13 @@ def test_no_row_goes_to_a_trifle_or_to_a_bolder_change_that_adds_one(analysis):
 
 def test_a_refusal_is_given_once(analysis):
     refused = what_ifs(analysis, *((name, 2, None, "It was not seen.") for name in "abc"))
-    assert html.render(changed(refused, findings=[])).count("It was not seen.") == 1
+    assert report_page.render(changed(refused, findings=[])).count("It was not seen.") == 1
 
 
 def test_an_older_summary_has_no_bar_of_causes(analysis):
     older = changed(analysis, causes=None)
     assert "█" not in printed(older)
-    assert analysis.summary.verdict.headline in html.render(older)
+    assert analysis.summary.verdict.headline in report_page.render(older)
 
 
 def test_every_kind_of_finding_has_its_section_in_the_manual():

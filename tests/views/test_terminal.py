@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from mlprobe.views.terminal import print_summary
+from mlprobe.views.terminal.verdict_panel import print_summary
 from tests.views.samples import HOSTILE, SPELLED, changed, summary_alone, with_advice, with_steps
 
 

@@ -1,1 +1,1 @@
-"""One file for each source of facts."""
+"""The sources of facts, with a folder for each family."""

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from mlprobe.agents.sensors.program import Program
-from mlprobe.agents.sensors.source import LibrarySource, Source, SourceFiles
-from mlprobe.agents.sensors.tree import Process
+from mlprobe.agents.sensors.python.program import Program
+from mlprobe.agents.sensors.python.source import LibrarySource, Source, SourceFiles
+from mlprobe.agents.sensors.system.tree import Process
 from mlprobe.recording.writer import Writer
 
 # Reading a library's line takes about a millisecond, so it has to earn that. Imports pass

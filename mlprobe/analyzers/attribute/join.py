@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlprobe.analyzers.grid import Series, ratio
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.model import State
 
 _COLUMNS = (
@@ -25,20 +25,20 @@ _COLUMNS = (
 # fmt: off
 _PLAUSIBLE = {
     #                          running asleep  disk   waiting pipe   helped pool
-    Kind.WORK:               (1,     1e-2,  1e-1,  3e-3,  3e-3,  3e-1,  1e-1),
-    Kind.CODEC:              (1,     1e-4,  1e-2,  1e-4,  1e-3,  3e-1,  1e-4),
-    Kind.CODEC_AND_EXCHANGE: (1,     1e-4,  1e-3,  1,     1,     3e-1,  1),
-    Kind.MAY_EXCHANGE:       (1,     1e-2,  1e-2,  1,     1e-3,  1,     1),
-    Kind.DELEGATES:          (1e-1,  1e-2,  1e-2,  1,     1e-3,  1,     1),
-    Kind.EXCHANGE:           (3e-2,  1e-2,  1e-3,  1,     1,     1,     1),
-    Kind.CALL:               (1e-1,  1e-2,  1e-3,  1,     1,     1,     1),
-    Kind.COLLECTIVE:         (3e-2,  1e-2,  1e-3,  1,     1e-2,  1,     1),
-    Kind.QUEUE:              (1e-2,  1e-3,  1e-3,  1,     1,     1,     1),
-    Kind.WAIT:               (1e-2,  1e-2,  1e-3,  1,     1e-1,  1,     1),
-    Kind.JOIN:               (1e-2,  1,     1e-3,  1,     1e-1,  1,     1),
-    Kind.SLEEP:              (1e-3,  1,     1e-4,  1e-2,  1e-4,  1,     1),
-    Kind.FILE:               (1,     1e-2,  10,    1e-1,  1,     3e-1,  1e-1),
-    Kind.UNSEEN:             (1,     1,     1,     1,     1,     1,     1),
+    FrameKind.WORK:               (1,     1e-2,  1e-1,  3e-3,  3e-3,  3e-1,  1e-1),
+    FrameKind.CODEC:              (1,     1e-4,  1e-2,  1e-4,  1e-3,  3e-1,  1e-4),
+    FrameKind.CODEC_AND_EXCHANGE: (1,     1e-4,  1e-3,  1,     1,     3e-1,  1),
+    FrameKind.MAY_EXCHANGE:       (1,     1e-2,  1e-2,  1,     1e-3,  1,     1),
+    FrameKind.DELEGATES:          (1e-1,  1e-2,  1e-2,  1,     1e-3,  1,     1),
+    FrameKind.EXCHANGE:           (3e-2,  1e-2,  1e-3,  1,     1,     1,     1),
+    FrameKind.CALL:               (1e-1,  1e-2,  1e-3,  1,     1,     1,     1),
+    FrameKind.COLLECTIVE:         (3e-2,  1e-2,  1e-3,  1,     1e-2,  1,     1),
+    FrameKind.QUEUE:              (1e-2,  1e-3,  1e-3,  1,     1,     1,     1),
+    FrameKind.WAIT:               (1e-2,  1e-2,  1e-3,  1,     1e-1,  1,     1),
+    FrameKind.JOIN:               (1e-2,  1,     1e-3,  1,     1e-1,  1,     1),
+    FrameKind.SLEEP:              (1e-3,  1,     1e-4,  1e-2,  1e-4,  1,     1),
+    FrameKind.FILE:               (1,     1e-2,  10,    1e-1,  1,     3e-1,  1e-1),
+    FrameKind.UNSEEN:             (1,     1,     1,     1,     1,     1,     1),
 }
 # fmt: on
 _COLUMN_OF = [next(i for i, group in enumerate(_COLUMNS) if state in group) for state in State]
@@ -49,7 +49,7 @@ _ROUNDS, _SETTLED = 100, 5e-5
 _TINY = 1e-30
 
 
-def plausibility(kinds: list[Kind], paired: NDArray[np.float64]) -> NDArray[np.float64]:
+def plausibility(kinds: list[FrameKind], paired: NDArray[np.float64]) -> NDArray[np.float64]:
     """By label and state. `paired` counts the samples that had both."""
     by_kind = np.array([_PLAUSIBLE[kind] for kind in kinds], float)
     seen = paired @ np.eye(len(_COLUMNS))[_COLUMN_OF]

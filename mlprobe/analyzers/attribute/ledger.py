@@ -13,7 +13,7 @@ from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.merge.family import is_mpi_rank
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.merge.traffic import Traffic
-from mlprobe.analyzers.platforms.rules import EXCHANGING, WAITING, Kind
+from mlprobe.analyzers.platforms.rules import EXCHANGING, WAITING, FrameKind
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import Label
 from mlprobe.analyzers.vocabulary import EXCHANGES, TEAM, Activity, Resource, Role
@@ -70,7 +70,7 @@ def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
         joint = join(plausible, label_times[stretch], run.traffic[process].states[stretch])
         for index, state in zip(*np.nonzero(joint.sum(axis=0) > 1e-6), strict=True):
             label, seconds = labels[index], joint[:, index, state]
-            if state == State.HELPED and label.kind in (Kind.WORK, Kind.CODEC):
+            if state == State.HELPED and label.kind in (FrameKind.WORK, FrameKind.CODEC):
                 behind_gil[stretch] += seconds
             if state in _POOL and not _pool_works(label.kind, setting):
                 pool_idled[stretch] += seconds
@@ -118,7 +118,7 @@ def _parts(
 ) -> list[tuple[Cell, Series | float]]:
     """`queued` and `pickling` are the parts of its other threads' work that were those."""
     activity, resource = _meaning(label, state, setting)
-    if label.kind is Kind.CALL and activity is Activity.PARAMETER_EXCHANGE:
+    if label.kind is FrameKind.CALL and activity is Activity.PARAMETER_EXCHANGE:
         activity = setting.calls_for
     unnamed = (Activity.COMPUTE, Activity.UNKNOWN, Activity.IDLE, *EXCHANGES)
     if setting.role is Role.LOADER and activity in unnamed:
@@ -151,11 +151,13 @@ def _meaning(label: Label, state: State, setting: _Setting) -> tuple[Activity, R
     if state is State.REMOTE_FILE:
         return activity if activity is Activity.CHECKPOINT else Activity.INPUT, Resource.NETWORK
     if state is State.HELPED:
-        return activity if plain and kind is not Kind.QUEUE else awaited, Resource.CPU
+        return activity if plain and kind is not FrameKind.QUEUE else awaited, Resource.CPU
     if state in _POOL and _pool_works(kind, setting):
         # A plain wait says nothing of what the threads that it waits for are doing.
         return Activity.UNKNOWN if plain and kind in WAITING else activity, Resource.CPU
-    if kind is Kind.SLEEP or (state is State.ASLEEP and kind not in {*EXCHANGING, Kind.JOIN}):
+    if kind is FrameKind.SLEEP or (
+        state is State.ASLEEP and kind not in {*EXCHANGING, FrameKind.JOIN}
+    ):
         return (
             label.enclosing or Activity.IDLE
         ) if activity in _AT_WORK else activity, Resource.IDLE
@@ -173,11 +175,11 @@ def _meaning(label: Label, state: State, setting: _Setting) -> tuple[Activity, R
     return awaited, Resource.PEER
 
 
-def _pool_works(kind: Kind, setting: _Setting) -> bool:
+def _pool_works(kind: FrameKind, setting: _Setting) -> bool:
     """Whether native threads that run while the leader is blocked do its work, or only spin."""
     if kind in WAITING:
         return not setting.leads_a_team
-    if kind is Kind.MAY_EXCHANGE:
+    if kind is FrameKind.MAY_EXCHANGE:
         return not (setting.has_peers or setting.has_outside)
     return kind not in EXCHANGING
 
@@ -188,13 +190,13 @@ def _awaited(label: Label, setting: _Setting) -> Activity:
         return label.activity
     if label.enclosing:
         return label.enclosing
-    if label.kind is Kind.SLEEP or setting.role in (Role.LAUNCHER, Role.OTHER):
+    if label.kind is FrameKind.SLEEP or setting.role in (Role.LAUNCHER, Role.OTHER):
         return Activity.IDLE
-    if label.kind is Kind.QUEUE and (setting.has_loaders or not setting.has_peers):
+    if label.kind is FrameKind.QUEUE and (setting.has_loaders or not setting.has_peers):
         return Activity.INPUT
     if setting.has_peers or label.kind in EXCHANGING:
         return Activity.PARAMETER_EXCHANGE
     if setting.has_loaders:
         return Activity.INPUT
-    waits = label.kind in {*WAITING, Kind.UNSEEN}
+    waits = label.kind in {*WAITING, FrameKind.UNSEEN}
     return Activity.IDLE if waits and not setting.has_outside else Activity.UNKNOWN

@@ -7,7 +7,7 @@ from mlprobe.analyzers.findings.finding import PLAIN, Evidence
 from mlprobe.analyzers.findings.gpu import advice_when_full
 from mlprobe.analyzers.findings.healthy import where_time_goes
 from mlprobe.analyzers.judge.bottleneck import FEWEST_TICKS
-from mlprobe.analyzers.platforms.rules import WAITING, Kind
+from mlprobe.analyzers.platforms.rules import WAITING, FrameKind
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.summary import FindingRow
 from mlprobe.analyzers.vocabulary import Bottleneck, Section
@@ -65,5 +65,5 @@ def _options(evidence: Evidence, findings: list[FindingRow]) -> Iterator[tuple[f
         sleeps = f"the job sleeps for {percent(idle)} of training"
         yield idle / 2, f"Remove or shorten the wait{at}: {sleeps}."
     if (disk := share(bottleneck=Bottleneck.DISK)) >= PLAIN:
-        at = evidence.at(lambda stack: stack.label.kind is Kind.FILE)
+        at = evidence.at(lambda stack: stack.label.kind is FrameKind.FILE)
         yield disk / 2, f"Write or sync less often{at}, or move the files to a faster disk."

@@ -2,11 +2,11 @@
 
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import MODEL, NOTICEABLE, PLAIN, Evidence
-from mlprobe.analyzers.platforms.rules import Kind, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Tag
 from mlprobe.analyzers.vocabulary import Activity, Role, Section, place_of
 from mlprobe.units import percent
 
-_NATIVE = (Kind.DELEGATES, Kind.MAY_EXCHANGE)
+_NATIVE = (FrameKind.DELEGATES, FrameKind.MAY_EXCHANGE)
 # A backward pass does about twice the arithmetic of its forward pass. Twice that is something else.
 _HEAVY_BACKWARD = 4
 

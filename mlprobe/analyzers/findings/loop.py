@@ -6,9 +6,9 @@ from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings.finding import MODEL, NOTICEABLE, PLAIN, Evidence, Finding
 from mlprobe.analyzers.findings.overhead import dispatches
 from mlprobe.analyzers.judge.prediction import Change
-from mlprobe.analyzers.platforms.rules import Kind, Period, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Tag
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.vocabulary import Activity, Section
 from mlprobe.units import percent
 
@@ -24,12 +24,12 @@ def hot_line(evidence: Evidence) -> Finding | None:
 
     def own_work(stack: Stack) -> bool:
         works = stack.label.activity is Activity.COMPUTE and stack.label.kind in (
-            Kind.WORK,
-            Kind.FILE,
+            FrameKind.WORK,
+            FrameKind.FILE,
         )
         return stack.section is Section.LOGGING or (works and stack.section in _LOOP)
 
-    if evidence.share_in(is_models) < TRACE:
+    if evidence.share_in(is_models) < NEGLIGIBLE_SHARE:
         return None
     # The lines of the loop that lead to no part of the model, with all that they call.
     of_model = {frame for stack, _ in evidence.stacks if is_models(stack) for frame in stack.frames}
@@ -68,7 +68,11 @@ def _hot_line_of_forward(evidence: Evidence, least: float) -> Finding | None:
     in_layers = evidence.share_in(
         lambda s: s.site[-1:] == (line,) and s.frames[-1].package in platforms.PACKAGES
     )
-    if not line or share - in_layers < least or evidence.section(Section.BACKWARD) < TRACE:
+    if (
+        not line
+        or share - in_layers < least
+        or evidence.section(Section.BACKWARD) < NEGLIGIBLE_SHARE
+    ):
         return None
     return Finding(
         share,
@@ -120,7 +124,7 @@ def debug_mode(evidence: Evidence) -> Finding | None:
 
 def blocking_call(evidence: Evidence) -> Finding | None:
     def calls_out(stack: Stack) -> bool:
-        return stack.label.kind is Kind.CALL and stack.section not in (
+        return stack.label.kind is FrameKind.CALL and stack.section not in (
             Section.DATA,
             Section.CHECKPOINT,
         )

@@ -3,7 +3,7 @@
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
 from mlprobe.analyzers.judge.memory import Host, oom_kill
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.reduce.model import Life, Process
+from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
 from mlprobe.analyzers.summary import OomKill
 from mlprobe.analyzers.vocabulary import Role, Section
 from mlprobe.units import duration, percent, size
@@ -80,7 +80,7 @@ def _pressure(host: Host, run: Run) -> Finding | None:
     return Finding(stalled, message, fix, host.name, fatal=bool(kill))
 
 
-def _killed(kill: OomKill, grower: Life | None, host: Host, run: Run) -> str:
+def _killed(kill: OomKill, grower: ProcessLifetime | None, host: Host, run: Run) -> str:
     peaks = host.memory.peaks
     victim = "a process of the job" if kill.pid is None else f"pid {kill.pid}"
     message = (
@@ -100,7 +100,7 @@ def _killed(kill: OomKill, grower: Life | None, host: Host, run: Run) -> str:
     return message
 
 
-def _named(life: Life, run: Run, node: bool = True) -> str:
+def _named(life: ProcessLifetime, run: Run, node: bool = True) -> str:
     rank = run.ranks.get(life) if isinstance(life, Process) and len(run.ranks) > 1 else None
     role = "process" if run.role(life) is Role.OTHER else f"the {run.role(life)}"
     return (
@@ -113,7 +113,7 @@ def _limit(host: Host) -> str:
     return f"the {owner}'s {size(host.memory.limit_bytes)}"
 
 
-def _growth_fix(life: Life | None, run: Run) -> str:
+def _growth_fix(life: ProcessLifetime | None, run: Run) -> str:
     return _LOADER_FIX if life and run.role(life) is Role.LOADER else _KEEPS_FIX
 
 

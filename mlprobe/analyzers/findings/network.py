@@ -11,7 +11,7 @@ from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
 from mlprobe.analyzers.reduce.stacks import Stack
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.reduce.wire import address_of
 from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Bottleneck, Role, Section
 from mlprobe.units import bit_rate, percent, size
@@ -41,7 +41,7 @@ def saturated_link(evidence: Evidence) -> Finding | None:
             quartered,
         ),
     ][evidence.share_in(lambda stack: Tag.COMPRESSES_GRADIENTS in stack.tags) > 0 :]
-    if gathering > TRACE:
+    if gathering > NEGLIGIBLE_SHARE:
         # Parameters are gathered twice in a step, and gradients scattered once.
         keep = "Keep the parameters after the forward pass, with `reshard_after_forward=False`."
         fixes.insert(0, (keep, evidence.saves("bandwidth", 1.5)))
@@ -176,7 +176,9 @@ def wrong_interface(evidence: Evidence) -> Finding | None:
     nodes = {node.name: node for node in evidence.run.nodes}
     links, far_links = nodes[flow.node].links, nodes[flow.peer_node].links
     for used in links[links.address == address_of(flow.local)].to_dict("records"):
-        for spare in links[links.moved_bytes < TRACE * used["moved_bytes"]].to_dict("records"):
+        for spare in links[links.moved_bytes < NEGLIGIBLE_SHARE * used["moved_bytes"]].to_dict(
+            "records"
+        ):
             network = ipaddress.ip_network(
                 f"{spare['address']}/{spare['netmask'] or 32}", strict=False
             )

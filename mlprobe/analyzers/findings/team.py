@@ -6,7 +6,7 @@ import numpy as np
 
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
-from mlprobe.analyzers.platforms.rules import Kind, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Tag
 from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.reduce.tasks import STAGE
 from mlprobe.analyzers.vocabulary import Role
@@ -28,7 +28,7 @@ def uneven_work(evidence: Evidence) -> Finding | None:
             theirs
             and stack.site
             and theirs.isdisjoint(stack.site)
-            and stack.label.kind is not Kind.SLEEP
+            and stack.label.kind is not FrameKind.SLEEP
         ):
             alone.update({stack.site[0]: seconds})
     if alone.total() < straggling.waiting * run.window.length_s / 2:

@@ -9,7 +9,7 @@ import numpy as np
 from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.memory import Memory
-from mlprobe.analyzers.reduce.model import Life, Process
+from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
 from mlprobe.analyzers.summary import MemoryUse, NodeMemory, OomKill
 
 # Training is cut into this many parts, and each stands by its median, which a sawtooth or a spike
@@ -38,13 +38,13 @@ class Host:
     """A node's memory. Agents that share the node are one."""
 
     name: str
-    memory: Memory[Life]
+    memory: Memory[ProcessLifetime]
     trend: Trend | None
-    trends: dict[Life, Trend]  # of the processes that lived through most of training
+    trends: dict[ProcessLifetime, Trend]  # of the processes that lived through most of training
     room_bytes: float
 
     @property
-    def growers(self) -> list[Life]:
+    def growers(self) -> list[ProcessLifetime]:
         """The processes that keep growing, the fastest first."""
         lasting = (life for life, trend in self.trends.items() if trend.lasting)
         return sorted(lasting, key=lambda life: -self.trends[life].bytes_per_s)
@@ -59,7 +59,7 @@ class Host:
         """From the end of training."""
         return round(self.room_bytes / trend.bytes_per_s, 1) if trend and trend.lasting else None
 
-    def use(self, life: Life) -> MemoryUse | None:
+    def use(self, life: ProcessLifetime) -> MemoryUse | None:
         if life not in self.memory.peaks:
             return None
         trend = self.trends.get(life)
@@ -70,7 +70,7 @@ class Host:
 
 
 def assess(run: Run) -> dict[str, Host]:
-    agents: dict[str, list[Memory[Life]]] = {}
+    agents: dict[str, list[Memory[ProcessLifetime]]] = {}
     for node in run.nodes:
         if memory := node.memory:
             kept = set(node.lives)  # another agent may have the better record of a process
@@ -82,7 +82,7 @@ def assess(run: Run) -> dict[str, Host]:
     return {name: _host(name, _combined(memories), run) for name, memories in agents.items()}
 
 
-def _combined(memories: list[Memory[Life]]) -> Memory[Life]:
+def _combined(memories: list[Memory[ProcessLifetime]]) -> Memory[ProcessLifetime]:
     fullest = max(memories, key=lambda m: (bool(m.kill), m.peak_used_bytes / max(m.limit_bytes, 1)))
     if len(memories) == 1:
         return fullest
@@ -99,7 +99,7 @@ def _combined(memories: list[Memory[Life]]) -> Memory[Life]:
     return replace(every, job=job, peak_bytes=max(peak_bytes, fullest.peak_bytes))
 
 
-def _host(name: str, memory: Memory[Life], run: Run) -> Host:
+def _host(name: str, memory: Memory[ProcessLifetime], run: Run) -> Host:
     bins = run.window.bins
     used = _read(memory.used[bins])
     last_bytes = float(np.median(used[-max(len(used) // _PARTS**2, 1) :])) if len(used) else 0
@@ -172,7 +172,7 @@ def node_row(host: Host, grid: Grid) -> NodeMemory:
     )
 
 
-def oom_kill(memory: Memory[Life], grid: Grid) -> OomKill | None:
+def oom_kill(memory: Memory[ProcessLifetime], grid: Grid) -> OomKill | None:
     """With the process that grew most in the later half of the time before it."""
     if not (kill := memory.kill):
         return None

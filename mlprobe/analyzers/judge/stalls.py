@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.model import Pause, Process
 from mlprobe.analyzers.summary import Stall
 from mlprobe.analyzers.vocabulary import EXCHANGES
@@ -44,7 +44,7 @@ def _waits(found: tuple[Pause, Process]) -> tuple[bool, bool]:
     """A worker that was not in an exchange is the one that the others were waiting for."""
     if not (stack := found[0].stack):
         return True, True
-    return stack.label.activity in EXCHANGES, stack.label.kind is Kind.MAY_EXCHANGE
+    return stack.label.activity in EXCHANGES, stack.label.kind is FrameKind.MAY_EXCHANGE
 
 
 def _stall(pause: Pause, worker: Process) -> Stall:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Cause, Via, totals
 from mlprobe.analyzers.grid import ratio
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.model import Process
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Resource, Role
 
 # Equal ranks on a busy machine wait for each other by up to this much of the time.
@@ -21,7 +21,7 @@ _MOST = 0.7
 _OWN_PACE = (Activity.COMPUTE, Activity.INPUT, Activity.IDLE, Activity.GC, Activity.UNKNOWN)
 # Equals send about as much as each other. The stages of a pipeline need not.
 _LOPSIDED_TRAFFIC = 4
-_LOCKSTEP_KINDS = (Kind.COLLECTIVE, Kind.MAY_EXCHANGE, Kind.DELEGATES)
+_LOCKSTEP_KINDS = (FrameKind.COLLECTIVE, FrameKind.MAY_EXCHANGE, FrameKind.DELEGATES)
 
 
 class Straggling(NamedTuple):
@@ -146,6 +146,6 @@ def _are_equals(waiter: Process, culprit: Process, attribution: Attribution) -> 
     takes_turns = _waiting(culprit, attribution) > max(_MOST * working, NOISE / 2)
     # A waiter that hardly works has too few samples to compare.
     same_code = one.runs_code_of(other) or (
-        working < 2 * TRACE and waiter.command == culprit.command
+        working < 2 * NEGLIGIBLE_SHARE and waiter.command == culprit.command
     )
     return same_code and not takes_turns and more <= _LOPSIDED_TRAFFIC * less

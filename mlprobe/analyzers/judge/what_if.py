@@ -11,7 +11,7 @@ from mlprobe.analyzers.judge.critical_path import path_of
 from mlprobe.analyzers.judge.prediction import Change, new_length
 from mlprobe.analyzers.judge.replay import Replay
 from mlprobe.analyzers.judge.stragglers import Straggling
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.summary import WhatIf
 from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource
 
@@ -98,7 +98,7 @@ class WhatIfs:
         wanted, zeros = _SHORTENS[change.name], self._run.grid.zeros()
         # Overlap and the next bottleneck are the same for Spark as for any job, so the plain model
         # says how much of the changed part really goes, and the replay says what that is worth.
-        if (share := self._causes.share(wanted)) < TRACE:
+        if (share := self._causes.share(wanted)) < NEGLIGIBLE_SHARE:
             return modelled
 
         def factors(in_gaps: bool) -> Series:
@@ -135,7 +135,7 @@ class WhatIfs:
             return "Packets are lost, so the link's speed may not be the limit."
         if gpus.rdma_is_unseen(self._run):
             return "The nodes may exchange over RDMA, which cannot be seen here."
-        if gpus.exchanges_on_gpus(self._run) and self.whole.wire > TRACE:
+        if gpus.exchanges_on_gpus(self._run) and self.whole.wire > NEGLIGIBLE_SHARE:
             return "A collective keeps a GPU busy while it waits, so what hides traffic is unknown."
         if self._causes.share(via=Via.ROUND_TRIPS) > _MOST_UNKNOWN:
             return (

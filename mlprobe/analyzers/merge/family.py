@@ -4,39 +4,41 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
 
-from mlprobe.analyzers.reduce.model import Life, Node, Process
+from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.recording.ranks import MPI_RANK_VARIABLES, RANK_VARIABLES
 
 
 class Family:
     def __init__(self, nodes: list[Node]) -> None:
         self._parents = {child: parent for node in nodes for child, parent in node.parents.items()}
-        self._children: defaultdict[Life | None, list[Life]] = defaultdict(list)
+        self._children: defaultdict[ProcessLifetime | None, list[ProcessLifetime]] = defaultdict(
+            list
+        )
         for child, parent in self._parents.items():
             self._children[parent].append(child)
 
-    def parent(self, life: Life) -> Life | None:
+    def parent(self, life: ProcessLifetime) -> ProcessLifetime | None:
         return self._parents.get(life)
 
-    def all_children(self, life: Life) -> list[Life]:
+    def all_children(self, life: ProcessLifetime) -> list[ProcessLifetime]:
         return self._children.get(life, [])
 
-    def children(self, life: Life | None) -> list[Process]:
+    def children(self, life: ProcessLifetime | None) -> list[Process]:
         return [child for child in self._children.get(life, []) if isinstance(child, Process)]
 
-    def descendants(self, life: Life) -> list[Process]:
+    def descendants(self, life: ProcessLifetime) -> list[Process]:
         found = self._children.get(life, [])[:]
         for one in found:
             found += self._children.get(one, [])
         return [one for one in found if isinstance(one, Process)]
 
-    def own_rank(self, life: Life) -> int | None:
+    def own_rank(self, life: ProcessLifetime) -> int | None:
         """One that it did not inherit."""
         inherited = parent.variables if (parent := self.parent(life)) else {}
         own = (rank for name, rank in _ranks(life).items() if inherited.get(name) != rank)
         return next(map(int, own), None)
 
-    def rank(self, life: Life, workers: Container[Life]) -> int | None:
+    def rank(self, life: ProcessLifetime, workers: Container[ProcessLifetime]) -> int | None:
         """As the nearest launcher gave it. Workers that all inherit one rank have none."""
         given, parent = _ranks(life), self.parent(life)
         if not given or not parent or self.own_rank(life) is not None:
@@ -51,7 +53,7 @@ class Family:
         return self.rank(parent, workers)
 
 
-def _ranks(life: Life) -> dict[str, str]:
+def _ranks(life: ProcessLifetime) -> dict[str, str]:
     given = {name: life.variables.get(name, "") for name in RANK_VARIABLES}
     return {name: rank for name, rank in given.items() if rank.isdecimal()}
 
@@ -63,15 +65,15 @@ def is_mpi_rank(process: Process) -> bool:
     )
 
 
-def overlap(one: Life, other: Life) -> bool:
+def overlap(one: ProcessLifetime, other: ProcessLifetime) -> bool:
     return one.start_s < other.end_s and other.start_s < one.end_s
 
 
 def without_copies(nodes: list[Node]) -> list[Node]:
     """Agents that share a host may have recorded the same process. Its longest record is kept."""
     seen = [(life, node) for node in nodes for life in node.lives]
-    kept: defaultdict[tuple[str, int], list[tuple[Life, Node]]] = defaultdict(list)
-    instead: dict[Life, Life] = {}
+    kept: defaultdict[tuple[str, int], list[tuple[ProcessLifetime, Node]]] = defaultdict(list)
+    instead: dict[ProcessLifetime, ProcessLifetime] = {}
     for life, node in sorted(seen, key=lambda one: one[0].start_s - one[0].end_s):
         for other, its_node in kept[life.node, life.pid]:
             if its_node is not node and overlap(life, other) and life.command == other.command:
@@ -80,7 +82,7 @@ def without_copies(nodes: list[Node]) -> list[Node]:
         else:
             kept[life.node, life.pid].append((life, node))
 
-    def original(life: Life) -> Life:
+    def original(life: ProcessLifetime) -> ProcessLifetime:
         return instead.get(life, life)
 
     return [

@@ -12,7 +12,7 @@ import numpy as np
 from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.merge.steps import JobSteps
 from mlprobe.analyzers.merge.window import Window
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.gpu_waits import transfer_in
 from mlprobe.analyzers.reduce.gpus import KnownBy
 from mlprobe.analyzers.reduce.model import Process
@@ -64,7 +64,7 @@ def _by_idle_time(busy: dict[Process, float], window: Window) -> dict[Process, f
 
     def work(stack: Stack) -> Hashable:
         activity, _, kind = stack.label
-        waits = activity in EXCHANGES or kind is Kind.MAY_EXCHANGE or transfer_in(stack)
+        waits = activity in EXCHANGES or kind is FrameKind.MAY_EXCHANGE or transfer_in(stack)
         return None if waits else (stack.section, activity)
 
     least = busy[late := min(busy, key=busy.__getitem__)]
@@ -89,7 +89,7 @@ def _by_stacks(ranks: list[Process], window: Window) -> dict[Process, float]:
         return stack.site if counts else None
 
     def in_collectives(rank: Process) -> float:
-        seconds = rank.code.time(lambda label: label.kind is Kind.COLLECTIVE)
+        seconds = rank.code.time(lambda label: label.kind is FrameKind.COLLECTIVE)
         return float(ratio(seconds[window.bins].sum(), rank.alive[window.bins].sum()))
 
     unseen = any(rank.holdings.gpu_busy is None for rank in ranks)

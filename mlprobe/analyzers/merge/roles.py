@@ -1,6 +1,6 @@
 """Each process's role, decided once from weighed evidence.
 
-Evidence of the first sort is about a process and its parent. That of the second sort sets it
+RoleClue of the first sort is about a process and its parent. That of the second sort sets it
 against the candidates: the processes for which the first sort has found no other role.
 """
 
@@ -19,10 +19,10 @@ from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.merge.executors import Executor, drives_executors
 from mlprobe.analyzers.merge.family import Family, is_mpi_rank, overlap
 from mlprobe.analyzers.merge.traffic import Traffic
-from mlprobe.analyzers.platforms.rules import WORKING, Kind, Period, Tag
+from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Period, Tag
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import UNSEEN, Stack
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.vocabulary import Activity, Role
 
 # Shares of a process's life after its start-up: it does the thing in earnest, or mostly.
@@ -51,7 +51,7 @@ class Weight(IntEnum):
     CERTAIN = 64
 
 
-class Evidence(NamedTuple):
+class RoleClue(NamedTuple):
     role: Role
     weight: Weight
     reason: str
@@ -60,7 +60,7 @@ class Evidence(NamedTuple):
 @dataclass(frozen=True)
 class Decision:
     role: Role
-    evidence: list[Evidence]
+    evidence: list[RoleClue]
     contested: bool  # another role had nearly as much
 
 
@@ -71,10 +71,10 @@ class Behaviour:
         self.process, self.traffic, self.ready = process, traffic, ready
         self.hints = process.code.hints
         self.cpu = self.share(process.cpu)
-        self.steps = self.share(process.code.stepping) > TRACE
+        self.steps = self.share(process.code.stepping) > NEGLIGIBLE_SHARE
         self.talks = self.share(traffic.job_bytes) > _TRAFFIC_RATE
         self.in_pool = Tag.POOL_WORKER in self.hints
-        self.queued = process.code.time(lambda label: label.kind is Kind.QUEUE)
+        self.queued = process.code.time(lambda label: label.kind is FrameKind.QUEUE)
         self.consuming = self.share(np.maximum(self.queued, traffic.states[:, State.PIPE]))
 
     def share(self, seconds: Series) -> float:
@@ -96,7 +96,7 @@ class Behaviour:
     @cached_property
     def runs_users_code(self) -> bool:
         seconds = sum(time_s for site, time_s in self._sites[1].items() if site)
-        return seconds > TRACE * self.process.cpu[self.ready :].sum()
+        return seconds > NEGLIGIBLE_SHARE * self.process.cpu[self.ready :].sum()
 
     def runs_code_of(self, other: "Behaviour") -> bool:
         """Whether the other also does most of the work that this one does."""
@@ -138,11 +138,11 @@ def decide_roles(
             ),
         )
         reason = "All the work is elsewhere, and this is what waits for it."
-        evidence[nearest].append(Evidence(Role.WORKER, Weight.CERTAIN, reason))
+        evidence[nearest].append(RoleClue(Role.WORKER, Weight.CERTAIN, reason))
     return {process: _decide(its) for process, its in evidence.items()}
 
 
-def _decide(evidence: list[Evidence]) -> Decision:
+def _decide(evidence: list[RoleClue]) -> Decision:
     totals: Counter[Role] = Counter()
     for role, weight, _ in evidence:
         totals[role] += weight
@@ -158,21 +158,21 @@ def _own(
     everyone: dict[Process, Behaviour],
     family: Family,
     executors: dict[Process, Executor],
-) -> Iterator[Evidence]:
+) -> Iterator[RoleClue]:
     process, parent, children = b.process, family.parent(b.process), family.children(b.process)
-    yield Evidence(Role.WORKER, Weight.PRESUMED, "It is part of the job.")
+    yield RoleClue(Role.WORKER, Weight.PRESUMED, "It is part of the job.")
     stated = platforms.declared_role(process.command, process.variables)
     if process in executors:
-        yield Evidence(Role.WORKER, Weight.CERTAIN, "It runs Spark's tasks.")
+        yield RoleClue(Role.WORKER, Weight.CERTAIN, "It runs Spark's tasks.")
     elif executors and drives_executors(process):
-        yield Evidence(Role.DRIVER, Weight.CERTAIN, "It is Spark's driver.")
+        yield RoleClue(Role.DRIVER, Weight.CERTAIN, "It is Spark's driver.")
     elif executors and not stated:
         role = Role.LAUNCHER if children else Role.OTHER
-        yield Evidence(role, Weight.STATED, "It runs beside Spark, and runs no tasks.")
+        yield RoleClue(role, Weight.STATED, "It runs beside Spark, and runs no tasks.")
     # A worker's loaders inherit its variables, and so does a worker from the shell around it.
     shares_variables = children or (parent and parent.variables == process.variables)
     if stated and not (stated is Role.WORKER and shares_variables):
-        yield Evidence(stated, Weight.STATED, f"Its command or its launcher makes it a {stated}.")
+        yield RoleClue(stated, Weight.STATED, f"Its command or its launcher makes it a {stated}.")
 
     framed = max((role for role in Role), key=b.hints.__getitem__)
     life_s = process.end_s - process.start_s
@@ -180,13 +180,13 @@ def _own(
         seen_s = (process.alive - process.code.labels[UNSEEN])[b.ready :].sum()
         life_s = min(life_s, max(seen_s, _SHORTEST_LIFE_S))
     if b.hints[framed] > _SOME * life_s and not (framed is Role.DRIVER and b.in_pool):
-        yield Evidence(framed, Weight.FRAMED, f"It runs its platform's code for a {framed}.")
+        yield RoleClue(framed, Weight.FRAMED, f"It runs its platform's code for a {framed}.")
     if b.steps:
-        yield Evidence(Role.WORKER, Weight.BEHAVED, "It runs training steps.")
+        yield RoleClue(Role.WORKER, Weight.BEHAVED, "It runs training steps.")
     if family.own_rank(process) is not None or is_mpi_rank(process):
-        yield Evidence(Role.WORKER, Weight.HINTED, "Its launcher gave it a rank.")
+        yield RoleClue(Role.WORKER, Weight.HINTED, "Its launcher gave it a rank.")
     if isinstance(parent, Process) and _supplies(b, everyone[parent]):
-        yield Evidence(Role.LOADER, Weight.RELATED, "It feeds the process that started it.")
+        yield RoleClue(Role.LOADER, Weight.RELATED, "It feeds the process that started it.")
 
 
 def _supplies(child: Behaviour, parent: Behaviour) -> bool:
@@ -196,11 +196,11 @@ def _supplies(child: Behaviour, parent: Behaviour) -> bool:
     alive = child.process.alive
     during = ratio(alive, alive.max()) * (np.arange(len(alive)) >= child.ready)
     work = parent.process.code.time(lambda k: k.activity is Activity.COMPUTE and k.kind in WORKING)
-    trains = ratio(work @ during, parent.process.alive @ during) > TRACE
+    trains = ratio(work @ during, parent.process.alive @ during) > NEGLIGIBLE_SHARE
     if child.in_pool:
         return parent.steps or (Tag.STREAMS_RESULTS in parent.hints and bool(trains))
     if child.process.code.stacks:
-        takes_orders = child.share(child.queued) > TRACE
+        takes_orders = child.share(child.queued) > NEGLIGIBLE_SHARE
         feeds = not takes_orders and (Tag.PRODUCES in child.hints or parent.consuming > _SOME)
     else:
         feeds = child.process.holdings.stdout_pipe in parent.process.holdings.pipes_read
@@ -212,7 +212,7 @@ def _supplies(child: Behaviour, parent: Behaviour) -> bool:
 
 def _among(
     candidates: dict[Process, Behaviour], everyone: dict[Process, Behaviour], family: Family
-) -> Iterator[tuple[Process, Evidence]]:
+) -> Iterator[tuple[Process, RoleClue]]:
     active = list(candidates.values())
     if len(everyone) < 2 or not active:
         return
@@ -228,7 +228,7 @@ def _among(
             found += [
                 _as_parent(b, below, family) if below else None,
                 _as_onlooker(b, cpu, moved),
-                Evidence(Role.LOADER, Weight.BEHAVED, "Another process reads its output.")
+                RoleClue(Role.LOADER, Weight.BEHAVED, "Another process reads its output.")
                 if pipe and (process.node, pipe) in readers
                 else None,
                 _as_server(b, everyone, candidates),
@@ -242,9 +242,9 @@ def _among(
     yield from _servers_among_alike([b for b in active if Tag.WORKER_OR_SERVER in b.hints])
 
 
-def _as_parent(b: Behaviour, below: list[Behaviour], family: Family) -> Evidence | None:
-    launches = Evidence(Role.LAUNCHER, Weight.RELATED, "It starts the workers, and does little.")
-    drives = Evidence(
+def _as_parent(b: Behaviour, below: list[Behaviour], family: Family) -> RoleClue | None:
+    launches = RoleClue(Role.LAUNCHER, Weight.RELATED, "It starts the workers, and does little.")
+    drives = RoleClue(
         Role.DRIVER, Weight.RELATED, "It hands work to the processes that it started."
     )
     if pool := [child for child in below if child.in_pool]:
@@ -258,27 +258,27 @@ def _as_parent(b: Behaviour, below: list[Behaviour], family: Family) -> Evidence
     sleeps = b.in_state(State.ASLEEP) >= _MUCH
     if b.cpu <= _ONLOOKER * max(sum(child.cpu for child in below), not sleeps):
         return launches
-    waited_on = any(child.consuming > _SOME and child.cpu > TRACE for child in below)
+    waited_on = any(child.consuming > _SOME and child.cpu > NEGLIGIBLE_SHARE for child in below)
     waits = b.in_state(State.WAITING, State.PIPE) > _MUCH
     return drives if (waits or waited_on) and not any(map(b.runs_code_of, below)) else None
 
 
-def _as_onlooker(b: Behaviour, cpu: Series, moved: Series) -> Evidence | None:
+def _as_onlooker(b: Behaviour, cpu: Series, moved: Series) -> RoleClue | None:
     """Like `tee` or a rendezvous server. `cpu` and `moved` are those of the busiest in each bin."""
     living = (b.process.alive > 0) & (np.arange(len(cpu)) >= b.ready)
     busiest_s, most_bytes = cpu[living].sum(), moved[living].sum()
-    job_is_busy = most_bytes or busiest_s > TRACE * b.process.alive[living].sum()
+    job_is_busy = most_bytes or busiest_s > NEGLIGIBLE_SHARE * b.process.alive[living].sum()
     idles = b.process.cpu[living].sum() < _ONLOOKER * busiest_s
     silent = b.traffic.job_bytes[living].sum() <= _ONLOOKER * most_bytes
     # A rank that only waits for a slow one is still a rank.
     if job_is_busy and idles and silent and not (b.in_pool or is_mpi_rank(b.process)):
-        return Evidence(Role.OTHER, Weight.BEHAVED, "It idles beside the real work.")
+        return RoleClue(Role.OTHER, Weight.BEHAVED, "It idles beside the real work.")
     return None
 
 
 def _as_server(
     b: Behaviour, everyone: dict[Process, Behaviour], candidates: dict[Process, Behaviour]
-) -> Evidence | None:
+) -> RoleClue | None:
     most = max(b.traffic.peers.values(), default=0)
     peers = [p for p, moved in b.traffic.peers.items() if moved > _ONLOOKER * most]
     clients = [everyone[p] for p in peers if p in candidates or everyone[p].hints[Role.LOADER]]
@@ -292,22 +292,22 @@ def _as_server(
         lesser, greater = sorted((b.cpu, clients[0].cpu))
         if not b.share(b.traffic.sent_bytes) or greater <= _LONE_SERVER_LOAD * lesser:
             return None
-    return Evidence(Role.SERVER, Weight.BEHAVED, "It answers clients that run other code.")
+    return RoleClue(Role.SERVER, Weight.BEHAVED, "It answers clients that run other code.")
 
 
 def _beside_trainers(
     b: Behaviour, trainers: list[Behaviour], below: list[Behaviour]
-) -> Evidence | None:
+) -> RoleClue | None:
     # One that ran before them or after them is another stage of the job, or a passing command.
     during = np.max([other.process.code.stepping for other in trainers[:8]], axis=0) > 0
-    in_collectives = b.process.code.time(lambda label: label.kind is Kind.COLLECTIVE).any()
+    in_collectives = b.process.code.time(lambda label: label.kind is FrameKind.COLLECTIVE).any()
     if in_collectives or (not b.process.alive[during].any() and b.process.cpu_s >= STAGE_S):
         return None
     role = Role.OTHER if not b.runs_users_code else Role.DRIVER if below else Role.SERVER
-    return Evidence(role, Weight.HINTED, "Others run training steps, and it runs none.")
+    return RoleClue(role, Weight.HINTED, "Others run training steps, and it runs none.")
 
 
-def _beside_users(b: Behaviour, active: list[Behaviour]) -> Evidence | None:
+def _beside_users(b: Behaviour, active: list[Behaviour]) -> RoleClue | None:
     """A runtime's own daemons, commands and spare workers, whatever the runtime is."""
     if b.runs_users_code:
         return None
@@ -317,21 +317,21 @@ def _beside_users(b: Behaviour, active: list[Behaviour]) -> Evidence | None:
     # Without stacks it may be a compiled trainer, and only its idleness can tell.
     seen_to_idle = b.process.code.stacks and (b.cpu < _SOME or not beside)
     if users and (seen_to_idle or any(other.cpu > b.cpu for other in beside)):
-        return Evidence(Role.OTHER, Weight.HINTED, "Others run the user's code, and it runs none.")
+        return RoleClue(Role.OTHER, Weight.HINTED, "Others run the user's code, and it runs none.")
     return None
 
 
-def _odd_one_out(b: Behaviour, active: list[Behaviour]) -> Evidence | None:
+def _odd_one_out(b: Behaviour, active: list[Behaviour]) -> RoleClue | None:
     """A pool's members get their tasks from its driver, so flows do not show who serves whom."""
     others = [o for o in active if o is not b and o.in_pool and overlap(o.process, b.process)]
     team = [other for other in others if other.runs_users_code]
     alone = len(team) > 1 and b.runs_users_code and not any(map(b.runs_code_of, team))
     if alone and all(other.runs_code_of(team[0]) for other in team):
-        return Evidence(Role.SERVER, Weight.RELATED, "The rest of its pool all run other code.")
+        return RoleClue(Role.SERVER, Weight.RELATED, "The rest of its pool all run other code.")
     return None
 
 
-def _servers_among_alike(alike: list[Behaviour]) -> Iterator[tuple[Process, Evidence]]:
+def _servers_among_alike(alike: list[Behaviour]) -> Iterator[tuple[Process, RoleClue]]:
     """Where workers and servers run the same code, workers compute more, and exchange only with
     servers."""
     members, servers = {b.process for b in alike}, set()
@@ -340,4 +340,4 @@ def _servers_among_alike(alike: list[Behaviour]) -> Iterator[tuple[Process, Evid
         if b.process not in servers:
             servers |= {p for p, moved in peers.items() if moved >= _ONLOOKER * max(peers.values())}
     reason = "It exchanges with a process that runs the same code and computes more."
-    return ((server, Evidence(Role.SERVER, Weight.RELATED, reason)) for server in servers)
+    return ((server, RoleClue(Role.SERVER, Weight.RELATED, reason)) for server in servers)

@@ -23,7 +23,7 @@ from mlprobe.analyzers.merge.window import (
     task_window,
     training_window,
 )
-from mlprobe.analyzers.reduce.model import Life, Node, Process
+from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.vocabulary import Role, Section
@@ -95,7 +95,7 @@ class Run:
     def uses(self, *libraries: str) -> bool:
         return any(process.holdings.libraries.intersection(libraries) for process in self.counted)
 
-    def role(self, life: Life) -> Role:
+    def role(self, life: ProcessLifetime) -> Role:
         return self.decisions[life].role if isinstance(life, Process) else Role.OTHER
 
     def having(self, *roles: Role) -> list[Process]:
@@ -169,7 +169,7 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
         ignore_index=True,
     )
     executors = find_executors(nodes, family, tasks, grid)
-    ready: dict[Life, int] = {
+    ready: dict[ProcessLifetime, int] = {
         p: end_of_startup(p, traffic[p].job_bytes, grid) for p in traffic if p not in executors
     }
     # A first step may import and compile for longer than all the rest take.

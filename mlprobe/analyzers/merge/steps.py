@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers.merge.window import Window
-from mlprobe.analyzers.platforms.rules import Kind
-from mlprobe.analyzers.reduce.model import Life, Node, Process
+from mlprobe.analyzers.platforms.rules import FrameKind
+from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.reduce.tasks import aggregating
 from mlprobe.analyzers.reduce.training_thread import share
@@ -102,7 +102,9 @@ def _asks_spark(process: Process) -> bool:
 def _polls(driver: Process, series: StepSeries) -> bool:
     """A loop that mostly sleeps is watching the workers, and not driving them."""
     times = driver.code.stack_seconds(series.start_s, series.end_s)
-    return series.unit == Unit.LOOP and share(times, lambda s: s.label.kind is Kind.SLEEP) > 0.5
+    return (
+        series.unit == Unit.LOOP and share(times, lambda s: s.label.kind is FrameKind.SLEEP) > 0.5
+    )
 
 
 def _by_rank(
@@ -141,7 +143,7 @@ def _of_jobs(jobs: pd.DataFrame, work: Window) -> StepSeries | None:
     return StepSeries(Unit.SPARK_JOB, table, edges_s[0], edges_s[-1], confirmed)
 
 
-def _why_none(nodes: list[Node], team: list[Life], is_spark: bool) -> str:
+def _why_none(nodes: list[Node], team: list[ProcessLifetime], is_spark: bool) -> str:
     if any("loop_samples" not in node.header.tables for node in nodes if node.name):
         return "The release that made this recording did not count steps."
     off = (s.reason for n in nodes for s in n.sensors if s.name == "steps" and s.state == "off")

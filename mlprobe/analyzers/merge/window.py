@@ -15,7 +15,7 @@ from mlprobe.analyzers.platforms.rules import WORKING, Tag
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import UNSEEN
 from mlprobe.analyzers.reduce.threads import STILL_CORES
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.vocabulary import Role
 
 # Known training steps narrow the window only if they span this much of it. A few, in a job that is
@@ -92,7 +92,9 @@ def _start_of_loop(process: Process, moved: Series, grid: Grid, ready_s: float) 
     before, prefix_s = moved[: max(first - 1, 0)].sum(), first_s - ready_s
     if prefix_s > 1 and before / prefix_s > _BUSY_TRAFFIC * moved.sum() / life_s:
         return 0
-    most_s, most_share = _SETUP_BEFORE_EXCHANGES if before < TRACE * moved.sum() else _SETUP
+    most_s, most_share = (
+        _SETUP_BEFORE_EXCHANGES if before < NEGLIGIBLE_SHARE * moved.sum() else _SETUP
+    )
     return first if prefix_s <= min(most_s, most_share * life_s) else 0
 
 

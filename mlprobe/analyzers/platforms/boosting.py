@@ -1,14 +1,14 @@
 """XGBoost and LightGBM."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule
 from mlprobe.analyzers.vocabulary import Section, Unit
 
 PLATFORM = Platform(
     packages="xgboost lightgbm",
     frames=[
         rules.saves("xgboost.core.save_model lightgbm.basic.save_model"),
-        Rule("xgboost.tracker.wait_for", kind=Kind.JOIN),
+        Rule("xgboost.tracker.wait_for", kind=FrameKind.JOIN),
         rules.starts(
             "xgboost.collective.init xgboost.core.__init__ lightgbm.basic.set_network"
             " lightgbm.basic.construct"
@@ -17,7 +17,7 @@ PLATFORM = Platform(
         # Boosting builds histograms and reduces them across ranks in one native call.
         rules.steps(
             "xgboost.core.update xgboost.core.boost xgboost.core.eval_set lightgbm.basic.update",
-            kind=Kind.MAY_EXCHANGE,
+            kind=FrameKind.MAY_EXCHANGE,
         ),
     ],
     step_loops={

@@ -1,7 +1,7 @@
 """Dask. A worker's first thread moves data, and a pool of threads runs its tasks."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role
 
 PLATFORM = Platform(
@@ -9,7 +9,7 @@ PLATFORM = Platform(
     frames=[
         rules.starts("distributed.deploy.local.__init__ distributed.client.wait_for_workers"),
         Rule("distributed.threadpoolexecutor._worker", tag=Tag.POOL_WORKER),
-        Rule("distributed.utils.sync", kind=Kind.JOIN, role=Role.DRIVER),
+        Rule("distributed.utils.sync", kind=FrameKind.JOIN, role=Role.DRIVER),
         Rule("distributed.cli.dask_scheduler.main", role=Role.DRIVER),
         rules.serializes("distributed.protocol.*"),
     ],

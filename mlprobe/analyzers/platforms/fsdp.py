@@ -1,15 +1,15 @@
 """PyTorch's FSDP, which gathers each layer's parameters before it runs."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Tag
 
 _FSDP = "torch.distributed.fsdp"
 
 PLATFORM = Platform(
     packages=_FSDP,
     frames=[
-        rules.steps(f"{_FSDP}.*unshard", kind=Kind.MAY_EXCHANGE, tag=Tag.GATHERS_PARAMETERS),
-        rules.steps(f"{_FSDP}.*", kind=Kind.MAY_EXCHANGE),
+        rules.steps(f"{_FSDP}.*unshard", kind=FrameKind.MAY_EXCHANGE, tag=Tag.GATHERS_PARAMETERS),
+        rules.steps(f"{_FSDP}.*", kind=FrameKind.MAY_EXCHANGE),
     ],
     fixes={
         "half_gradients": "Exchange in half precision, with FSDP's `MixedPrecisionPolicy("

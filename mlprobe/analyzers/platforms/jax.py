@@ -1,17 +1,19 @@
 """JAX. XLA's threads run a step and its collectives, while Python waits for the result."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Section
 
 PLATFORM = Platform(
     packages="jax jaxlib optax flax",
     frames=[
         rules.starts("jax._src.distributed.initialize jax._src.xla_bridge.backends"),
-        rules.steps("jax.*.block_until_ready jax._src.array._value", kind=Kind.DELEGATES),
-        Rule("jax._src.compiler.backend_compile* jax._src.*.pxla.__call__", kind=Kind.DELEGATES),
+        rules.steps("jax.*.block_until_ready jax._src.array._value", kind=FrameKind.DELEGATES),
+        Rule(
+            "jax._src.compiler.backend_compile* jax._src.*.pxla.__call__", kind=FrameKind.DELEGATES
+        ),
         # A large array is quick to wrap, so time here is spent on turning lists into arrays.
-        rules.reads("jax._src.numpy.*.array jax._src.numpy.*.asarray", kind=Kind.WORK),
+        rules.reads("jax._src.numpy.*.array jax._src.numpy.*.asarray", kind=FrameKind.WORK),
         Rule("jax._src.numpy.* jax._src.dispatch.apply_primitive", tag=Tag.DISPATCHES),
         rules.collective("jax.experimental.multihost_utils.*"),
         rules.saves("orbax.checkpoint.*.save flax.training.checkpoints.save*"),

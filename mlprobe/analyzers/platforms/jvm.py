@@ -3,7 +3,7 @@
 from enum import Enum
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule
 
 
 class Group(Enum):
@@ -34,14 +34,14 @@ PLATFORM = Platform(
         ),
         rules.reads(
             "org.apache.parquet.*Reader* org.apache.orc.*Reader* org.apache.hadoop.*RecordReader.*",
-            kind=Kind.WORK,
+            kind=FrameKind.WORK,
         ),
         # Flight Recorder samples a thread that is blocked in these as if it were at work.
         Rule(
             "sun.nio.ch.EPoll*.*[wW]ait sun.nio.ch.Net.poll sun.nio.ch.*.accept*"
             " java.net.*.socket[RA]* sun.nio.ch.SocketDispatcher.read0 java.lang.Process*.waitFor*"
             " io.netty.channel.epoll.Native.epoll*Wait* java.io.FileInputStream.readBytes",
-            kind=Kind.WAIT,
+            kind=FrameKind.WAIT,
         ),
     ],
     transport_threads=Group.TRANSPORT.value,

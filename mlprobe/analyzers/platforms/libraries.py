@@ -1,7 +1,7 @@
 """Libraries that jobs on any platform use."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role, Section
 
 PLATFORM = Platform(
@@ -22,14 +22,14 @@ PLATFORM = Platform(
         rules.reads("numpy.lib.*npyio*.load* joblib.numpy_pickle.load", tag=Tag.MODEL_FILE),
         Rule("*.loky.process_executor._process_worker", tag=Tag.POOL_WORKER),
         Rule("*.loky.backend.resource_tracker.main wandb.sdk.service.*", role=Role.OTHER),
-        Rule("joblib.parallel._retrieve joblib.parallel.retrieve", kind=Kind.JOIN),
+        Rule("joblib.parallel._retrieve joblib.parallel.retrieve", kind=FrameKind.JOIN),
         rules.exchanges(
             "zmq.*.poll zmq.*.select zmq.sugar.socket.send* zmq.sugar.socket.recv* grpc._channel.*"
         ),
         rules.exchanges(
-            "urllib3.*._new_conn httpcore.*._connect", kind=Kind.CALL, tag=Tag.CONNECTS
+            "urllib3.*._new_conn httpcore.*._connect", kind=FrameKind.CALL, tag=Tag.CONNECTS
         ),
-        rules.exchanges("urllib3.* requests.sessions.* httpx.* httpcore.*", kind=Kind.CALL),
+        rules.exchanges("urllib3.* requests.sessions.* httpx.* httpcore.*", kind=FrameKind.CALL),
         Rule("_pydevd_bundle.* coverage.pytracer.* typeguard.*", tag=Tag.DEBUGGING),
         rules.collective("horovod.*.synchronize horovod.*.all*", period=Period.STEP),
     ],

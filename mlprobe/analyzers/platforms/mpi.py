@@ -1,7 +1,7 @@
 """MPI, from mpi4py and from compiled programs."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Period, Platform
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform
 from mlprobe.analyzers.vocabulary import Role
 
 PLATFORM = Platform(
@@ -11,7 +11,7 @@ PLATFORM = Platform(
     calls=[
         rules.shuffles(
             "*.[Aa]lltoall *.Alltoall[vw] *.[Nn]eighbor_alltoall*",
-            kind=Kind.COLLECTIVE,
+            kind=FrameKind.COLLECTIVE,
             period=Period.STEP,
         ),
         rules.collective(

@@ -1,17 +1,17 @@
 """Python's standard library."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Activity, Role, Section
 
 PLATFORM = Platform(
     frames=[
         rules.starts("importlib._bootstrap* zipimport.* site.*"),
         rules.starts(
-            "socket.create_connection socket.getaddrinfo", kind=Kind.WAIT, tag=Tag.CONNECTS
+            "socket.create_connection socket.getaddrinfo", kind=FrameKind.WAIT, tag=Tag.CONNECTS
         ),
         rules.exchanges("ssl.do_handshake", tag=Tag.CONNECTS),
-        rules.starts("socket.accept socketserver.serve_forever", kind=Kind.JOIN),
+        rules.starts("socket.accept socketserver.serve_forever", kind=FrameKind.JOIN),
         rules.serializes(
             "pickle.* json.* copyreg.* base64.* xmlrpc.client.dump* xmlrpc.client.loads"
             " multiprocessing.reduction.dump* gzip.compress gzip.decompress bz2.compress"
@@ -21,7 +21,7 @@ PLATFORM = Platform(
             "gzip.read* bz2.read* lzma.read* zipfile.read* tarfile.* csv.__next__ pathlib*.read_*"
             " codecs.decode"
         ),
-        rules.exchanges("http.client.* urllib.request.urlopen smtplib.*", kind=Kind.CALL),
+        rules.exchanges("http.client.* urllib.request.urlopen smtplib.*", kind=FrameKind.CALL),
         Rule(
             "traceback.format_stack traceback.extract_stack inspect.stack bdb.*dispatch*",
             tag=Tag.DEBUGGING,
@@ -37,30 +37,30 @@ PLATFORM = Platform(
         Rule("multiprocessing.resource_tracker.main *.forkserver.main", role=Role.OTHER),
         Rule("multiprocessing.process._bootstrap", tag=Tag.FORKED),
         Rule("multiprocessing.managers.serve_forever", role=Role.SERVER),
-        Rule("multiprocessing.pool.next", kind=Kind.QUEUE, tag=Tag.STREAMS_RESULTS),
+        Rule("multiprocessing.pool.next", kind=FrameKind.QUEUE, tag=Tag.STREAMS_RESULTS),
         Rule(
             "multiprocessing.queues._feed multiprocessing.queues.put",
-            kind=Kind.WAIT,
+            kind=FrameKind.WAIT,
             tag=Tag.PRODUCES,
         ),
         rules.exchanges("multiprocessing.connection._send*", tag=Tag.PRODUCES),
         Rule(
             "multiprocessing.queues.get multiprocessing.connection._recv*"
             " multiprocessing.connection.poll queue.get",
-            kind=Kind.QUEUE,
+            kind=FrameKind.QUEUE,
         ),
         Rule("multiprocessing.process.start", tag=Tag.TURNS_OVER),
-        Rule("multiprocessing.process.join", kind=Kind.JOIN, tag=Tag.TURNS_OVER),
+        Rule("multiprocessing.process.join", kind=FrameKind.JOIN, tag=Tag.TURNS_OVER),
         Rule(
             "threading.join threading._shutdown subprocess.wait"
             " subprocess.communicate multiprocessing.pool.get concurrent.futures._base.result"
             " concurrent.futures._base.wait concurrent.futures._base.as_completed",
-            kind=Kind.JOIN,
+            kind=FrameKind.JOIN,
         ),
         Rule(
             "threading.wait* threading.acquire queue.put selectors.select"
             " multiprocessing.synchronize.* multiprocessing.connection.wait",
-            kind=Kind.WAIT,
+            kind=FrameKind.WAIT,
         ),
     ],
     calls=[
@@ -68,16 +68,16 @@ PLATFORM = Platform(
             "pickle.* _pickle.* marshal.* zlib.*compress* *.dumps *.loads *.tobytes"
             " binascii.?2?_base64"
         ),
-        rules.starts("*.accept *.connect", kind=Kind.JOIN),
+        rules.starts("*.accept *.connect", kind=FrameKind.JOIN),
         rules.exchanges(
             "*.recv *.recv_into *.recvfrom *.recvmsg *.send *.sendall *.sendto *.sendmsg"
         ),
-        Rule("time.sleep signal.pause", kind=Kind.SLEEP),
-        Rule("os.wait* os.system", kind=Kind.JOIN),
-        Rule("select.* *.acquire *.poll *.wait", kind=Kind.WAIT),
-        Rule("gc.collect", Activity.GC, Kind.CODEC),
+        Rule("time.sleep signal.pause", kind=FrameKind.SLEEP),
+        Rule("os.wait* os.system", kind=FrameKind.JOIN),
+        Rule("select.* *.acquire *.poll *.wait", kind=FrameKind.WAIT),
+        Rule("gc.collect", Activity.GC, FrameKind.CODEC),
         rules.reads("*.read *.readinto *.readline *.readlines os.pread*"),
-        Rule("*.write *.flush os.fsync os.fdatasync os.pwrite*", kind=Kind.FILE),
+        Rule("*.write *.flush os.fsync os.fdatasync os.pwrite*", kind=FrameKind.FILE),
     ],
     sections={Section.LOGGING: "logging.* builtins.print"},
 )

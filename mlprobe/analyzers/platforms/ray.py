@@ -1,7 +1,7 @@
 """Ray: tasks, actors and Ray Train."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role
 
 _WORKER = "ray._private.worker"
@@ -10,8 +10,8 @@ PLATFORM = Platform(
     packages="ray",
     frames=[
         rules.starts(f"{_WORKER}.init {_WORKER}.connect"),
-        Rule(f"{_WORKER}.main_loop", kind=Kind.QUEUE, tag=Tag.POOL_WORKER),
-        Rule(f"{_WORKER}.get_objects {_WORKER}.wait", kind=Kind.JOIN, role=Role.DRIVER),
+        Rule(f"{_WORKER}.main_loop", kind=FrameKind.QUEUE, tag=Tag.POOL_WORKER),
+        Rule(f"{_WORKER}.get_objects {_WORKER}.wait", kind=FrameKind.JOIN, role=Role.DRIVER),
         rules.serializes(f"ray.*.serialization.* {_WORKER}.put_object"),
         rules.collective("ray.train.*.report ray.util.collective.*"),
         rules.reads("ray.data.iterator.*"),

@@ -7,7 +7,7 @@ from functools import partial
 from mlprobe.analyzers.vocabulary import Activity, Role, Section, Unit
 
 
-class Kind(Enum):
+class FrameKind(Enum):
     """How code behaves towards the kernel. It decides which stacks get the blocked time."""
 
     WORK = auto()  # runs, and seldom blocks
@@ -26,9 +26,14 @@ class Kind(Enum):
     UNSEEN = auto()  # there was no stack
 
 
-WORKING = {Kind.WORK, Kind.CODEC, Kind.MAY_EXCHANGE, Kind.DELEGATES}
-EXCHANGING = {Kind.EXCHANGE, Kind.CALL, Kind.COLLECTIVE, Kind.CODEC_AND_EXCHANGE}
-WAITING = {Kind.QUEUE, Kind.WAIT, Kind.JOIN, Kind.SLEEP}
+WORKING = {FrameKind.WORK, FrameKind.CODEC, FrameKind.MAY_EXCHANGE, FrameKind.DELEGATES}
+EXCHANGING = {
+    FrameKind.EXCHANGE,
+    FrameKind.CALL,
+    FrameKind.COLLECTIVE,
+    FrameKind.CODEC_AND_EXCHANGE,
+}
+WAITING = {FrameKind.QUEUE, FrameKind.WAIT, FrameKind.JOIN, FrameKind.SLEEP}
 
 
 class Period(Enum):
@@ -69,19 +74,19 @@ class Rule:
 
     names: str
     activity: Activity | None = None
-    kind: Kind | None = None
+    kind: FrameKind | None = None
     period: Period | None = None
     role: Role | None = None  # of the process
     tag: Tag | None = None
 
 
-computes = partial(Rule, activity=Activity.COMPUTE, kind=Kind.WORK)
-serializes = partial(Rule, activity=Activity.SERIALIZATION, kind=Kind.CODEC)
-exchanges = partial(Rule, activity=Activity.PARAMETER_EXCHANGE, kind=Kind.EXCHANGE)
-collective = partial(Rule, activity=Activity.PARAMETER_EXCHANGE, kind=Kind.COLLECTIVE)
-shuffles = partial(Rule, activity=Activity.SHUFFLE, kind=Kind.WORK)
-reads = partial(Rule, activity=Activity.INPUT, kind=Kind.FILE)
-saves = partial(Rule, activity=Activity.CHECKPOINT, kind=Kind.FILE)
+computes = partial(Rule, activity=Activity.COMPUTE, kind=FrameKind.WORK)
+serializes = partial(Rule, activity=Activity.SERIALIZATION, kind=FrameKind.CODEC)
+exchanges = partial(Rule, activity=Activity.PARAMETER_EXCHANGE, kind=FrameKind.EXCHANGE)
+collective = partial(Rule, activity=Activity.PARAMETER_EXCHANGE, kind=FrameKind.COLLECTIVE)
+shuffles = partial(Rule, activity=Activity.SHUFFLE, kind=FrameKind.WORK)
+reads = partial(Rule, activity=Activity.INPUT, kind=FrameKind.FILE)
+saves = partial(Rule, activity=Activity.CHECKPOINT, kind=FrameKind.FILE)
 starts = partial(Rule, period=Period.STARTUP)
 steps = partial(Rule, period=Period.STEP)
 

@@ -3,7 +3,7 @@
 import re
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role
 
 _SPARK = "org.apache.spark"
@@ -37,7 +37,7 @@ PLATFORM = Platform(
             f"{_SPARK}.broadcast.* {_SPARK}.api.python.PythonBroadcast* pyspark*.broadcast.*"
             f" {_SPARK}.scheduler.TaskResultGetter* {_SPARK}.network.*"
             f" {_SPARK}.rpc.netty.NettyRpcEnv.*",
-            kind=Kind.WORK,
+            kind=FrameKind.WORK,
         ),
         rules.serializes(
             f"{_SPARK}.serializer.Java* {_SPARK}.serializer.Kryo*"
@@ -53,17 +53,17 @@ PLATFORM = Platform(
         rules.serializes(
             "pyspark.serializers._*_with_length pyspark.serializers.read_*"
             " pyspark.serializers.write_*",
-            kind=Kind.CODEC_AND_EXCHANGE,
+            kind=FrameKind.CODEC_AND_EXCHANGE,
         ),
         # This one also pulls the rows that it feeds to Python.
-        rules.serializes(f"{_SPARK}.api.python.*Runner$ReaderInputStream.*", kind=Kind.WORK),
+        rules.serializes(f"{_SPARK}.api.python.*Runner$ReaderInputStream.*", kind=FrameKind.WORK),
         rules.reads(
             f"{_SPARK}.sql.execution.datasources.FileScanRDD* {_SPARK}.rdd.*HadoopRDD$$anon*",
-            kind=Kind.WORK,
+            kind=FrameKind.WORK,
         ),
-        rules.saves(f"{_SPARK}.rdd.ReliableCheckpointRDD$.write*", kind=Kind.WORK),
+        rules.saves(f"{_SPARK}.rdd.ReliableCheckpointRDD$.write*", kind=FrameKind.WORK),
         Rule(f"{_SPARK}.sql.catalyst.* {_SPARK}.sql.execution.QueryExecution*", tag=Tag.PLANS),
-        Rule("py4j.*.send_command", kind=Kind.JOIN, tag=Tag.SPARK_DRIVER),
+        Rule("py4j.*.send_command", kind=FrameKind.JOIN, tag=Tag.SPARK_DRIVER),
     ],
     command_roles={
         rf"\b{_SPARK}\.(launcher|deploy\.(master|worker))\.": Role.LAUNCHER,

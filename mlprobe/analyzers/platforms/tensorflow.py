@@ -1,7 +1,7 @@
 """TensorFlow and Keras."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role, Section
 
 _TF = "tensorflow.python"
@@ -15,24 +15,24 @@ PLATFORM = Platform(
             f" {_TF}.training.server_lib.__init__ {_TF}.framework.*.func_graph_from_py_func"
         ),
         # Workers and parameter servers alike sit here, while native threads serve the coordinator.
-        Rule(f"{_TF}.training.server_lib.join", kind=Kind.DELEGATES, tag=Tag.WORKER_OR_SERVER),
+        Rule(f"{_TF}.training.server_lib.join", kind=FrameKind.DELEGATES, tag=Tag.WORKER_OR_SERVER),
         rules.steps(
-            f"{_COORDINATOR}.join {_COORDINATOR}.schedule", kind=Kind.JOIN, role=Role.DRIVER
+            f"{_COORDINATOR}.join {_COORDINATOR}.schedule", kind=FrameKind.JOIN, role=Role.DRIVER
         ),
         rules.reads(
             f"{_TF}.data.*.iterator_ops.__next__ {_TF}.data.*.iterator_ops.get_next*",
-            kind=Kind.DELEGATES,
+            kind=FrameKind.DELEGATES,
             period=Period.STEP,
         ),
-        rules.reads(f"{_TF}.data.*.iterator_ops._create_iterator", kind=Kind.DELEGATES),
+        rules.reads(f"{_TF}.data.*.iterator_ops._create_iterator", kind=FrameKind.DELEGATES),
         rules.saves(
             f"{_TF}.checkpoint.*.save {_TF}.checkpoint.*.write {_TF}.saved_model.save.*"
             " keras.*.saving.*.save*"
         ),
-        rules.steps(f"{_TF}.eager.execute.quick_execute", kind=Kind.DELEGATES),
+        rules.steps(f"{_TF}.eager.execute.quick_execute", kind=FrameKind.DELEGATES),
         Rule(
             f"{_TF}.ops.gen_* {_TF}.framework.ops._numpy {_TF}.client.session._call_tf_sessionrun",
-            kind=Kind.DELEGATES,
+            kind=FrameKind.DELEGATES,
         ),
     ],
     transport_threads="event_engine grpc* tf_grpc* TF_worker_servi* tf_TF_worker* tf_TF_eager*",

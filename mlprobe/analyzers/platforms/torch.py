@@ -1,7 +1,7 @@
 """PyTorch, with DDP."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Kind, Period, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role, Section
 
 _C10D = "torch.distributed.distributed_c10d"
@@ -16,9 +16,9 @@ PLATFORM = Platform(
         rules.starts(
             f"{_C10D}.init_process_group {_C10D}.new_group {_DDP}.__init__"
             " torch.distributed.rendezvous.* torch.distributed.rpc.init_rpc",
-            kind=Kind.WAIT,
+            kind=FrameKind.WAIT,
         ),
-        Rule(f"{_C10D}.destroy_process_group", kind=Kind.WAIT),
+        Rule(f"{_C10D}.destroy_process_group", kind=FrameKind.WAIT),
         Rule("torch.fx.traceback.format_stack torch.*.profiler.step", tag=Tag.DEBUGGING),
         Rule("torch.distributed.algorithms.ddp_comm_hooks.*", tag=Tag.COMPRESSES_GRADIENTS),
         Rule(
@@ -29,7 +29,7 @@ PLATFORM = Platform(
             f"{_C10D}._object_to_tensor {_C10D}._tensor_to_object torch.storage._load_from_bytes"
             " torch.distributed.rpc.internal.*serialize torch.multiprocessing.reductions.*"
         ),
-        rules.shuffles(f"{_C10D}.all_to_all*", kind=Kind.COLLECTIVE, period=Period.STEP),
+        rules.shuffles(f"{_C10D}.all_to_all*", kind=FrameKind.COLLECTIVE, period=Period.STEP),
         rules.exchanges(
             f"{_C10D}.send* {_C10D}.recv* {_C10D}.isend {_C10D}.irecv {_C10D}.batch_isend_irecv"
             " torch.distributed.rpc.api.* torch.distributed.pipelining.schedules._wait*",
@@ -48,16 +48,16 @@ PLATFORM = Platform(
         rules.steps(
             "torch.autograd.backward torch.autograd.grad torch.autograd.graph._engine_run_backward"
             f" {_DDP}._pre_forward",
-            kind=Kind.MAY_EXCHANGE,
+            kind=FrameKind.MAY_EXCHANGE,
         ),
-        rules.steps("torch.optim.*.step torch.nn.modules.module._call_impl", kind=Kind.WORK),
-        rules.reads(f"{_DATA}._utils.worker._worker_loop", kind=Kind.WORK, role=Role.LOADER),
+        rules.steps("torch.optim.*.step torch.nn.modules.module._call_impl", kind=FrameKind.WORK),
+        rules.reads(f"{_DATA}._utils.worker._worker_loop", kind=FrameKind.WORK, role=Role.LOADER),
         rules.reads(
             f"{_DATA}.dataloader.__next__ {_DATA}.dataloader.__iter__",
-            kind=Kind.WORK,
+            kind=FrameKind.WORK,
             period=Period.STEP,
         ),
-        rules.reads(f"{_DATA}.dataloader.* {_DATA}._utils.*", kind=Kind.WORK),
+        rules.reads(f"{_DATA}.dataloader.* {_DATA}._utils.*", kind=FrameKind.WORK),
         rules.saves("torch.distributed.checkpoint.*.*save deepspeed.*.save_checkpoint"),
         rules.saves("torch.serialization.save", tag=Tag.MODEL_FILE),
         rules.reads("torch.serialization.load", tag=Tag.MODEL_FILE),

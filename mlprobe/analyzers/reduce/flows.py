@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from mlprobe.analyzers.reduce import wire
 from mlprobe.analyzers.reduce.clock import Clock
-from mlprobe.analyzers.reduce.model import Life
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.model import ProcessLifetime
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.recording.reader import Recording
 
 _FIRST_EPHEMERAL_PORT = 32768
@@ -28,7 +28,7 @@ class FlowReducer:
     def __init__(
         self,
         recording: Recording,
-        lives: dict[int, Life],
+        lives: dict[int, ProcessLifetime],
         parents: dict[int, int],
         lasting: Container[int],
     ) -> None:
@@ -46,7 +46,7 @@ class FlowReducer:
         )
         return wires
 
-    def tables(self, lives: dict[int, Life]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def tables(self, lives: dict[int, ProcessLifetime]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The flows, and their figures in each bin."""
         bins = _by_bin(pd.concat(self._bins))
         totals = bins.groupby("flow")[["sent_bytes", "received_bytes", "retransmits"]].sum()
@@ -103,7 +103,10 @@ def _reduce_samples(
 
 
 def _owned_flows(
-    recording: Recording, lives: dict[int, Life], parents: dict[int, int], lasting: Container[int]
+    recording: Recording,
+    lives: dict[int, ProcessLifetime],
+    parents: dict[int, int],
+    lasting: Container[int],
 ) -> pd.DataFrame:
     """`owner` is the process seen to hold the flow, and `user` the one charged for it, or -1."""
     flows = recording["flows"].set_index("flow")
@@ -149,7 +152,7 @@ def _accepted(flows: pd.DataFrame, listeners: dict[str, int]) -> NDArray[np.bool
     return (ports.isin(list(map(int, listeners))) | well_known | shared).to_numpy(dtype=bool)
 
 
-def _owner(holders: list[int], lives: dict[int, Life]) -> int:
+def _owner(holders: list[int], lives: dict[int, ProcessLifetime]) -> int:
     """The oldest holder that does anything: forks inherit sockets that they never use."""
     most_s = max(lives[holder].cpu_s for holder in holders)
-    return next(holder for holder in holders if lives[holder].cpu_s >= TRACE * most_s)
+    return next(holder for holder in holders if lives[holder].cpu_s >= NEGLIGIBLE_SHARE * most_s)

@@ -8,7 +8,7 @@ import pandas as pd
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.platforms.jvm import Group
-from mlprobe.analyzers.platforms.rules import Kind
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.model import Code, Kernel, State, ThreadGroup
 from mlprobe.analyzers.reduce.stacks import UNSEEN, Label, Stack
@@ -42,7 +42,7 @@ def reduce_jvm(
     rivals = samples.groupby([samples.start_s // 1, samples.native]).thread.transform("nunique")
     weight = np.where(samples.native, rivals, np.maximum(rivals / _JAVA_THREADS_PER_PERIOD, 1))
     used = {serial: stacks[serial] for serial in samples["stack"].unique().tolist()}
-    working = [serial for serial, stack in used.items() if stack.label.kind is not Kind.WAIT]
+    working = [serial for serial, stack in used.items() if stack.label.kind is not FrameKind.WAIT]
     samples = samples.assign(weight=weight)[samples["stack"].isin(working)]
 
     groups = {}
@@ -65,7 +65,7 @@ def reduce_jvm(
     at_work = kernel.states[:, _AT_WORK].sum(axis=1)
     gc_s = at_work * ratio(collecting, collecting + application.run)
     labels = {k: ratio(s, kernel.alive) * (at_work - gc_s) for k, s in application.mix.items()}
-    labels[Label(Activity.GC, None, Kind.WORK)] = gc_s
+    labels[Label(Activity.GC, None, FrameKind.WORK)] = gc_s
     labels[UNSEEN] += (kernel.alive - at_work).clip(0)
     samples = samples.loc[samples.span_s > 0, ["start_s", "span_s", "stack"]]
     return replace(code, labels=labels, samples=samples, stacks=used), groups

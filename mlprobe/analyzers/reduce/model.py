@@ -141,7 +141,7 @@ class Holdings:
 
 
 @dataclass(frozen=True, eq=False)
-class Life:
+class ProcessLifetime:
     """Any process, however brief. A Spark log's stand-in for its processes has pid 0."""
 
     node: str
@@ -159,7 +159,7 @@ class Life:
 
 
 @dataclass(frozen=True, eq=False)
-class Process(Life):
+class Process(ProcessLifetime):
     """One that lived long enough to have series. Its training thread stands for it."""
 
     kernel: Kernel
@@ -194,18 +194,18 @@ class Node:
     closed: bool
     exit_code: int | None
     machine: Machine
-    lives: list[Life]
-    parents: dict[Life, Life]
+    lives: list[ProcessLifetime]
+    parents: dict[ProcessLifetime, ProcessLifetime]
     flows: pd.DataFrame
     flow_bins: pd.DataFrame
     links: pd.DataFrame
     tasks: pd.DataFrame  # from Spark's event log
     jobs: pd.DataFrame  # likewise: `start_s`, `end_s` and `name`
-    steps: dict[Life, StepSeries | str]  # or why a process that had loops has none
+    steps: dict[ProcessLifetime, StepSeries | str]  # or why a process that had loops has none
     packets: dict[str, pd.DataFrame]  # the packet sensor's tables, if it was on
     sensors: list[Sensor]
     cost_cpu_s: float | None
-    memory: Memory[Life] | None = None
+    memory: Memory[ProcessLifetime] | None = None
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.flows import FlowReducer
 from mlprobe.analyzers.reduce.gpus import GpuReducer
 from mlprobe.analyzers.reduce.memory import reduce_memory
-from mlprobe.analyzers.reduce.model import Holdings, Life, Machine, Node, Process
+from mlprobe.analyzers.reduce.model import Holdings, Machine, Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
 from mlprobe.analyzers.reduce.steps import count_steps
 from mlprobe.analyzers.reduce.tasks import job_table, task_table
@@ -90,19 +90,21 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
     )
 
 
-def _lives(recording: Recording, clock: Clock) -> tuple[dict[int, Life], dict[int, int]]:
+def _lives(recording: Recording, clock: Clock) -> tuple[dict[int, ProcessLifetime], dict[int, int]]:
     """The processes, and their parents, by serial number. Each is named by its last exec."""
     exits = dict(zip(recording["exits"].process, recording["exits"].t_us, strict=True))
     peaks = recording["usage"].groupby("process")[["cpu_us", "rss_bytes"]].max()
     used = dict(zip(peaks.index, peaks.to_numpy().tolist(), strict=True))
-    lives: dict[int, Life] = {}
+    lives: dict[int, ProcessLifetime] = {}
     parents = {}
     for t_us, serial, parent, pid, command, _, variables in recording["processes"].to_numpy():
         start_s, end_s = clock.seconds([t_us, exits.get(serial, recording.end_us)]).tolist()
         start_s = lives[serial].start_s if serial in lives else start_s
         cpu_us, rss_bytes = used.get(serial, (0, 0))
         node = recording.header.node
-        lives[serial] = Life(node, pid, command, variables, start_s, end_s, cpu_us / 1e6, rss_bytes)
+        lives[serial] = ProcessLifetime(
+            node, pid, command, variables, start_s, end_s, cpu_us / 1e6, rss_bytes
+        )
         if parent in lives:
             parents[serial] = parent
     return lives, parents
@@ -115,9 +117,9 @@ def _by_process(table: pd.DataFrame) -> Iterator[tuple[int, Any]]:
 def _brief_children_cpu(
     recording: Recording,
     clock: Clock,
-    lives: dict[int, Life],
+    lives: dict[int, ProcessLifetime],
     parents: dict[int, int],
-    lasting: dict[int, Life],
+    lasting: dict[int, ProcessLifetime],
 ) -> Iterator[tuple[int, Series]]:
     """Children too brief to sample still show, once reaped, in their parent's counter."""
     usage = recording["usage"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.platforms import jvm, rules
-from mlprobe.analyzers.platforms.rules import Kind, Period, Rule, Tag
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Rule, Tag
 from mlprobe.analyzers.reduce import sections
 from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Role, Section, place_of
 from mlprobe.recording.reader import Recording
@@ -19,7 +19,14 @@ _LIBRARY_FILE = re.compile(
 )
 _CONSOLE_SCRIPT = re.compile(r"sys\.exit\([\w.]+\(\)\)")
 # Waits are built from one another, and the outermost says best what is waited for.
-_SPECIFIC_WAITS = {Kind.CALL, Kind.QUEUE, Kind.JOIN, Kind.EXCHANGE, Kind.COLLECTIVE, Kind.DELEGATES}
+_SPECIFIC_WAITS = {
+    FrameKind.CALL,
+    FrameKind.QUEUE,
+    FrameKind.JOIN,
+    FrameKind.EXCHANGE,
+    FrameKind.COLLECTIVE,
+    FrameKind.DELEGATES,
+}
 
 
 class Frame(NamedTuple):
@@ -41,11 +48,11 @@ class Label(NamedTuple):
 
     activity: Activity
     enclosing: Activity | None  # such as the shuffle around some serialization
-    kind: Kind
+    kind: FrameKind
 
 
-UNSEEN = Label(Activity.UNKNOWN, None, Kind.UNSEEN)
-_PLAIN = Label(Activity.COMPUTE, None, Kind.WORK)
+UNSEEN = Label(Activity.UNKNOWN, None, FrameKind.UNSEEN)
+_PLAIN = Label(Activity.COMPUTE, None, FrameKind.WORK)
 
 
 class Stack(NamedTuple):
@@ -133,8 +140,8 @@ def _enter(parent: Stack, frame: Frame) -> Stack:
     label = parent.label
     if label.activity in EXCHANGES:
         label = _PLAIN
-    elif label.kind is not Kind.CODEC:
-        label = label._replace(kind=Kind.WORK)
+    elif label.kind is not FrameKind.CODEC:
+        label = label._replace(kind=FrameKind.WORK)
     period = Period.ANY if parent.period is Period.STARTUP else parent.period
     return Stack(frames, label, period, parent.role, parent.tags, (*parent.site[-1:], frame))
 
@@ -143,7 +150,7 @@ def _apply(stack: Stack, rule: Rule) -> Stack:
     if rule.tag is Tag.FORKED:
         return Stack(stack.frames)
     # Setting up may run a step's code, and a step may import or connect.
-    settled = Period.ANY not in (stack.period, rule.period) or stack.label.kind is Kind.CALL
+    settled = Period.ANY not in (stack.period, rule.period) or stack.label.kind is FrameKind.CALL
     return stack._replace(
         label=_nest(stack.label, rule),
         period=stack.period if settled else rule.period or stack.period,
@@ -155,16 +162,16 @@ def _apply(stack: Stack, rule: Rule) -> Stack:
 def _nest(outer: Label, rule: Rule) -> Label:
     """The innermost known frame wins, except where it is only the outer activity's means."""
     inner, kind = rule.activity, rule.kind or outer.kind
-    waits = kind in (Kind.WAIT, Kind.SLEEP) and outer.kind in _SPECIFIC_WAITS
-    if waits or (outer.kind is Kind.CALL and kind is not Kind.CODEC):
+    waits = kind in (FrameKind.WAIT, FrameKind.SLEEP) and outer.kind in _SPECIFIC_WAITS
+    if waits or (outer.kind is FrameKind.CALL and kind is not FrameKind.CODEC):
         kind = outer.kind
     if inner is Activity.COMPUTE:
-        return outer if outer.kind is Kind.CODEC else Label(inner, None, kind)
+        return outer if outer.kind is FrameKind.CODEC else Label(inner, None, kind)
     # Tensors are pickled through torch.save, and messages are read like files.
     by_file = inner in (Activity.CHECKPOINT, Activity.INPUT) and outer.activity != Activity.COMPUTE
     if not inner or by_file or outer.activity in (inner, Activity.CHECKPOINT):
         return outer._replace(kind=kind)
-    if inner is Activity.SHUFFLE and outer.kind is Kind.CODEC:  # it writes the shuffle's file
+    if inner is Activity.SHUFFLE and outer.kind is FrameKind.CODEC:  # it writes the shuffle's file
         return outer._replace(enclosing=inner)
     if inner is Activity.PARAMETER_EXCHANGE:
         around = (a for a in (Activity.INPUT, Activity.SHUFFLE) if a in outer[:2])
@@ -176,9 +183,9 @@ def _nest(outer: Label, rule: Rule) -> Label:
 def _apply_calls(stack: Stack, called: list[Rule]) -> Stack:
     """A line can make several calls. The kernel will say how its time divides."""
     by_kind = {rule.kind: rule for rule in called}
-    codec = by_kind.get(Kind.CODEC)
-    if codec and by_kind.keys() & {Kind.EXCHANGE, Kind.COLLECTIVE}:
-        return _apply(stack, replace(codec, kind=Kind.CODEC_AND_EXCHANGE))
+    codec = by_kind.get(FrameKind.CODEC)
+    if codec and by_kind.keys() & {FrameKind.EXCHANGE, FrameKind.COLLECTIVE}:
+        return _apply(stack, replace(codec, kind=FrameKind.CODEC_AND_EXCHANGE))
     # Inside a known exchange, such as a collective, the send or wait at the bottom adds nothing.
     if not called or (not codec and stack.label.kind in _SPECIFIC_WAITS):
         return stack

@@ -10,7 +10,7 @@ from mlprobe.analyzers.platforms.rules import Period
 from mlprobe.analyzers.reduce import sections
 from mlprobe.analyzers.reduce.loops import Loop, Turns
 from mlprobe.analyzers.reduce.stacks import Stack
-from mlprobe.analyzers.reduce.training_thread import TRACE, StackTimes
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE, StackTimes
 from mlprobe.analyzers.vocabulary import Section, Unit
 
 # What people call their loops, in variables and on the loop's line. The first match counts.
@@ -30,7 +30,7 @@ _SOME = 0.25
 _FEWEST_TURNS, SHORTEST_STEP_S = 10, 0.0005
 
 
-class Witness:
+class LoopEvidence:
     """What the training thread's stacks and the backward counter say of a loop."""
 
     def __init__(self, stacks: StackTimes, backward: Turns | None) -> None:
@@ -71,7 +71,7 @@ class Witness:
         def trains(stack: Stack) -> bool:
             return stack.period is Period.STEP and stack.section not in _ASIDE
 
-        enough_s = max(MOST * self.seconds(None, trains), TRACE * loop.open_s)
+        enough_s = max(MOST * self.seconds(None, trains), NEGLIGIBLE_SHARE * loop.open_s)
         return bool(known_unit(loop)) or self.seconds(outermost(loop), trains) > enough_s
 
 
@@ -79,29 +79,29 @@ def known_unit(loop: Loop) -> Unit | None:
     return platforms.step_unit(f"{loop.line.module}.{loop.line.function}")
 
 
-def step_loop(outer_loops: list[Loop], witness: Witness) -> Loop | None:
+def step_loop(outer_loops: list[Loop], evidence: LoopEvidence) -> Loop | None:
     """It may have no position that can be read. To count another loop instead would be wrong."""
-    loops = [loop for loop in _beneath_python(outer_loops) if witness.is_of_training_thread(loop)]
+    loops = [loop for loop in _beneath_python(outer_loops) if evidence.is_of_training_thread(loop)]
     # A library's loop with nothing to count in it waits, as for a JVM to start.
-    loops = [loop for loop in loops if witness.backward or _could_tell(loop)]
-    least = _SOME * max(map(witness.weight, loops), default=0)
-    loops = [loop for loop in loops if witness.weight(loop) >= least]
+    loops = [loop for loop in loops if evidence.backward or _could_tell(loop)]
+    least = _SOME * max(map(evidence.weight, loops), default=0)
+    loops = [loop for loop in loops if evidence.weight(loop) >= least]
     if not loops:
         return None
 
     def steady_weight(loop: Loop) -> float:
         """A first turn pays for starting up, as when a loop that caches data starts the workers."""
-        if witness.backward or not loop.turns or loop.turn_count < 2:
-            return witness.weight(loop)
+        if evidence.backward or not loop.turns or loop.turn_count < 2:
+            return evidence.weight(loop)
         second = np.searchsorted(loop.turns.begun, loop.turns.begun[0] + 2)
         return min(loop.span_s[1] - float(loop.turns.times_s[second]), loop.open_s)
 
-    loop = max(loops, key=lambda one: (not _is_aside(one, witness), steady_weight(one)))
+    loop = max(loops, key=lambda one: (not _is_aside(one, evidence), steady_weight(one)))
     while not known_unit(loop):
         inner = _beneath_python(loop.children)
-        inner = [one for one in inner if witness.backward or not _is_aside(one, witness)]
-        child = max(inner, key=witness.weight, default=None)
-        if not child or not _goes_deeper(loop, child, witness):
+        inner = [one for one in inner if evidence.backward or not _is_aside(one, evidence)]
+        child = max(inner, key=evidence.weight, default=None)
+        if not child or not _goes_deeper(loop, child, evidence):
             break
         loop = child
     return loop
@@ -129,9 +129,9 @@ def _could_tell(loop: Loop) -> bool:
     return bool(loop.line.users or loop.turns) or any(map(_could_tell, loop.children))
 
 
-def _is_aside(loop: Loop, witness: Witness) -> bool:
+def _is_aside(loop: Loop, evidence: LoopEvidence) -> bool:
     prepares = loop.line.users and sections.of_name(loop.line.function) is Section.DATA
-    aside = witness.aside_for(loop) not in (None, witness.aside_for(loop.parent))
+    aside = evidence.aside_for(loop) not in (None, evidence.aside_for(loop.parent))
     return aside or prepares or loop.stack.period is Period.STARTUP
 
 
@@ -143,17 +143,17 @@ def _called(loop: Loop) -> str | None:
     return None
 
 
-def _goes_deeper(outer: Loop, inner: Loop, witness: Witness) -> bool:
+def _goes_deeper(outer: Loop, inner: Loop, evidence: LoopEvidence) -> bool:
     name = f"{inner.line.module}.{inner.line.function}:{inner.names.replace(' ', ',')}"
     # The optimizer may lie in the inner loop and yet run only in its last turn.
     said_so = _called(outer) == _STEP and _called(inner) in (_INNER, None)
     if platforms.is_micro_batch_loop(name) or (said_so and outer.turn_count >= _FEWEST_TURNS):
         return False
-    if witness.backward:
-        if witness.backward_share(inner) < MOST * witness.backward_share(outer):
+    if evidence.backward:
+        if evidence.backward_share(inner) < MOST * evidence.backward_share(outer):
             return False
     else:
-        aside_s = 0.0 if witness.aside_for(inner) else witness.aside_seconds(outer)
+        aside_s = 0.0 if evidence.aside_for(inner) else evidence.aside_seconds(outer)
         part = _SOME if _called(outer) == _OUTER or _called(inner) == _STEP else 0.5
         if inner.open_s < part * (outer.open_s - aside_s):
             return False
@@ -162,8 +162,8 @@ def _goes_deeper(outer: Loop, inner: Loop, witness: Witness) -> bool:
         return stack.section is Section.OPTIMIZER
 
     # A step is what ends in one update of the model. Micro-batches lie beneath that.
-    if optimizer_s := witness.seconds(outer, optimizes):
-        return witness.seconds(inner, optimizes) >= MOST * optimizer_s
+    if optimizer_s := evidence.seconds(outer, optimizes):
+        return evidence.seconds(inner, optimizes) >= MOST * optimizer_s
     foreign = not inner.line.users and inner.line.package != outer.line.package
     if foreign and outer.turns and not inner.turns and _called(inner) != _STEP:
         return False  # a library waits for a result

@@ -8,12 +8,12 @@ import pandas as pd
 
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.loops import FASTEST, Loop, Turns, outer_loops, usual_step_s
-from mlprobe.analyzers.reduce.model import Life, Process
+from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.step_loop import (
     MOST,
     SHORTEST_STEP_S,
-    Witness,
+    LoopEvidence,
     known_unit,
     outermost,
     step_loop,
@@ -31,8 +31,8 @@ _FOUND_S = 0.5
 
 
 def count_steps(
-    recording: Recording, clock: Clock, lives: Mapping[int, Life], stacks: list[Stack]
-) -> Iterator[tuple[Life, StepSeries | str]]:
+    recording: Recording, clock: Clock, lives: Mapping[int, ProcessLifetime], stacks: list[Stack]
+) -> Iterator[tuple[ProcessLifetime, StepSeries | str]]:
     """Or why a process that had loops has none."""
     samples, counts = (
         dict(iter(table.assign(time_s=clock.seconds(table.t_us)).groupby("process")))
@@ -48,13 +48,13 @@ def count_steps(
             ticks_s = np.r_[clock.seconds(0), clock.ticks_s]
             earliest_s = ticks_s[max(np.searchsorted(ticks_s, process.start_s - _FOUND_S) - 1, 0)]
         backward, marks = (_counter(counts.get(serial), marked, earliest_s) for marked in (0, 1))
-        witness = Witness(process.code.stack_seconds(), backward)
+        evidence = LoopEvidence(process.code.stack_seconds(), backward)
         loop = None
         if serial in samples:
-            loop = step_loop([*outer_loops(samples[serial], named, stacks, earliest_s)], witness)
-        series = _of_loop(loop, witness) if loop else ""
+            loop = step_loop([*outer_loops(samples[serial], named, stacks, earliest_s)], evidence)
+        series = _of_loop(loop, evidence) if loop else ""
         if backward and not (isinstance(series, StepSeries) and series.confirmed):
-            series = _of_backward(backward, loop if loop and witness.confirms(loop) else None)
+            series = _of_backward(backward, loop if loop and evidence.confirms(loop) else None)
         if marks:
             series = _of_marks(marks, counts[serial], series)
         if isinstance(series, StepSeries) and backward:
@@ -78,8 +78,8 @@ def _counter(rows: pd.DataFrame | None, marked: int, earliest_s: float) -> Turns
     return Turns(times_s, counts, np.ones(len(counts), bool))
 
 
-def _of_loop(loop: Loop, witness: Witness) -> StepSeries | str:
-    place, turns, confirmed = loop.line.place, loop.turns, witness.confirms(loop)
+def _of_loop(loop: Loop, evidence: LoopEvidence) -> StepSeries | str:
+    place, turns, confirmed = loop.line.place, loop.turns, evidence.confirms(loop)
     if not turns:
         return f"The loop at {place} has no position that can be read from outside."
     parent = loop.parent

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.platforms.jvm import Group
-from mlprobe.analyzers.platforms.rules import WORKING, Kind, Period, Tag
+from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Period, Tag
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.flows import Wire
 from mlprobe.analyzers.reduce.jvm import reduce_jvm
@@ -258,7 +258,7 @@ def _with_other_threads(
         if thread not in leads[:1]:
             usual = max(its_times, key=lambda pair: pair[1])[0]
             helpers_s.update({" > ".join(frame.function for frame in usual.site): run_s[thread]})
-            serializing = share(its_times, lambda stack: stack.label.kind is Kind.CODEC)
+            serializing = share(its_times, lambda stack: stack.label.kind is FrameKind.CODEC)
             working = share(its_times, lambda stack: stack.label.kind in WORKING)
             serializing_s += float(ratio(serializing, working)) * run_s[thread]
     return replace(code, hints=hints, helpers_s=helpers_s, helpers_serializing_s=serializing_s)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.reduce.model import Life
+from mlprobe.analyzers.reduce.model import ProcessLifetime
 from mlprobe.analyzers.tables.flow_kinds import flow_kinds
 
 
@@ -40,7 +40,7 @@ def ledger_table(attribution: Attribution) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["activity", "enclosing", "resource", "seconds", "share"])
 
 
-def _peak_rss_bytes(lives: list[Life]) -> int:
+def _peak_rss_bytes(lives: list[ProcessLifetime]) -> int:
     """At most: processes that were alive together may have peaked apart, and may share pages."""
     births = [(life.start_s, False, life.peak_rss_bytes) for life in lives]
     deaths = [(life.end_s, True, -life.peak_rss_bytes) for life in lives]

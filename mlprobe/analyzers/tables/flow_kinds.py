@@ -6,7 +6,7 @@ from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.merge.executors import drives_executors
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.reduce.tasks import aggregating
-from mlprobe.analyzers.reduce.training_thread import TRACE
+from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.vocabulary import TEAM, Activity, Role
 
 # Heartbeats, rendezvous and task descriptions stay far below the flows that carry the data.
@@ -20,7 +20,7 @@ def flow_kinds(attribution: Attribution) -> list[str | None]:
         run.all_tasks.remote_read_bytes,
     )
     small = moved < max(
-        _CONTROL_BYTES, TRACE * moved[run.flows.twin >= 0].to_numpy().max(initial=0)
+        _CONTROL_BYTES, NEGLIGIBLE_SHARE * moved[run.flows.twin >= 0].to_numpy().max(initial=0)
     )
     shuffles = run.all_tasks.empty or fetched[~aggregating(run.all_tasks)].sum() > fetched.sum() / 2
     pythons = {python for executor in run.executors.values() for python in executor.pythons}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.platforms.rules import EXCHANGING, Kind
+from mlprobe.analyzers.platforms.rules import EXCHANGING, FrameKind
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.reduce.step_series import StepSeries
@@ -120,7 +120,7 @@ def _waits(
 ) -> float:
     """By its stacks, and by the ledger, whose bins may be far longer than a step."""
     times = process.code.stack_seconds(start_s, start_s + length_s)
-    exchanging = share(times, lambda s: s.label.kind in {*EXCHANGING, Kind.MAY_EXCHANGE})
+    exchanging = share(times, lambda s: s.label.kind in {*EXCHANGING, FrameKind.MAY_EXCHANGE})
     first, last = attribution.run.grid.bin_of([start_s, start_s + length_s])
     waited_s = attribution.ledgers[process].cells.on(Resource.PEER)[first : last + 1].sum()
     return exchanging + min(waited_s / length_s, 1)

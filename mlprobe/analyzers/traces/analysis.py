@@ -19,7 +19,7 @@ from mlprobe.analyzers.traces.verdict import BLIND, verdict_of
 from mlprobe.analyzers.traces.waits import waits_of
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role, TracePart
 from mlprobe.errors import MlprobeError
-from mlprobe.importers.traces.kinds import OPERATORS, Kind
+from mlprobe.importers.traces.kinds import OPERATORS, EventKind
 from mlprobe.units import plural
 
 _MOST_NAMES = 20
@@ -61,7 +61,7 @@ def analyze_traces(pieces: list[Worker], origin_s: float | None = None) -> summa
     steps = step_summary(unit, step_table) if unit and len(step_table) else None
     causes, findings = summary.shares(team.causes, Bottleneck), findings_of(team)
     collectives = _collective_table(team, origin_s)
-    kernels, operators = _names(team, Kind.KERNEL, Kind.COPY), _names(team, *OPERATORS)
+    kernels, operators = _names(team, EventKind.KERNEL, EventKind.COPY), _names(team, *OPERATORS)
     gaps = " ".join(notes) or None
     whole = summary.Summary(
         complete=all(worker.source.complete for worker in workers),
@@ -185,7 +185,7 @@ def _step_table(team: Team, origin_s: float) -> pd.DataFrame:
     return table.loc[table.step_s > 0, columns]
 
 
-def _names(team: Team, *kinds: Kind) -> pd.DataFrame:
+def _names(team: Team, *kinds: EventKind) -> pd.DataFrame:
     table = team.named(*kinds)
     table = table[table.total_s > 0]
     share = table.total_s / (team.traced_s * len(team.workers))

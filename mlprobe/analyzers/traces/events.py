@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlprobe.analyzers.traces.intervals import Intervals, Times, covering
-from mlprobe.importers.traces.kinds import ON_GPU, Kind
+from mlprobe.importers.traces.kinds import ON_GPU, EventKind
 from mlprobe.importers.traces.trace import Label, Trace
 
 Mask = NDArray[np.bool_]
@@ -35,13 +35,13 @@ class Events:
     def __len__(self) -> int:
         return len(self.label)
 
-    def labelled(self, *kinds: Kind) -> Mask:
+    def labelled(self, *kinds: EventKind) -> Mask:
         return np.isin(self.kinds, kinds)
 
     def having(self, labels: Mask) -> "Events":
         return self.rows(labels[self.label])
 
-    def of(self, *kinds: Kind) -> "Events":
+    def of(self, *kinds: EventKind) -> "Events":
         return self.having(self.labelled(*kinds))
 
     def rows(self, rows: Mask | NDArray[np.intp]) -> "Events":
@@ -119,17 +119,17 @@ def events_of(trace: Trace) -> Events:
 def _place(stack: list[Label], with_operator: bool) -> str:
     outermost = {label.kind: label.name for label in reversed(stack)}
     innermost = {label.kind: label.name for label in stack}
-    operator = outermost.get(Kind.TENSOR_OPERATOR) or innermost.get(Kind.SYNC)
+    operator = outermost.get(EventKind.TENSOR_OPERATOR) or innermost.get(EventKind.SYNC)
     names = [f"`{operator}`"] if operator and with_operator else []
-    if Kind.COMPILATION in innermost:
+    if EventKind.COMPILATION in innermost:
         names = ["`torch.compile`'s compiler"]
-    elif Kind.OPTIMIZER in innermost:
-        names.append(f"`{innermost[Kind.OPTIMIZER].partition('#')[2]}`")
-    elif Kind.BACKWARD in innermost:
+    elif EventKind.OPTIMIZER in innermost:
+        names.append(f"`{innermost[EventKind.OPTIMIZER].partition('#')[2]}`")
+    elif EventKind.BACKWARD in innermost:
         names.append("the backward pass")
-    elif found := _FUNCTION.match(innermost.get(Kind.FUNCTION, "")):
+    elif found := _FUNCTION.match(innermost.get(EventKind.FUNCTION, "")):
         file, line, function = found.groups()
         names.append(file if function == "<module>" else f"`{function}` ({file}:{line})")
-    elif Kind.ANNOTATION in innermost:
-        names.append(f"`{innermost[Kind.ANNOTATION]}`")
+    elif EventKind.ANNOTATION in innermost:
+        names.append(f"`{innermost[EventKind.ANNOTATION]}`")
     return "".join(f" in {name}" for name in names)

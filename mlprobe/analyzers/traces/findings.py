@@ -8,7 +8,7 @@ from mlprobe.analyzers.summary import FindingRow
 from mlprobe.analyzers.traces.team import Team
 from mlprobe.analyzers.vocabulary import Bottleneck
 from mlprobe.analyzers.vocabulary import TracePart as Part
-from mlprobe.importers.traces.kinds import Kind
+from mlprobe.importers.traces.kinds import EventKind
 from mlprobe.units import brief, percent, plural, size
 
 # What a worker's time went on, to follow "in".
@@ -57,7 +57,7 @@ def _found(team: Team) -> Iterator[tuple[Part, float, str | None, str, str]]:
             fix_for(Part.WAIT, team),
         )
     who = "The GPU waits" if team.on_gpu else "Training waits"
-    kernels = team.named(Kind.KERNEL)
+    kernels = team.named(EventKind.KERNEL)
     mean_s = kernels.total_s.sum() / max(kernels["count"].sum(), 1)
     messages = {
         Part.INPUT: f"{who} for the next batch",
@@ -104,13 +104,13 @@ def fix_for(part: Part, team: Team) -> str:
             return f"Make the work{at} cheaper, or give each process more or faster cores."
         case Part.PYTHON:
             return _torch("compile_step")
-        case Part.LAUNCHES if team.named(Kind.LAUNCH).name.str.contains("GraphLaunch").any():
+        case Part.LAUNCHES if team.named(EventKind.LAUNCH).name.str.contains("GraphLaunch").any():
             return f"Use larger batches, or bring the code{at} into the job's CUDA graphs too."
         case Part.LAUNCHES:
             return _torch("fewer_launches")
         case Part.SYNC:
             return _torch("sync_less", at="")
-        case Part.COPIES if team.named(Kind.COPY).name.head(1).str.contains("Pinned").any():
+        case Part.COPIES if team.named(EventKind.COPY).name.head(1).str.contains("Pinned").any():
             return "Keep more of the data on the GPU, or copy on a second stream while it computes."
         case Part.COPIES:
             return _torch("copy_ahead", at=at)
@@ -133,7 +133,7 @@ def _torch(remedy: str, **values: str) -> str:
 
 
 def _for_input(team: Team) -> str:
-    loaders = " ".join(team.named(Kind.INPUT).name)
+    loaders = " ".join(team.named(EventKind.INPUT).name)
     if "_MultiProcessing" in loaders:
         return "Raise the DataLoader's `num_workers`, or make each sample cheaper to load."
     if "_SingleProcess" in loaders:

@@ -14,12 +14,19 @@ from mlprobe.analyzers.traces.split import Split
 from mlprobe.analyzers.traces.steps import steps_of
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.traces.collectives import Collective
-from mlprobe.importers.traces.kinds import ON_GPU, OPERATORS, Kind
+from mlprobe.importers.traces.kinds import ON_GPU, OPERATORS, EventKind
 from mlprobe.importers.traces.trace import Source, Trace, read_trace
 
 # A rank often touches another rank's GPU once, as when it loads a checkpoint.
 _IN_USE = 0.01
-_WORK = (*ON_GPU, *OPERATORS, Kind.INPUT, Kind.COLLECTIVE, Kind.LAUNCH, Kind.OPTIMIZER)
+_WORK = (
+    *ON_GPU,
+    *OPERATORS,
+    EventKind.INPUT,
+    EventKind.COLLECTIVE,
+    EventKind.LAUNCH,
+    EventKind.OPTIMIZER,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +42,15 @@ class Worker:
     collectives: pd.DataFrame  # start_s, end_s, key, and the fields of a `Collective`
     gpu: Counter[str] = field(default_factory=Counter)  # the figures of `gpu_time`
     # By kind and name. An operator's seconds leave out those of the operators inside it.
-    counts: Counter[tuple[Kind, str]] = field(default_factory=Counter)
-    seconds: Counter[tuple[Kind, str]] = field(default_factory=Counter)
+    counts: Counter[tuple[EventKind, str]] = field(default_factory=Counter)
+    seconds: Counter[tuple[EventKind, str]] = field(default_factory=Counter)
 
     @property
     def name(self) -> str:
         rank, pid = self.source.rank, self.source.pid
         return f"rank {rank}" if rank is not None else f"pid {pid}" if pid else "the process"
 
-    def has(self, *kinds: Kind) -> bool:
+    def has(self, *kinds: EventKind) -> bool:
         return any(kind in kinds for kind, _ in self.counts)
 
 
@@ -71,7 +78,7 @@ def _workers(trace: Trace) -> list[Worker]:
         window = _window(events, steps.to_numpy(), span, trace.source.complete)
         whole, gpu, own_s = Split(), Counter[str](), np.zeros(len(seconds))
         for stretch, some in events.stretches():
-            host, gloo = some.having(drives), some.of(Kind.COLLECTIVE)
+            host, gloo = some.having(drives), some.of(EventKind.COLLECTIVE)
             if own.any():
                 whole += split.on_gpu(window & stretch, some.having(own), host, gloo.time())
                 gpu.update(_gpu_time(some.having(own), covering(*zip(span)) & stretch))
@@ -90,7 +97,7 @@ def _workers(trace: Trace) -> list[Worker]:
             gpu,
         )
         timed = np.where(events.labelled(*OPERATORS), own_s, seconds)
-        listed = own | ~events.labelled(*ON_GPU, Kind.STEP, Kind.ANNOTATION)
+        listed = own | ~events.labelled(*ON_GPU, EventKind.STEP, EventKind.ANNOTATION)
         for number in np.flatnonzero(listed & (counts > 0)):
             key = trace.labels[number][:2]
             reduced.counts[key] += int(counts[number])
@@ -107,10 +114,12 @@ def _workers(trace: Trace) -> list[Worker]:
 
 def _driving_threads(events: Events, seconds: Times) -> Mask:
     """Their labels. A thread that only prefetches or logs holds nothing up."""
-    marks = events.labelled(Kind.STEP, Kind.OPTIMIZER, Kind.BACKWARD, Kind.LAUNCH)
+    marks = events.labelled(
+        EventKind.STEP, EventKind.OPTIMIZER, EventKind.BACKWARD, EventKind.LAUNCH
+    )
     threads = set(events.threads[marks])
-    working = events.labelled(Kind.TENSOR_OPERATOR, Kind.OPERATOR, Kind.INPUT)
-    if not events.labelled(Kind.STEP, Kind.OPTIMIZER).any():
+    working = events.labelled(EventKind.TENSOR_OPERATOR, EventKind.OPERATOR, EventKind.INPUT)
+    if not events.labelled(EventKind.STEP, EventKind.OPTIMIZER).any():
         threads.add(np.bincount(events.threads, seconds * working).argmax())
     return np.isin(events.threads, list(threads)) & ~events.labelled(*ON_GPU)
 
@@ -140,8 +149,8 @@ def _gpu_time(gpu: Events, span: Intervals) -> dict[str, float]:
 
 
 def _collectives(trace: Trace, events: Events, own: Mask) -> pd.DataFrame:
-    kernels = own & events.labelled(Kind.COLLECTIVE_KERNEL)
-    rows = np.flatnonzero((kernels | events.labelled(Kind.COLLECTIVE))[events.label])
+    kernels = own & events.labelled(EventKind.COLLECTIVE_KERNEL)
+    rows = np.flatnonzero((kernels | events.labelled(EventKind.COLLECTIVE))[events.label])
     rows = rows[np.argsort(events.starts[rows], kind="stable")]
     label = events.label[rows]
     described = np.where(kernels[label], _enqueued_as(trace, events, rows), label)
@@ -166,12 +175,12 @@ def _collectives(trace: Trace, events: Events, own: Mask) -> pd.DataFrame:
 
 def _enqueued_as(trace: Trace, events: Events, rows: np.ndarray) -> np.ndarray:
     """The label that says most of each kernel: in older traces, that of the call behind it."""
-    label, enqueues = events.label[rows], events.of(Kind.ENQUEUE)
+    label, enqueues = events.label[rows], events.of(EventKind.ENQUEUE)
     bare = np.array([not (its.collective and its.collective.bytes) for its in trace.labels])[label]
     if not len(enqueues) or not bare.any():
         return label
     enqueues = enqueues.rows(np.argsort(enqueues.starts))
-    launches = np.flatnonzero(events.labelled(Kind.LAUNCH)[events.label])
+    launches = np.flatnonzero(events.labelled(EventKind.LAUNCH)[events.label])
     launched = pd.Series(events.starts[launches], trace.correlation[launches]).drop(
         0, errors="ignore"
     )

@@ -8,12 +8,18 @@ import numpy as np
 from mlprobe.analyzers.traces.events import Events
 from mlprobe.analyzers.traces.intervals import NEVER, Intervals, covering
 from mlprobe.analyzers.vocabulary import TracePart as Part
-from mlprobe.importers.traces.kinds import OPERATORS, Kind
+from mlprobe.importers.traces.kinds import OPERATORS, EventKind
 
 # Python takes microseconds from one operator to the next, and so does an operator that only
 # launches a kernel. What takes this long is something else.
 _LONG_S = 0.005
-_CALLS = (Kind.LAUNCH, Kind.SYNC, Kind.COPY_CALL, Kind.COLLECTIVE_CALL, Kind.ENQUEUE)
+_CALLS = (
+    EventKind.LAUNCH,
+    EventKind.SYNC,
+    EventKind.COPY_CALL,
+    EventKind.COLLECTIVE_CALL,
+    EventKind.ENQUEUE,
+)
 
 
 @dataclass
@@ -47,26 +53,29 @@ class Split:
 def on_gpu(window: Intervals, gpu: Events, host: Events, gloo: Intervals) -> Split:
     """`host` has the threads that drive the loop."""
     crosses = np.array(["DtoD" not in (n := label.name) and "Memcpy" in n for label in gpu.labels])
-    copies = gpu.labelled(Kind.COPY) & crosses
-    work = gpu.having(~copies).of(Kind.KERNEL, Kind.COPY).time()
-    collectives, fetching = gpu.of(Kind.COLLECTIVE_KERNEL).time(), host.of(Kind.INPUT).time()
-    operators = host.of(Kind.TENSOR_OPERATOR)
+    copies = gpu.labelled(EventKind.COPY) & crosses
+    work = gpu.having(~copies).of(EventKind.KERNEL, EventKind.COPY).time()
+    collectives, fetching = (
+        gpu.of(EventKind.COLLECTIVE_KERNEL).time(),
+        host.of(EventKind.INPUT).time(),
+    )
+    operators = host.of(EventKind.TENSOR_OPERATOR)
     slow = operators.rows(operators.ends - operators.starts > _LONG_S).time()
     claims = [
-        (Part.KERNELS, gpu.of(Kind.KERNEL).time()),
+        (Part.KERNELS, gpu.of(EventKind.KERNEL).time()),
         (Part.COLLECTIVES, collectives),
         (Part.KERNELS, work),
         (Part.INPUT, fetching),
-        (Part.COPIES, gpu.having(copies).time() | host.of(Kind.COPY_CALL).time()),
+        (Part.COPIES, gpu.having(copies).time() | host.of(EventKind.COPY_CALL).time()),
         (Part.COLLECTIVES, gloo),
-        (Part.SYNC, host.of(Kind.SYNC).time()),
-        (Part.LAUNCHES, host.of(Kind.LAUNCH).time()),
-        (Part.OPERATORS, slow | host.of(Kind.COMPILATION).time()),
+        (Part.SYNC, host.of(EventKind.SYNC).time()),
+        (Part.LAUNCHES, host.of(EventKind.LAUNCH).time()),
+        (Part.OPERATORS, slow | host.of(EventKind.COMPILATION).time()),
         *_outside_operators(window, host),
         (Part.LAUNCHES, window),
     ]
     times = _first_come(window, claims)
-    blocked = host.of(Kind.SYNC, Kind.COPY_CALL).time()
+    blocked = host.of(EventKind.SYNC, EventKind.COPY_CALL).time()
     split = _split(times | {Part.SYNC: times[Part.SYNC] | (blocked & window)}, host)
     split.seconds.update({Part.SYNC: times[Part.SYNC].length - split.seconds[Part.SYNC]})
     # A host that waits for the GPU loses its lead, and the GPU then idles while it catches up.
@@ -86,12 +95,12 @@ def on_cpu(window: Intervals, host: Events, collectives: Events) -> Split:
     order = np.argsort(collectives.starts)
     soonest_end = np.r_[np.minimum.accumulate(collectives.ends[order][::-1])[::-1], np.inf]
     waits = soonest_end[np.searchsorted(collectives.starts[order], operators.starts)]
-    work = operators.rows(waits > operators.ends).time() | host.of(Kind.TENSOR_OPERATOR).time()
+    work = operators.rows(waits > operators.ends).time() | host.of(EventKind.TENSOR_OPERATOR).time()
     claims = [
-        (Part.INPUT, host.of(Kind.INPUT).time()),
-        (Part.OPERATORS, work - host.of(Kind.COLLECTIVE_CALL).time()),
+        (Part.INPUT, host.of(EventKind.INPUT).time()),
+        (Part.OPERATORS, work - host.of(EventKind.COLLECTIVE_CALL).time()),
         (Part.COLLECTIVES, collectives.time()),
-        (Part.OPERATORS, host.of(Kind.COMPILATION).time()),
+        (Part.OPERATORS, host.of(EventKind.COMPILATION).time()),
         *_outside_operators(window - collectives.time(), host),
         (Part.OPERATORS, operators.time()),
         (Part.PYTHON, window),
@@ -100,8 +109,11 @@ def on_cpu(window: Intervals, host: Events, collectives: Events) -> Split:
 
 
 def _outside_operators(window: Intervals, host: Events) -> list[tuple[Part, Intervals]]:
-    unseen = window - host.of(*OPERATORS, *_CALLS, Kind.INPUT, Kind.SLEEP).time()
-    return [(Part.SLEEP, host.of(Kind.SLEEP).time()), (Part.UNSEEN, unseen.longer_than(_LONG_S))]
+    unseen = window - host.of(*OPERATORS, *_CALLS, EventKind.INPUT, EventKind.SLEEP).time()
+    return [
+        (Part.SLEEP, host.of(EventKind.SLEEP).time()),
+        (Part.UNSEEN, unseen.longer_than(_LONG_S)),
+    ]
 
 
 def _first_come(left: Intervals, claims: list[tuple[Part, Intervals]]) -> dict[Part, Intervals]:

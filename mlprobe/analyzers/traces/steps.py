@@ -9,7 +9,7 @@ from mlprobe.analyzers.summary import SlowStep, Steps
 from mlprobe.analyzers.tables.steps import MOST_LISTED, SLOW
 from mlprobe.analyzers.traces.events import Events, Mask
 from mlprobe.analyzers.traces.intervals import Times
-from mlprobe.importers.traces.kinds import OPERATORS, Kind
+from mlprobe.importers.traces.kinds import OPERATORS, EventKind
 
 NO_STEPS = (
     "The trace marks no steps, and has no optimizer's. Give the profiler a `schedule`, and call"
@@ -19,15 +19,15 @@ NO_STEPS = (
 
 def steps_of(events: Events, drives: Mask, first_s: float) -> tuple[str | None, pd.DataFrame]:
     """Their unit, and each one's start and end."""
-    marked = events.of(Kind.STEP)
+    marked = events.of(EventKind.STEP)
     starts, ends = np.sort(marked.starts), np.sort(marked.ends)
     if len(marked) > 1:
         # The last `step()` opens one more, which the profiler closes as it stops.
-        work = events.labelled(*OPERATORS, Kind.LAUNCH)[events.label]
+        work = events.labelled(*OPERATORS, EventKind.LAUNCH)[events.label]
         stub = work.any() and not (work & (events.starts >= starts[-1])).any()
         starts, ends = starts[: len(starts) - stub], ends[: len(ends) - stub]
     unit = "profiler step" if len(marked) else None
-    updates = events.having(drives & events.labelled(Kind.OPTIMIZER))
+    updates = events.having(drives & events.labelled(EventKind.OPTIMIZER))
     if not unit and len(updates):
         # With several optimizers, a step ends with the one that comes last.
         last = events.labels[updates.label[updates.ends.argmax()]].name

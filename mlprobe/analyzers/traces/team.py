@@ -13,7 +13,7 @@ from mlprobe.analyzers.traces.split import Split
 from mlprobe.analyzers.traces.waits import Waits
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
 from mlprobe.analyzers.vocabulary import TracePart as Part
-from mlprobe.importers.traces.kinds import Kind
+from mlprobe.importers.traces.kinds import EventKind
 
 # Ranks that take turns at being last wait about equally. One that is always last hardly waits.
 _HARDLY_WAITS = 1 / 3
@@ -46,7 +46,7 @@ class Team:
     def misses_gpu(self) -> bool:
         """Whether the job plainly used GPUs whose events are not in the trace."""
         return not self.on_gpu and any(
-            worker.has(Kind.LAUNCH, Kind.ENQUEUE) or worker.source.backend == "nccl"
+            worker.has(EventKind.LAUNCH, EventKind.ENQUEUE) or worker.source.backend == "nccl"
             for worker in self.workers
         )
 
@@ -70,7 +70,7 @@ class Team:
         """Gloo's traffic within one host costs CPU, and never meets a network."""
         hosts = {worker.source.host for worker in self.workers}
         one_host = len(hosts) == 1 and None not in hosts and self.processes == self.world_size
-        return one_host and not any(w.has(Kind.COLLECTIVE_KERNEL) for w in self.workers)
+        return one_host and not any(w.has(EventKind.COLLECTIVE_KERNEL) for w in self.workers)
 
     def cell(self, part: Part) -> Cell:
         if self.misses_gpu and part is not Part.INPUT:
@@ -139,7 +139,7 @@ class Team:
         """Of one worker."""
         return self._total_s / len(self.workers)
 
-    def named(self, *kinds: Kind) -> pd.DataFrame:
+    def named(self, *kinds: EventKind) -> pd.DataFrame:
         """The `count` and `total_s` of each `name`, over all workers, the dearest first."""
         rows = [
             (name, count, worker.seconds[kind, name])

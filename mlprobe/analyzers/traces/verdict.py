@@ -9,7 +9,7 @@ from mlprobe.analyzers.traces.findings import SPENT_IN, fix_for
 from mlprobe.analyzers.traces.team import Team
 from mlprobe.analyzers.vocabulary import Bottleneck, Confidence
 from mlprobe.analyzers.vocabulary import TracePart as Part
-from mlprobe.importers.traces.kinds import Kind
+from mlprobe.importers.traces.kinds import EventKind
 from mlprobe.units import brief, percent
 
 BLIND = (
@@ -110,7 +110,7 @@ def _evidence(team: Team, part: Part) -> Iterator[str]:
             percent(sum(worker.gpu[name] for worker in workers) / span_s)
             for name in ("compute_s", "exposed_communication_s", "idle_s")
         )
-        talks = any(worker.has(Kind.COLLECTIVE_KERNEL) for worker in workers)
+        talks = any(worker.has(EventKind.COLLECTIVE_KERNEL) for worker in workers)
         lines.append(
             f"From its first event to its last, {'a' if len(workers) > 1 else 'the'} GPU computes"
             f" for {compute}{f', only communicates for {exposed}' * talks} and idles for {idle}."

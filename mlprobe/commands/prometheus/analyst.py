@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 
 from mlprobe import packages
-from mlprobe.agents import memory_limits, room, sidecar
+from mlprobe.agents.kernel import headroom, memory_limits
+from mlprobe.agents.launch import sidecar
 from mlprobe.errors import cause_of, say
-from mlprobe.views.prometheus import Sample, of_summary
+from mlprobe.views.exports.prometheus import Sample, of_summary
 
 # It holds about 100 MB, and a job's memory can grow by a few times that between two looks.
 _LEAST_FREE_BYTES = 512 << 20
@@ -35,7 +36,7 @@ class Analyst:
         self._process: sidecar.Sidecar | None = None
         self._is_off = False
 
-    def ask(self, paths: list[Path], tasks: room.Tasks) -> None:
+    def ask(self, paths: list[Path], tasks: headroom.Tasks) -> None:
         if self._is_off or self.is_busy:
             return
         if not self._process:
@@ -47,7 +48,7 @@ class Analyst:
         self._process.tell({"paths": list(map(str, paths))})
         self.is_busy = True
 
-    def look(self, tasks: room.Tasks) -> None:
+    def look(self, tasks: headroom.Tasks) -> None:
         """Take in its answer, if it has one, and end it if the job may need its room."""
         if not self._process or self._is_off:
             return
@@ -72,7 +73,7 @@ class Analyst:
         say(f"{why}, so {_LOSS}. It has CPU, traffic and memory.")
         self.dismiss()
 
-    def _need(self, tasks: room.Tasks, more: int) -> str | None:
+    def _need(self, tasks: headroom.Tasks, more: int) -> str | None:
         if tasks.spare < more:
             return str(tasks)
         limit = memory_limits.tightest(self._cgroups)

@@ -5,9 +5,9 @@ import os
 import socket
 from pathlib import Path
 
-from mlprobe.agents import room
+from mlprobe.agents.kernel import headroom
+from mlprobe.agents.launch.sidecar import Sidecar
 from mlprobe.agents.recording_file import RecordingFile
-from mlprobe.agents.sidecar import Sidecar
 from mlprobe.errors import say
 
 # It needs milliseconds, or the time to load if the job was brief. This is for a dead file system.
@@ -29,7 +29,7 @@ class Publisher:
 
     def start(self, recording: RecordingFile) -> None:
         self._recording = recording
-        if (tasks := room.tasks(os.getpid())).spare < 1:
+        if (tasks := headroom.tasks(os.getpid())).spare < 1:
             say(f"{tasks}, so there is no Prometheus file. The job may need the rest.")
         else:
             self.sidecar = self._writer()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlprobe.errors import MlprobeError, say
-from mlprobe.views import prometheus
+from mlprobe.views.exports import prometheus
 
 # A turn takes a millisecond. A writer that was stopped during its own must not hold up the rest.
 _LOCK_WAIT_S, _LOCK_LOOK_S = 1.0, 0.01

@@ -12,7 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from mlprobe.agents import room, sidecar
+from mlprobe.agents.kernel import headroom
+from mlprobe.agents.launch import sidecar
 from mlprobe.agents.recording_file import file_name
 from mlprobe.analyzers.live.totals import Totals, read_header
 from mlprobe.commands.prometheus.analyst import Analyst
@@ -20,8 +21,8 @@ from mlprobe.commands.prometheus.textfile import Textfile
 from mlprobe.errors import cause_of, say
 from mlprobe.recording.header import Header
 from mlprobe.recording.schema import SUFFIX
-from mlprobe.views import prometheus
-from mlprobe.views.prometheus import Sample
+from mlprobe.views.exports import prometheus
+from mlprobe.views.exports.prometheus import Sample
 
 # Prometheus usually scrapes every 15 s. A person who tries the option looks sooner.
 UPDATE_S, _EARLY_UPDATE_S, _EARLY_S = 5.0, 1.0, 30.0
@@ -51,7 +52,7 @@ class Writer:
         self._began = self._analysed_at = time.monotonic()
 
     def follow(self) -> None:
-        watch, wrapper_is_there, due = room.TaskWatch(), True, 0.0
+        watch, wrapper_is_there, due = headroom.TaskWatch(), True, 0.0
         while (tasks := watch.look([os.getpid()])).spare_for_agent >= 0:
             self._analyst.look(tasks)
             if time.monotonic() >= due:
@@ -102,7 +103,7 @@ class Writer:
         quiet_s = time.monotonic() - self._grown_at.get(totals, self._began)
         return not totals.closed and quiet_s < _SILENT_S
 
-    def _analyse_if_due(self, tasks: room.Tasks) -> None:
+    def _analyse_if_due(self, tasks: headroom.Tasks) -> None:
         age_s = max(self._analysed_at - self._began, _FIRST_ANALYSIS_S)
         pause_s = min(age_s, max(ANALYSIS_S, self._analyst.rest_s))
         header = self._own.header

@@ -5,7 +5,7 @@ import sys
 from enum import IntEnum, auto
 
 
-class Kind(IntEnum):
+class EventKind(IntEnum):
     # On a GPU.
     KERNEL = auto()
     COLLECTIVE_KERNEL = auto()
@@ -31,23 +31,23 @@ class Kind(IntEnum):
     SLEEP = auto()
 
 
-ON_GPU = (Kind.KERNEL, Kind.COLLECTIVE_KERNEL, Kind.COPY)
-OPERATORS = (Kind.TENSOR_OPERATOR, Kind.BACKWARD, Kind.OPERATOR)
+ON_GPU = (EventKind.KERNEL, EventKind.COLLECTIVE_KERNEL, EventKind.COPY)
+OPERATORS = (EventKind.TENSOR_OPERATOR, EventKind.BACKWARD, EventKind.OPERATOR)
 
 _NAMED = [
-    (r"ProfilerStep#\d+$", Kind.STEP),
-    (r"Optimizer\.step#", Kind.OPTIMIZER),
-    (r"enumerate\(Data(Loader|Pipe)\)", Kind.INPUT),
-    (r"(gloo|mpi):\w", Kind.COLLECTIVE),
-    (r"[nrx]ccl:\w", Kind.ENQUEUE),
-    (r"_?c10d\w*::|record_param_comms", Kind.COLLECTIVE_CALL),
-    (r".*\(dynamo_timed\)", Kind.COMPILATION),
+    (r"ProfilerStep#\d+$", EventKind.STEP),
+    (r"Optimizer\.step#", EventKind.OPTIMIZER),
+    (r"enumerate\(Data(Loader|Pipe)\)", EventKind.INPUT),
+    (r"(gloo|mpi):\w", EventKind.COLLECTIVE),
+    (r"[nrx]ccl:\w", EventKind.ENQUEUE),
+    (r"_?c10d\w*::|record_param_comms", EventKind.COLLECTIVE_CALL),
+    (r".*\(dynamo_timed\)", EventKind.COMPILATION),
 ]
 _OPERATOR = [
     *_NAMED,
-    (r"aten::", Kind.TENSOR_OPERATOR),
-    (r"autograd::engine::", Kind.BACKWARD),
-    (r"", Kind.OPERATOR),
+    (r"aten::", EventKind.TENSOR_OPERATOR),
+    (r"autograd::engine::", EventKind.BACKWARD),
+    (r"", EventKind.OPERATOR),
 ]
 _ANNOTATION = [
     *_NAMED,
@@ -55,28 +55,28 @@ _ANNOTATION = [
     (
         r"(?i)(.*[\W_])?(data[ _]?load(er|ing)?|(load|get|next|fetch)[ _](batch|data))"
         r"(_next)?\W*$",
-        Kind.INPUT,
+        EventKind.INPUT,
     ),
-    (r"", Kind.ANNOTATION),
+    (r"", EventKind.ANNOTATION),
 ]
 _RUNTIME = [
-    (r".*Synchronize|(cuda|hip)Free$", Kind.SYNC),
-    (r".*Memcpy", Kind.COPY_CALL),
-    (r".*(Launch|Enqueue)", Kind.LAUNCH),
+    (r".*Synchronize|(cuda|hip)Free$", EventKind.SYNC),
+    (r".*Memcpy", EventKind.COPY_CALL),
+    (r".*(Launch|Enqueue)", EventKind.LAUNCH),
 ]
 _KERNEL = [
     (
         r"(?i)[^<(]*([nr]ccl|msccl|deep_ep::|cross_device_reduce|(_shot|multimem)_all_)",
-        Kind.COLLECTIVE_KERNEL,
+        EventKind.COLLECTIVE_KERNEL,
     ),
-    (r"Mem(cpy|set)|__amd_rocclr_(copy|fill)|Copy(Host|Device)To|FillBuffer", Kind.COPY),
-    (r"", Kind.KERNEL),
+    (r"Mem(cpy|set)|__amd_rocclr_(copy|fill)|Copy(Host|Device)To|FillBuffer", EventKind.COPY),
+    (r"", EventKind.KERNEL),
 ]
 _LIBRARIES = "|".join(sorted({"torch", "numpy", *sys.stdlib_module_names}))
 _PYTHON = [
-    (r"<built-in function sleep>", Kind.SLEEP),
-    (r"(.*/)?torch/utils/data/dataloader\.py\(\d+\): (__next__|__iter__)", Kind.INPUT),
-    (rf"(?!({_LIBRARIES})(/|\.py)|<|.*-packages/).*\(\d+\): ", Kind.FUNCTION),
+    (r"<built-in function sleep>", EventKind.SLEEP),
+    (r"(.*/)?torch/utils/data/dataloader\.py\(\d+\): (__next__|__iter__)", EventKind.INPUT),
+    (rf"(?!({_LIBRARIES})(/|\.py)|<|.*-packages/).*\(\d+\): ", EventKind.FUNCTION),
 ]
 # The first pattern that matches decides. Of each pair of categories, the second is an early
 # PyTorch's. Others are left out: `gpu_user_annotation` and `cuda_sync` lie on a GPU's rows, but
@@ -85,7 +85,7 @@ _RULES = {
     category: [(re.compile(pattern), kind) for pattern, kind in rules]
     for categories, rules in {
         "kernel": _KERNEL,
-        "gpu_memcpy memcpy gpu_memset memset": [(r"", Kind.COPY)],
+        "gpu_memcpy memcpy gpu_memset memset": [(r"", EventKind.COPY)],
         "cuda_runtime runtime cuda_driver xpu_runtime": _RUNTIME,
         "cpu_op operator": _OPERATOR,
         "user_annotation": _ANNOTATION,
@@ -95,7 +95,7 @@ _RULES = {
 }
 
 
-def kind_of(category: str, name: str) -> Kind | None:
+def kind_of(category: str, name: str) -> EventKind | None:
     """`None` for an event that the analysis has no use for."""
     rules = _RULES.get(category.lower(), [])
     return next((kind for pattern, kind in rules if pattern.match(name)), None)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mlprobe.errors import MlprobeError, printable
 from mlprobe.importers.traces.collectives import Collective, collective_of
-from mlprobe.importers.traces.kinds import ON_GPU, Kind, kind_of
+from mlprobe.importers.traces.kinds import ON_GPU, EventKind, kind_of
 from mlprobe.importers.traces.stream import SHORTER, Event, Stream
 
 MOST_EVENTS = 40_000_000
@@ -22,7 +22,7 @@ _NAME_LENGTH = 500
 # Later than any clock reads, and longer than any trace: what lies past them is damage.
 _LATEST_US, _LONGEST_US = 1e16, 1e11
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])rank[-_]?(\d{1,6})(?!\d)")
-_DESCRIBED = (Kind.COLLECTIVE_KERNEL, Kind.COLLECTIVE, Kind.ENQUEUE)
+_DESCRIBED = (EventKind.COLLECTIVE_KERNEL, EventKind.COLLECTIVE, EventKind.ENQUEUE)
 
 
 class NotPyTorch(MlprobeError):
@@ -32,7 +32,7 @@ class NotPyTorch(MlprobeError):
 class Label(NamedTuple):
     """What many events have in common."""
 
-    kind: Kind
+    kind: EventKind
     name: str
     pid: int | str | None  # the GPU's number, for an event on one
     tid: int | str | None
@@ -126,7 +126,7 @@ class _Columns:
                 self.damaged += length_us != -1  # which marks one that was still open at the end
                 continue
             (label, number), correlation = found, 0
-            if label.kind <= Kind.LAUNCH or label.kind in _DESCRIBED:
+            if label.kind <= EventKind.LAUNCH or label.kind in _DESCRIBED:
                 number, correlation = self._detailed(label, number, event)
             start_us -= self.origin_us
             self.label.append(number)

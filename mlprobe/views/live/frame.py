@@ -10,12 +10,13 @@ from mlprobe.analyzers.live.monitor import Snapshot
 from mlprobe.analyzers.summary import Steps
 from mlprobe.errors import printable
 from mlprobe.units import bit_rate, duration, plural
-from mlprobe.views import phrases, terminal
-from mlprobe.views.gpu_phrases import gpu_facts
 from mlprobe.views.live.glyphs import Glyphs
 from mlprobe.views.live.nodes import ALARM, node_block, rows_wanted
-from mlprobe.views.story import story_of
-from mlprobe.views.story_rows import LABEL_WIDTH, Row, fact_rows, plain, story_rows
+from mlprobe.views.terminal import verdict_panel
+from mlprobe.views.terminal.story_rows import LABEL_WIDTH, Row, fact_rows, plain, story_rows
+from mlprobe.views.wording import phrases
+from mlprobe.views.wording.gpu_phrases import gpu_facts
+from mlprobe.views.wording.story import story_of
 
 # The busiest flow and the hottest line, each under its title, always get their rows.
 _DETAIL_ROWS = 4
@@ -61,7 +62,9 @@ def _title(snapshot: Snapshot, width: int) -> Text:
     state = Text()
     if snapshot.judged:
         confidence = snapshot.judged.analysis.summary.verdict.confidence
-        state += Text.assemble((f" {confidence} confidence", terminal.CONFIDENCE[confidence]), " ·")
+        state += Text.assemble(
+            (f" {confidence} confidence", verdict_panel.CONFIDENCE[confidence]), " ·"
+        )
     if snapshot.nodes:
         silent = sum(node.silent_s is not None for node in snapshot.nodes)
         state += Text(f" {plural(len(snapshot.nodes), 'node')}")
@@ -85,8 +88,8 @@ def _body(snapshot: Snapshot, console: Console, width: int, height: int) -> list
     flows = _flows(snapshot)
     code = []
     if judged := snapshot.judged:
-        code = terminal.line_rows(judged.analysis, _MOST_DETAILS)
-        others = terminal.others_line_rows(judged.analysis, _MOST_DETAILS // 2)
+        code = verdict_panel.line_rows(judged.analysis, _MOST_DETAILS)
+        others = verdict_panel.others_line_rows(judged.analysis, _MOST_DETAILS // 2)
         code += others if len(flows) + len(gap) + len(code) + 2 <= room else []
     flows = flows[: max(room // 2, room - len(code) - len(gap))]
     return [*lines, *flows, *(gap if flows else []), *code]

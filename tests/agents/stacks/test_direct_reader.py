@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from mlprobe.agents import elf
-from mlprobe.agents.sensors.cpython.code import line_at
-from mlprobe.agents.sensors.cpython.frames import FrameReader
-from mlprobe.agents.sensors.cpython.interpreter import Interpreter, UnknownLayout
+from mlprobe.agents.kernel import elf
+from mlprobe.agents.sensors.python.cpython.code import line_at
+from mlprobe.agents.sensors.python.cpython.frames import FrameReader
+from mlprobe.agents.sensors.python.cpython.interpreter import Interpreter, UnknownLayout
 from mlprobe.agents.sensors.stack_table import DEEPEST, GAP
 from tests.agents.stacks.pythons import OTHERS, READABLE, UNREADABLE
 from tests.harness import wait_until

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from mlprobe.agents.sensors import pyspy
-from mlprobe.agents.sensors.program import Program
+from mlprobe.agents.sensors.python import pyspy
+from mlprobe.agents.sensors.python.program import Program
 from mlprobe.agents.sensors.stack_table import Frame
 
 ENTRY_POINT = """#!/usr/bin/python

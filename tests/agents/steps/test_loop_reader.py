@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from mlprobe.agents.sensors.cpython import opcodes
-from mlprobe.agents.sensors.cpython.bytecode import find_loops
-from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter
-from mlprobe.agents.sensors.cpython.loops import LoopReader
+from mlprobe.agents.sensors.python.cpython import opcodes
+from mlprobe.agents.sensors.python.cpython.bytecode import find_loops
+from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
+from mlprobe.agents.sensors.python.cpython.loops import LoopReader
 from tests.agents.stacks.pythons import READABLE
 from tests.harness import wait_until
 

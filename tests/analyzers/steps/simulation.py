@@ -8,7 +8,7 @@ import random
 from functools import partial
 
 import mlprobe
-from mlprobe.agents.sensors.cpython.loops import MOST_LOOPS
+from mlprobe.agents.sensors.python.cpython.loops import MOST_LOOPS
 from mlprobe.agents.sensors.steps.thinning import Thinner
 from mlprobe.recording.header import Header
 from mlprobe.recording.writer import Writer

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlprobe.agents import elf
+from mlprobe.agents.kernel import elf
 
 # Some releases define it twice, and use one.
 _SYMBOL = "_ZN5torch8autograd12_GLOBAL__N_113graph_task_idE"

@@ -5,17 +5,17 @@ import heapq
 from operator import itemgetter
 from typing import NamedTuple
 
-from mlprobe.agents import yama
-from mlprobe.agents.sensors.cpython.interpreter import UnknownLayout
-from mlprobe.agents.sensors.python_stacks import runs_python
+from mlprobe.agents.launch import yama
+from mlprobe.agents.sensors.python.cpython.interpreter import UnknownLayout
+from mlprobe.agents.sensors.python.python_stacks import runs_python
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.steps.backward import BackwardCounters
 from mlprobe.agents.sensors.steps.counts import CountWatch
 from mlprobe.agents.sensors.steps.loop_watch import NO_LOOP, LoopWatch, Sites
-from mlprobe.agents.sensors.thread_ids import ThreadIds
-from mlprobe.agents.sensors.threads import Threads
-from mlprobe.agents.sensors.tree import Process, Tree
+from mlprobe.agents.sensors.system.thread_ids import ThreadIds
+from mlprobe.agents.sensors.system.threads import Threads
+from mlprobe.agents.sensors.system.tree import Process, Tree
 from mlprobe.recording.writer import Writer
 
 _MIN_AGE_US = 100_000

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from mlprobe.agents.sensors.cpython.interpreter import TORN
+from mlprobe.agents.sensors.python.cpython.interpreter import TORN
 from mlprobe.agents.sensors.steps.backward import BackwardCounters
 from mlprobe.agents.sensors.steps.thinning import LONGEST_LOOK_US, Thinner, gap_us
-from mlprobe.agents.sensors.tree import Process
+from mlprobe.agents.sensors.system.tree import Process
 from mlprobe.recording.marks import MAGIC, MARKS
 from mlprobe.recording.writer import Writer
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from mlprobe.agents.sensors.cpython.interpreter import TORN, Interpreter
-from mlprobe.agents.sensors.cpython.loops import (
+from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
+from mlprobe.agents.sensors.python.cpython.loops import (
     MOST_LOOPS,
     UNKNOWN,
     LoopReader,
@@ -15,8 +15,8 @@ from mlprobe.agents.sensors.cpython.loops import (
 )
 from mlprobe.agents.sensors.stack_table import StackTable
 from mlprobe.agents.sensors.steps.thinning import LONGEST_LOOK_US, Thinner, gap_us
-from mlprobe.agents.sensors.thread_ids import ThreadIds
-from mlprobe.agents.sensors.tree import Process
+from mlprobe.agents.sensors.system.thread_ids import ThreadIds
+from mlprobe.agents.sensors.system.tree import Process
 from mlprobe.recording.writer import Writer
 
 # A thread whose loops have not changed for this long is looked at only so often.

@@ -1,0 +1,1 @@
+"""What agents ask of Linux: system calls, limits and symbols."""

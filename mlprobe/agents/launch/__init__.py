@@ -1,0 +1,1 @@
+"""Starts the job, and stands beside it until it ends."""

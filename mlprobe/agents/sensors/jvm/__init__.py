@@ -1,0 +1,1 @@
+"""JVM stacks and Spark's event log."""

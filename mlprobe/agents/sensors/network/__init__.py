@@ -1,0 +1,1 @@
+"""TCP flows, packets and RDMA counters."""

@@ -1,0 +1,1 @@
+"""Python stacks, their source lines and garbage collection."""

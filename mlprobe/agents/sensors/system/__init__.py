@@ -1,0 +1,1 @@
+"""Processes, threads, memory and the machine, from /proc and cgroups."""

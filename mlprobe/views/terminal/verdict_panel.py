@@ -1,0 +1,292 @@
+"""The closing summary: one screen of text."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.panel import Panel
+from rich.segment import Segments
+from rich.table import Table
+from rich.text import Text
+
+from mlprobe.analyzers.summary import Analysis, Summary
+from mlprobe.analyzers.tables.breakdown import blind_spots
+from mlprobe.analyzers.tables.catalog import table_of
+from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
+from mlprobe.analyzers.tables.messages import message_lines
+from mlprobe.analyzers.vocabulary import Activity, Resource
+from mlprobe.errors import printable
+from mlprobe.units import brief, duration, percent, size
+from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
+from mlprobe.views.terminal.story_rows import Row, fact_rows, plain, story_rows
+from mlprobe.views.terminal.trace_rows import trace_lists
+from mlprobe.views.wording import phrases
+from mlprobe.views.wording.gpu_phrases import gpu_facts
+from mlprobe.views.wording.story import story_of
+
+CONFIDENCE = {"high": "green", "medium": "yellow", "low": "red"}
+WIDEST = 100
+_SCREEN_LINES = 24
+_SMALLEST_SHARE = 0.01
+_ROOM_FOR_SECTIONS = 70
+# These sensors only explain the time on one resource, and are missed only past this share of it.
+_EXPLAINS = {"python_gc": (Resource.CPU, 0.5), "cgroup": (Resource.CPU_QUEUE, 0.1)}
+# The fewest rows of each part, and then the order in which parts get one more while there is room.
+# The four answers are always whole.
+_FEWEST = {"doubts": 1, "warnings": 1}
+_GROWTH = """
+    bars bars lines findings what_ifs doubts memory bars lines evidence slowest flows messages
+    stages phases evidence findings warnings others lines evidence phases bars lines evidence
+    slowest others slowest stages flows warnings doubts findings lines evidence bars flows stages
+    phases warnings doubts lines evidence bars flows stages bars evidence findings warnings messages
+    flows flows flows
+"""
+# A trace's own tables take the place of the bars.
+_TRACE_GROWTH = """
+    gpu_time gpu_time kernels collectives evidence findings kernels doubts kernels collectives
+    evidence warnings gpu_time gpu_time doubts collectives kernels evidence findings slowest kernels
+    doubts gpu_time gpu_time gpu_time gpu_time collectives slowest warnings
+"""
+_JOINED_GROWTH = f"lines gpu_time collectives evidence {_GROWTH} {_TRACE_GROWTH}"
+
+
+def print_summary(analysis: Analysis, report: Path | None, console: Console) -> None:
+    """Print as much detail as fits the screen. The report has the rest."""
+    width = min(console.width, WIDEST)
+    link = Text("Report: ") + plain(report, "bold") if report else Text()
+    # One row is left for the prompt, and two go to the border.
+    room = max(console.height, _SCREEN_LINES) - 3 - math.ceil(link.cell_len / console.width)
+    inside = console.options.update_width(max(width - 4, 1))
+    lists, told = _lists(analysis), _told(analysis.summary, console, inside.max_width)
+
+    def render(rows: dict[str, int]) -> list[Any]:
+        body = _body(analysis.summary, told, lists, rows, inside.max_width)
+        return console.render_lines(body, inside, new_lines=True)
+
+    growth = _GROWTH
+    if analysis.summary.trace:
+        growth = _TRACE_GROWTH if analysis.summary.is_trace else _JOINED_GROWTH
+    rows = dict.fromkeys(_JOINED_GROWTH.split(), 0) | _FEWEST
+    for part in growth.split():
+        more = rows | {part: rows[part] + 1}
+        spent = part in lists and rows[part] >= len(lists[part])  # rendering is slow
+        if not spent and len(render(more)) <= room:
+            rows = more
+    confidence = analysis.summary.verdict.confidence
+    capture = analysis.summary.is_capture
+    kind = "capture" if capture else f"{confidence} confidence"
+    names = [Path(source).name for source in analysis.sources]
+    console.print(
+        Panel(
+            Segments(segment for line in render(rows)[:room] for segment in line),
+            title=plain(" · ".join(["mlprobe", kind, *names])),
+            title_align="left",
+            subtitle=Text(" · ".join(phrases.extent(analysis.summary))),
+            subtitle_align="right",
+            border_style="default" if capture else CONFIDENCE[confidence],
+            width=width,
+        )
+    )
+    if report:
+        console.print(link, soft_wrap=True)
+
+
+def _lists(analysis: Analysis) -> dict[str, list[Text]]:
+    """The parts that are a title over one-line rows."""
+    most = len(_GROWTH.split())
+    return {
+        "phases": _phase_rows(analysis.summary),
+        "lines": line_rows(analysis, most),
+        "others": others_line_rows(analysis, most),
+        **trace_lists(analysis.summary),
+        "slowest": _slow_step_rows(analysis.summary),
+        "stages": _stage_rows(analysis.summary, most),
+        "flows": _flow_rows(analysis, most),
+        "messages": _message_rows(analysis),
+        "warnings": [plain(warning, "yellow") for warning in _warnings(analysis)],
+    }
+
+
+def _body(
+    summary: Summary,
+    told: list[tuple[str, list[Text]]],
+    lists: dict[str, list[Text]],
+    rows: dict[str, int],
+    width: int,
+) -> Group:
+    parts: list[RenderableType] = []
+    seen: Counter[str] = Counter()
+    for part, lines in told:
+        seen[part] += 1
+        parts += lines if seen[part] <= rows.get(part, math.inf) else []
+    known = min(summary.activities[Activity.UNKNOWN], summary.resources[Resource.UNKNOWN]) < 1
+    if known and rows["bars"]:
+        parts += ["", _axes(summary, width, rows["bars"])]
+    details = [
+        row
+        for name, titled in lists.items()
+        if name != "warnings" and rows[name]
+        for row in titled[: rows[name] + 1]
+    ]
+    parts += ["", *details] if details else []
+    return Group(*parts, *lists["warnings"][: rows["warnings"]])
+
+
+def _told(summary: Summary, console: Console, width: int) -> list[tuple[str, list[Text]]]:
+    """The story and what follows it, each row with its part and its lines."""
+    story = story_of(summary)
+    rows = story_rows(summary, story, console, width)
+    rows += (Row("findings", "Also", plain(f"{row.message} {fix}")) for row, fix in story.others)
+    rows += fact_rows({"GPU": gpu_facts(summary), "Memory": phrases.memory_facts(summary)}, width)
+    return [(row.part, row.lines(console, width)) for row in rows]
+
+
+def _axes(summary: Summary, width: int, most_rows: int) -> Table:
+    axes: list[tuple[str, dict[Any, float], dict[str, str]]] = [
+        ("Doing", summary.activities, ACTIVITY_COLOURS),
+        ("Needing", summary.resources, RESOURCE_COLOURS),
+    ]
+    if (sections := phrases.sections(summary)) and width >= _ROOM_FOR_SECTIONS:
+        axes.append(("Loop part", sections, SECTION_COLOURS))
+    # Every bar has the same scale, whatever its labels take.
+    labels = [_label_width(title, _largest(shares, most_rows)) for title, shares, _ in axes]
+    length = max((width - sum(labels) - 3 * (len(axes) - 1)) // len(axes), 1)
+    table = Table.grid(padding=(0, 3))
+    table.add_row(
+        *(_bars(*axis, label + length, most_rows) for axis, label in zip(axes, labels, strict=True))
+    )
+    return table
+
+
+def _largest(shares: dict[Any, float], most: int) -> list[Any]:
+    ranked = sorted(shares, key=lambda key: -shares[key])
+    return [key for key in ranked if shares[key] >= _SMALLEST_SHARE][:most]
+
+
+def _label_width(title: str, keys: list[Any]) -> int:
+    """With the figure, and the gaps around it."""
+    return max(map(len, map(name_of, [*keys, title]))) + 6
+
+
+def _bars(
+    title: str, shares: dict[Any, float], colours: dict[str, str], width: int, most_rows: int
+) -> Table:
+    shown = _largest(shares, most_rows)
+    length = max(width - _label_width(title, shown), 1)
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column(justify="right", width=4)
+    table.add_column(width=length)
+    table.add_row(Text(title, "dim"))
+    for key in shown:
+        bar = Text("▇" * round(shares[key] * length) or "▏", colours[key])
+        table.add_row(name_of(key), percent(shares[key]), bar)
+    return table
+
+
+def _row(*pieces: Text | str) -> Text:
+    return Text.assemble(*pieces, no_wrap=True, overflow="ellipsis")
+
+
+def _titled(title: str, rows: list[Text]) -> list[Text]:
+    return [Text(title, "dim"), *rows] if rows else []
+
+
+def line_rows(analysis: Analysis, most: int) -> list[Text]:
+    lines = _line_rows(workers_lines(analysis)[:most], lambda line: percent(line["share"]))
+    return _titled("Hottest lines", lines)
+
+
+def others_line_rows(analysis: Analysis, most: int) -> list[Text]:
+    """In seconds, since their time is no part of the workers'."""
+    lines = _line_rows(others_lines(analysis, most), lambda line: duration(line["seconds"]))
+    return _titled("In other processes", lines)
+
+
+def _line_rows(lines: list[dict[str, Any]], figure: Callable[[dict[str, Any]], str]) -> list[Text]:
+    lines = [line for line in lines if line["share"] >= _SMALLEST_SHARE]
+    places = [printable(phrases.place(line["file"], line["line"])) for line in lines]
+    names = [name_of(line["activity"]) for line in lines]
+    return [
+        _row(
+            figure(line).rjust(max(4, *(len(figure(other)) for other in lines[:4]))) + " ",
+            Text(name.ljust(max(map(len, names[:4]))), ACTIVITY_COLOURS[line["activity"]]),
+            f"  {place.ljust(max(map(len, places[:4])))}  ",
+            Text("" if line["role"] == "worker" else f"({line['role']}) ", "italic"),
+            plain(line["source"] or line["function"], "dim"),
+        )
+        for line, place, name in zip(lines, places, names, strict=True)
+    ]
+
+
+def _slow_step_rows(summary: Summary) -> list[Text]:
+    rows = []
+    for step in summary.steps.slowest if summary.steps else ():
+        rank = f" on rank {step.rank}" * (step.rank is not None and summary.worker_count > 1)
+        doing = " at ".join(filter(None, (step.section, step.at)))
+        rows.append(
+            _row(f"{brief(step.duration_s):>8}  step {step.index:,}{rank}  ", plain(doing, "dim"))
+        )
+    return _titled("Slowest steps", rows)
+
+
+def _flow_rows(analysis: Analysis, most: int) -> list[Text]:
+    flows = table_of(analysis, "flows")
+    flows = flows[flows.first_end.astype(bool)]
+    rows = [
+        _row(
+            f"{size(flow['sent_bytes']):>7} out {size(flow['received_bytes']):>7} in  ",
+            plain(f"{flow['node'] or ''} {flow['local']} ↔ {flow['remote']}".lstrip()),
+            Text("  UDP" if flow["protocol"] == "udp" else "", "dim"),
+            Text(f"  {name_of(flow['kind'])}" if isinstance(flow["kind"], str) else "", "dim"),
+        )
+        for flow in flows.head(most).to_dict("records")
+    ]
+    return _titled(f"Busiest flows, of {len(flows):,}", rows)
+
+
+def _message_rows(analysis: Analysis) -> list[Text]:
+    if analysis.summary.is_capture:  # they are its evidence
+        return []
+    lines = message_lines(table_of(analysis, "messages"))
+    return _titled("Messages sent", [_row(line) for line in lines])
+
+
+def _stage_rows(summary: Summary, most: int) -> list[Text]:
+    rows = [
+        _row(
+            f"{'' if stage.elapsed_s is None else duration(stage.elapsed_s):>8}  ",
+            f"{size(stage.shuffle_read_bytes + stage.shuffle_write_bytes):>7} shuffled  ",
+            plain(f"stage {stage.id} "),
+            plain(stage.name or "", "dim"),
+        )
+        for stage in sorted(summary.stages, key=lambda s: -(s.elapsed_s or 0))[:most]
+    ]
+    return _titled(f"Longest stages, of {len(summary.stages):,}", rows)
+
+
+def _phase_rows(summary: Summary) -> list[Text]:
+    rows = [
+        _row(f"{duration(phase.start_s):>8} on  ", plain(phase.headline))
+        for phase in summary.phases
+    ]
+    return _titled(f"The run had {len(rows)} phases", rows)
+
+
+def _warnings(analysis: Analysis) -> list[str]:
+    summary = analysis.summary
+    missing = [
+        f"{spot['name']} {spot['state']}: {spot['reason']}"
+        for spot in blind_spots([s for s in summary.sensors if _may_matter(s.name, summary)])
+        if spot["reason"] not in (*summary.verdict.evidence, *summary.verdict.doubts)
+    ]
+    return [*phrases.cautions(summary, analysis.notes), *missing]
+
+
+def _may_matter(sensor: str, summary: Summary) -> bool:
+    """A warning that shows on every run of some machine teaches people to skip warnings."""
+    resource, least_share = _EXPLAINS.get(sensor, (Resource.CPU, 0))
+    return bool(summary.resources[resource] >= least_share)

@@ -1,0 +1,106 @@
+"""Wording that the terminal, the live view and the report share."""
+
+from mlprobe.analyzers.summary import Steps, Summary
+from mlprobe.analyzers.vocabulary import Section, place_of
+from mlprobe.units import brief, duration, percent, plural, rate, size
+from mlprobe.views.wording import trace_phrases
+
+_ACRONYMS = ("cpu", "gc", "gil", "gpu", "nccl", "rdma")
+
+
+def extent(summary: Summary) -> list[str]:
+    """How large the run was, how long it took and how it ended, as far as each is known."""
+    if summary.packets and summary.is_capture:
+        return [plural(summary.packets.count, "packet"), *started(summary)]
+    if summary.trace and summary.is_trace:
+        return trace_phrases.extent(summary.trace)
+    workers, nodes = summary.worker_count, len({process.node for process in summary.processes})
+    parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if nodes and workers else []
+    trained_s, wall_s = summary.training_s, summary.wall_s
+    if trained_s:
+        whole = "" if wall_s is None else f" of {duration(wall_s)}"
+        parts.append(f"trained {duration(trained_s)}{whole}")
+    elif wall_s is not None:
+        parts.append(f"ran {duration(wall_s)}")
+    if summary.exit_code:
+        parts.append(f"exit {summary.exit_code}")
+    return parts
+
+
+def started(summary: Summary) -> list[str]:
+    moment = summary.started_at
+    return [f"started {moment[:19].replace('T', ' ')} UTC"] if moment else []
+
+
+def saving(saved_share: float) -> str:
+    amount = percent(abs(saved_share))
+    return f"saves {amount}" if saved_share > 0 else f"costs {amount}"
+
+
+def cautions(summary: Summary, notes: list[str]) -> list[str]:
+    if summary.complete or summary.is_capture or summary.is_trace:  # their notes name the file
+        return notes
+    if killed(summary):
+        return [*notes, "The recording ends where memory ran out."]
+    what = "The log" if summary.stages and not summary.processes else "A recording"
+    return [*notes, f"{what} was cut short, or is still growing."]
+
+
+place = place_of  # for the templates
+
+
+def step_facts(steps: Steps) -> list[str]:
+    facts = [f"{plural(steps.count, steps.unit)}, median {brief(steps.median_s)}"]
+    if steps.samples_per_s:
+        facts.append(f"{rate(steps.samples_per_s)} samples/s")
+    facts += [f"{rate(steps.per_s)} a second", f"p95 {brief(steps.p95_s)}"]
+    return facts + [f"{size(steps.bytes_per_step or 0)} exchanged in each"] * bool(
+        steps.bytes_per_step
+    )
+
+
+def progress(steps: Steps) -> str:
+    """For a run that is still going."""
+    pace = f"median {brief(steps.median_s)}"
+    pace += f", {rate(steps.samples_per_s)} samples/s" if steps.samples_per_s else ""
+    if steps.done is None:
+        return f"{pace}, for each {steps.unit}"
+    if steps.left_s is None:
+        return f"{steps.unit} {steps.done:,} · {pace}"
+    return (
+        f"{steps.unit} {steps.done:,} of {steps.total:,} · {duration(steps.left_s)} left · {pace}"
+    )
+
+
+def memory_facts(summary: Summary) -> list[str]:
+    """Of the node that is worst off."""
+    for node in summary.memory_worst_first[:1]:
+        where = f" on {node.node}" * (len(summary.memory) > 1)
+        limit = f"of the {node.limit_of}'s {size(node.limit_bytes)}"
+        facts = [f"{size(node.peak_bytes)} at most{where}, {limit}"]
+        growing = any(finding.kind == "memory_growth" for finding in summary.findings)
+        if growing and node.full_in_s is not None and not node.oom_kill:
+            facts.append(f"growing, full in {duration(node.full_in_s)}")
+        return facts
+    return []
+
+
+def sections(summary: Summary) -> dict[str, float]:
+    """Empty where no part of the loop was told from the rest."""
+    known = summary.sections and percent(summary.sections.get(Section.OTHER, 0)) != percent(1)
+    return summary.sections_of_training if known else {}
+
+
+def section_facts(summary: Summary) -> list[str]:
+    ranked = sorted(sections(summary).items(), key=lambda pair: -pair[1])
+    return [f"{name} {percent(share)}" for name, share in ranked if percent(share) != percent(0)]
+
+
+def killed(summary: Summary) -> bool:
+    return any(node.oom_kill for node in summary.memory)
+
+
+def title_of(kind: str) -> str:
+    """Of a finding."""
+    words = [word.upper() if word in _ACRONYMS else word for word in kind.split("_")]
+    return " ".join([words[0][0].upper() + words[0][1:], *words[1:]])
