@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from msgspec.structs import replace
 
 from mlprobe.analyzers import engines
@@ -24,7 +25,7 @@ from mlprobe.analyzers.reduce.event_log import reduce_log
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.node import reduce
 from mlprobe.analyzers.reduce.stacks import Stack
-from mlprobe.analyzers.reduce.tasks import stage_rows
+from mlprobe.analyzers.reduce.tasks import spark_totals, stage_rows
 from mlprobe.analyzers.summary import (
     Analysis,
     ClockOffset,
@@ -141,6 +142,8 @@ def analyze_nodes(
     findings, software = find_all(evidence)
     # Agents that share a host mostly have the same to say.
     sensors = dict.fromkeys(sensor for node in nodes for sensor in node.sensors)
+    stages = stage_rows(run.all_tasks)
+    jobs = pd.concat([node.jobs for node in nodes])
     summary = Summary(
         exit_code=run.exit_code,
         complete=all(node.closed for node in nodes),
@@ -167,7 +170,8 @@ def analyze_nodes(
         ],
         flows=rows_as(Flow, tables["flows"]),
         packets=packets,
-        stages=stage_rows(run.all_tasks),
+        stages=stages,
+        spark=spark_totals(stages, jobs, [cause for node in nodes for cause in node.task_failures]),
         what_if=[*judgement.what_ifs, *software],
         findings=findings,
         sensors=[*sensors, *clocks.clock_sensors(offsets or [])],

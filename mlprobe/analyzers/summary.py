@@ -227,10 +227,33 @@ class Stage(Record, frozen=True):
     tasks: int | None = None
     start_s: float | None = None
     end_s: float | None = None
+    # These count attempts at its tasks, as Spark's own pages do.
+    attempts: int | None = None
+    failed_tasks: int | None = None
+    killed_tasks: int | None = None
+    running_tasks: int | None = None
+    speculative_tasks: int | None = None
+    spilled_bytes: int | None = None
 
     @property
     def elapsed_s(self) -> float | None:
         return None if self.start_s is None or self.end_s is None else self.end_s - self.start_s
+
+
+class SparkTotals(Record, frozen=True, kw_only=True):
+    """Of the whole run. The figures of tasks are sums over its stages."""
+
+    jobs: int | None
+    failed_jobs: int | None
+    running_jobs: int | None
+    tasks: int | None
+    attempts: int | None
+    failed_tasks: int | None
+    killed_tasks: int | None
+    running_tasks: int | None
+    speculative_tasks: int | None
+    spilled_bytes: int | None
+    failures: dict[str, int]  # failed attempts by their cause, the most common first
 
 
 class WhatIf(Record, frozen=True):
@@ -358,6 +381,7 @@ class Summary(Record, frozen=True, kw_only=True):
     flows: list[Flow] = []
     packets: Packets | None = None
     stages: list[Stage] = []
+    spark: SparkTotals | None = None
     what_if: list[WhatIf] = []
     findings: list[FindingRow] = []
     sensors: list[Sensor] = []

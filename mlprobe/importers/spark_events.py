@@ -3,13 +3,24 @@
 import codecs
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import msgspec
 
 from mlprobe.recording.masking.labels import mask_stage_name
+from mlprobe.recording.schema import SparkOutcome
 
 _KIND = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"Event"\s*:\s*"([^"]*)"')
-_TASK_ID = re.compile(rb'"Task ID"\s*:\s*(\d{1,18})')
+_CLASS_NAME = re.compile(r"[\w.$]{1,200}")
+# In the call stack of a stage that one of MLlib's estimators started.
+_FITTING = re.compile(r"org\.apache\.spark\.ml(lib)?\.[\w.$]*[.$](fit|train|run)")
+# Spark holds neither of the last two against a task: another copy won, or the job was over.
+_OUTCOMES = {
+    "Success": SparkOutcome.SUCCEEDED,
+    "TaskKilled": SparkOutcome.KILLED,
+    "TaskCommitDenied": SparkOutcome.KILLED,
+}
+_LATEST_MS = 10**14
 _ACRONYMS = {"id": "ID", "cpu": "CPU", "jvm": "JVM", "gc": "GC", "ids": "IDs", "rdd": "RDD"}
 
 
@@ -56,14 +67,27 @@ class _Metrics(_Record, frozen=True):
 
 
 class _Task(_Record, frozen=True):
-    launch_time: int
+    task_id: int = -1
+    index: int = -1
+    speculative: bool = False
+    launch_time: int = 0
     finish_time: int = 0
     executor_id: str = ""
     host: str = ""
 
 
 class _EndReason(_Record, frozen=True):
-    reason: str = ""
+    reason: str = "Success"
+    class_name: str | None = None  # of an exception. Its message may hold the job's data
+
+
+class _JobResult(_Record, frozen=True):
+    result: str = "JobSucceeded"
+
+
+class _JobProperties(msgspec.Struct):
+    query: str | None = msgspec.field(name="spark.sql.execution.id", default=None)
+    root_query: str | None = msgspec.field(name="spark.sql.execution.root.id", default=None)
 
 
 class _Storage(_Record, frozen=True):
@@ -80,6 +104,10 @@ class _Stage(_Record, frozen=True):
     stage_id: int
     stage_attempt_id: int = 0
     stage_name: str = ""
+    details: str = ""
+    number_of_tasks: int = msgspec.field(name="Number of Tasks", default=-1)
+    submission_time: int = 0
+    completion_time: int = 0
     rdd_info: tuple[_Rdd, ...] = ()
 
 
@@ -109,6 +137,8 @@ class _Event(_Record, frozen=True):
     spark_properties: _Settings | None = None
     rollover_number: int | None = None
     job_id: int = 0
+    job_result: _JobResult = _JobResult()
+    properties: _JobProperties | None = None
     submission_time: int = 0
     completion_time: int = 0
     stage_ids: list[int] = []
@@ -117,8 +147,28 @@ class _Event(_Record, frozen=True):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
+def _task_of(event: _Event) -> _Task:
+    if not event.task_info:
+        raise ValueError("a task's event without its task")
+    return event.task_info
+
+
+@dataclass
+class _RunningJob:
+    start_ms: int
+    last_stage: int
+    query: int
+
+
+@dataclass
+class _RunningTask:
+    start: _Event
+    # Set once its stage, its executor or its part of the log has ended without it.
+    last_seen_ms: int | None = None
+
+
 class Application:
-    """Feed it one application's lines, and it calls `add(table, *row)`."""
+    """Feed it one application's lines and then `close` it. It calls `add(table, *row)`."""
 
     def __init__(
         self, serial: int, add: Callable[..., None], from_unix_us: Callable[[int], int] = int
@@ -131,23 +181,28 @@ class Application:
         self.rollover_numbers: list[int] = []  # Databricks counts a log's parts from 0
         # Spark numbers tasks as it starts them, so these show a gap between two parts.
         self.unstarted_tasks = 0
-        self._last_start = b""
+        self._last_task_id = -1
+        self._now_ms = 0  # the latest time that the log has told
         self._parts = 0
         self._at_seam = False
+        self._seam_ms = 0
         self._serial = serial
         self._add = add
         self._from_unix_us = from_unix_us
         self._task_cpus = 1
         self._executors: dict[str, int] = {}
         self._stages: set[tuple[int, int]] = set()
-        self._jobs: dict[int, tuple[int, int]] = {}  # those that run: their start and last stage
+        self._jobs: dict[int, _RunningJob] = {}
+        self._tasks: dict[int, _RunningTask] = {}
         self._computed: set[int] = set()
+        self._unread_caches: dict[int, int] = {}  # by RDD, when each was filled
         self._handlers = {
             "SparkListenerJobStart": self._job_started,
             "SparkListenerJobEnd": self._job_ended,
+            "SparkListenerTaskStart": self._task_started,
             "SparkListenerTaskEnd": self._task_ended,
-            "SparkListenerStageSubmitted": self._stage_named,
-            "SparkListenerStageCompleted": self._stage_named,
+            "SparkListenerStageSubmitted": self._stage_changed,
+            "SparkListenerStageCompleted": self._stage_changed,
             "SparkListenerExecutorAdded": self._executor_changed,
             "SparkListenerExecutorRemoved": self._executor_changed,
             "SparkListenerApplicationStart": self._milestone,
@@ -158,22 +213,47 @@ class Application:
 
     def begin_part(self) -> None:
         self._parts += 1
+        self._seam_ms = self._now_ms
         self._at_seam = True
 
     def feed(self, line: bytes) -> None:
         # Most of a log's bytes are in events that need not even be parsed.
         if (kind := kind_of(line)) is not None and kind not in self._handlers:
             self.events += 1
-            if kind == "SparkListenerTaskStart":
-                self._task_started(line)
         elif line.strip():
             try:
                 event = _decode(line.removeprefix(codecs.BOM_UTF8))
                 if handler := self._handlers.get(event.event):
+                    self._advance(event)
                     handler(event)
                 self.events += 1
             except (ValueError, OverflowError, RecursionError):
                 self.bad_lines += 1
+
+    def close(self) -> None:
+        """What has not ended is written as running, up to the last time at which it can have."""
+        for task in self._tasks.values():
+            self._add_task(task.start, task.last_seen_ms or self._now_ms, SparkOutcome.RUNNING)
+        for job in self._jobs.values():
+            self._add_job(job, self._now_ms, SparkOutcome.RUNNING)
+        self._tasks.clear()
+        self._jobs.clear()
+
+    def _advance(self, event: _Event) -> None:
+        times_ms = [event.timestamp, event.submission_time, event.completion_time]
+        if task := event.task_info:
+            times_ms += task.launch_time, task.finish_time
+        if stage := event.stage_info:
+            times_ms += stage.submission_time, stage.completion_time
+        if (latest_ms := max(times_ms)) > _LATEST_MS:
+            raise ValueError("a time that no clock reads")
+        self._now_ms = max(self._now_ms, latest_ms)
+
+    def _lose_sight(self, unix_ms: int, of: Callable[[_Event], bool]) -> None:
+        """Spark drops events when its queue is full, so a task's end may never be told."""
+        for task in self._tasks.values():
+            if task.last_seen_ms is None and of(task.start):
+                task.last_seen_ms = unix_ms
 
     def _us(self, unix_ms: int) -> int:
         return self._from_unix_us(unix_ms * 1000)
@@ -187,12 +267,16 @@ class Application:
         if event.rollover_number is not None:
             self.rollover_numbers.append(event.rollover_number)
 
-    def _task_started(self, line: bytes) -> None:
-        if self._at_seam and (self._parts > 1 or not self.began):
-            last, this = (_TASK_ID.search(text) for text in (self._last_start, line))
-            if this:
-                self.unstarted_tasks += max(int(this[1]) - (int(last[1]) + 1 if last else 0), 0)
-        self._last_start, self._at_seam = line, False
+    def _task_started(self, event: _Event) -> None:
+        task = _task_of(event)
+        missed = task.task_id - self._last_task_id - 1
+        if self._at_seam and missed > 0 and (self._parts > 1 or not self.began):
+            self.unstarted_tasks += missed
+            self._lose_sight(self._seam_ms, lambda _: True)
+        self._last_task_id = task.task_id
+        self._at_seam = False
+        if task.launch_time > 0:
+            self._tasks[task.task_id] = _RunningTask(event)
 
     def _milestone(self, event: _Event) -> None:
         self.ended = event.event.endswith("End")
@@ -201,6 +285,10 @@ class Application:
 
     def _executor_changed(self, event: _Event) -> None:
         info = event.executor_info or _Executor()
+        if not event.executor_info:
+            self._lose_sight(
+                event.timestamp, lambda start: _task_of(start).executor_id == event.executor_id
+            )
         self._executor(
             event.timestamp, event.executor_id, info.host, info.total_cores // self._task_cpus
         )
@@ -210,48 +298,96 @@ class Application:
         self._add("spark_executors", self._us(unix_ms), self._serial, serial, name, host, slots)
 
     def _job_started(self, event: _Event) -> None:
-        if event.submission_time > 0 and event.stage_ids:
-            self._jobs[event.job_id] = self._us(event.submission_time), max(event.stage_ids)
+        properties = event.properties or _JobProperties()
+        query = properties.root_query or properties.query or ""
+        self._jobs[event.job_id] = _RunningJob(
+            event.submission_time,
+            max(event.stage_ids, default=-1),
+            int(query) if query.isdecimal() and len(query) < 18 else -1,
+        )
 
     def _job_ended(self, event: _Event) -> None:
-        if (job := self._jobs.pop(event.job_id, None)) and event.completion_time > 0:
-            end_us = self._us(event.completion_time)
-            self._add("spark_jobs", end_us, self._serial, max(end_us - job[0], 0), job[1])
+        job = self._jobs.pop(event.job_id, _RunningJob(0, -1, -1))
+        succeeded = event.job_result.result == "JobSucceeded"
+        outcome = SparkOutcome.SUCCEEDED if succeeded else SparkOutcome.FAILED
+        self._add_job(job, event.completion_time or self._now_ms, outcome)
 
-    def _stage_named(self, event: _Event) -> None:
-        stage = event.stage_info
-        if stage and (key := (stage.stage_id, stage.stage_attempt_id)) not in self._stages:
-            self._stages.add(key)
-            # A name that the user gave may be a whole query, with its literals.
-            name = mask_stage_name(stage.stage_name)
-            rdds = {rdd.rdd_id: rdd.storage_level for rdd in stage.rdd_info}
-            cached = any(level.use_disk or level.use_memory for level in rdds.values())
-            again = not cached and not self._computed.isdisjoint(rdds)
-            self._computed.update(rdds)
-            self._add("spark_stages", self._serial, *key, name, int(again))
+    def _add_job(self, job: _RunningJob, end_ms: int, outcome: SparkOutcome) -> None:
+        # Spark 1.2 and older do not time jobs.
+        span_us = max(end_ms - job.start_ms, 0) * 1000 if job.start_ms > 0 else -1
+        row = self._serial, span_us, job.last_stage, int(outcome), job.query
+        self._add("spark_jobs", self._us(end_ms), *row)
+
+    def _stage_changed(self, event: _Event) -> None:
+        if not (stage := event.stage_info):
+            return
+        key = stage.stage_id, stage.stage_attempt_id
+        if event.event.endswith("Completed"):
+            self._lose_sight(
+                self._now_ms, lambda start: (start.stage_id, start.stage_attempt_id) == key
+            )
+        if key in self._stages:
+            return
+        self._stages.add(key)
+        rdds = {rdd.rdd_id: rdd.storage_level for rdd in stage.rdd_info}
+        cached = [rdd for rdd, level in rdds.items() if level.use_disk or level.use_memory]
+        again = not cached and not self._computed.isdisjoint(rdds)
+        for rdd in cached:
+            if filled_ms := self._unread_caches.pop(rdd, None):
+                self._add("spark_caches", self._us(self._now_ms), self._us(filled_ms))
+            elif rdd not in self._computed:
+                self._unread_caches[rdd] = self._now_ms
+        self._computed.update(rdds)
+        # A name that the user gave may be a whole query, with its literals.
+        name = mask_stage_name(stage.stage_name)
+        fits = bool(_FITTING.search(stage.details))
+        self._add(
+            "spark_stages", self._serial, *key, name, int(again), stage.number_of_tasks, int(fits)
+        )
 
     def _task_ended(self, event: _Event) -> None:
+        end, task = event.task_end_reason or _EndReason(), _task_of(event)
         # When an executor is lost, Spark ends its finished tasks again, as they must rerun.
-        if event.task_end_reason and event.task_end_reason.reason == "Resubmitted":
+        if end.reason == "Resubmitted":
             return
-        if not (task := event.task_info) or task.launch_time <= 0:
+        if task.launch_time <= 0:
             raise ValueError("a task without a start")
+        self._tasks.pop(task.task_id, None)
+        outcome = _OUTCOMES.get(end.reason, SparkOutcome.FAILED)
+        self._add_task(event, task.finish_time, outcome)
+        cause = end.class_name or end.reason
+        if outcome is SparkOutcome.FAILED and _CLASS_NAME.fullmatch(cause):
+            self._add("spark_failures", self._us(self._now_ms), cause)
+
+    def _add_task(self, event: _Event, end_ms: int, outcome: SparkOutcome) -> None:
+        task = _task_of(event)
         if task.executor_id not in self._executors:  # Spark 1.2 and older do not announce them
             self._executor(task.launch_time, task.executor_id, task.host, -1)
-        m = event.task_metrics or _Metrics(executor_cpu_time=0)
-        read, written = m.shuffle_read_metrics, m.shuffle_write_metrics
+        metrics = event.task_metrics or _Metrics(executor_cpu_time=0)
+        read, written = metrics.shuffle_read_metrics, metrics.shuffle_write_metrics
         self._add(
             "spark_tasks",
-            *(
-                self._serial,
-                event.stage_id,
-                event.stage_attempt_id,
-                self._executors[task.executor_id],
-            ),
-            *(self._us(task.launch_time), self._us(max(task.finish_time, task.launch_time))),
-            *(m.executor_run_time, m.executor_cpu_time, m.jvm_gc_time, m.executor_deserialize_time),
-            *(m.executor_deserialize_cpu_time, m.result_serialization_time, read.fetch_wait_time),
-            *(written.shuffle_write_time, read.local_bytes_read, read.remote_bytes_read),
-            *(written.shuffle_bytes_written, m.input_metrics.bytes_read, m.result_size),
-            m.disk_bytes_spilled,
+            self._serial,
+            event.stage_id,
+            event.stage_attempt_id,
+            self._executors[task.executor_id],
+            self._us(task.launch_time),
+            self._us(max(end_ms, task.launch_time)),
+            metrics.executor_run_time,
+            metrics.executor_cpu_time,
+            metrics.jvm_gc_time,
+            metrics.executor_deserialize_time,
+            metrics.executor_deserialize_cpu_time,
+            metrics.result_serialization_time,
+            read.fetch_wait_time,
+            written.shuffle_write_time,
+            read.local_bytes_read,
+            read.remote_bytes_read,
+            written.shuffle_bytes_written,
+            metrics.input_metrics.bytes_read,
+            metrics.result_size,
+            metrics.disk_bytes_spilled,
+            task.index,
+            int(outcome),
+            int(task.speculative),
         )

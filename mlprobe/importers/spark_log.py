@@ -74,7 +74,9 @@ def _read(
         application.feed(file.close())
         if part is parts[-1]:
             application.bad_lines = bad_lines  # an unfinished log may stop in mid-line
-        damaged += [part.name] * file.damaged
+        if file.damaged:
+            damaged.append(part.name)
+    application.close()
     if not application.events:
         raise foreign
     losses = _gaps(parts, application)

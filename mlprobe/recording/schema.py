@@ -4,6 +4,8 @@ Times are microseconds since the recording began. Processes, threads, flows, fra
 named by serial numbers that count from 0, because the kernel reuses its ids within a long run.
 """
 
+from enum import IntEnum
+
 FORMAT = 2
 MAGIC = b"mlprobe recording "
 SUFFIX = ".mlprobe"
@@ -15,6 +17,16 @@ MAX_CHUNK_BYTES = 256 << 20
 MIG_STRIDE = 1000
 UNREAD = -1  # a figure that NVML refused
 OTHER_GPU = "other_gpu"  # among a process's `libraries`: it holds a GPU that has no such file
+
+
+class SparkOutcome(IntEnum):
+    """Of a job, or of an attempt at a task."""
+
+    SUCCEEDED = 0
+    FAILED = 1
+    KILLED = 2
+    RUNNING = 3  # the log does not tell of its end
+
 
 # Columns hold integers unless a type follows the name. Each file repeats this table in its header,
 # so columns and tables can be added without a new format.
@@ -120,14 +132,21 @@ TABLES: dict[str, str] = {
     # Spark did not say is -1.
     "spark_applications": "t_us application ended",
     "spark_executors": "t_us application executor id:str host:str slots",
-    # A job that ended at `t_us`, and its last stage.
-    "spark_jobs": "t_us application span_us stage",
+    # A job that ended or was last seen at `t_us`, its last stage, and the SQL query that it served.
+    "spark_jobs": "t_us application span_us stage outcome query",
     # `again` is 1 if it computes an RDD that an earlier stage did, with nothing cached.
-    "spark_stages": "application stage attempt name:str again",
+    # `fits` is 1 if one of MLlib's estimators started it.
+    "spark_stages": "application stage attempt name:str again planned_tasks fits",
+    # A cached RDD that a later stage first used at `t_us`.
+    "spark_caches": "t_us filled_us",
+    # For each attempt that failed: its exception's class, or Spark's name for the reason.
+    "spark_failures": "t_us cause:str",
+    # Attempts. Those at one task share its number within the stage.
     "spark_tasks": (
         "application stage attempt executor launch_us finish_us run_ms cpu_ns gc_ms deserialize_ms"
         " deserialize_cpu_ns result_serialize_ms fetch_wait_ms shuffle_write_ns local_read_bytes"
         " remote_read_bytes shuffle_written_bytes input_bytes result_bytes spilled_bytes"
+        " task outcome speculative"
     ),
     "sensors": "t_us name:str state:str reason:str",
     # `exit_code` is negative for a signal. The row is absent if the job's end was not seen.

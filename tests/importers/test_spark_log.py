@@ -16,10 +16,12 @@ from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.spark_log import read_log
 from mlprobe.importers.spark_stream import MAX_LINE_BYTES, LogFile
+from mlprobe.recording.schema import TABLES
 from tests.harness import mlprobe, verdict
 
 PUBLIC = Path(__file__).parents[3] / "shared" / "public-data" / "spark"
 public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public logs are not here")
+TASK_COLUMNS = len(TABLES["spark_tasks"].split())
 
 
 def summary_of(*paths):
@@ -217,7 +219,7 @@ def test_parts_are_read_in_order_and_any_that_is_missing_shows(
     parts = twelve_parts(layout)
     kept = {name: parts[name] for index, name in enumerate(parts) if index not in lost}
     read = read_log(*as_given(tmp_path_factory.mktemp("log"), form, kept))
-    launches_s = [t_us // 10**6 % 100 for t_us in read.cells["spark_tasks"][4::20]]
+    launches_s = [t_us // 10**6 % 100 for t_us in read.cells["spark_tasks"][4::TASK_COLUMNS]]
     assert launches_s == [index for index in range(12) if index not in lost]
     assert read.complete == (not lost)
     # Without its last parts, a log is only unfinished.
@@ -274,7 +276,7 @@ def test_a_damaged_zip_is_refused_or_incomplete_or_right(tmp_path_factory, where
         read = read_log(path)
     except MlprobeError:
         return
-    assert not read.complete or len(read.cells["spark_tasks"]) == 10 * 20
+    assert not read.complete or len(read.cells["spark_tasks"]) == 10 * TASK_COLUMNS
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

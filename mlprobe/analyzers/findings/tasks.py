@@ -4,7 +4,7 @@ import pandas as pd
 
 from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
 from mlprobe.analyzers.grid import ratio
-from mlprobe.analyzers.reduce.tasks import STAGE
+from mlprobe.analyzers.reduce.tasks import STAGE, idle_slot_s, whole_tasks
 from mlprobe.analyzers.vocabulary import Activity
 from mlprobe.units import duration, percent, plural, size
 
@@ -19,11 +19,12 @@ _TINY_TASK_BYTES = 1 << 20
 
 
 def _stages(evidence: Evidence) -> pd.DataFrame:
-    tasks = evidence.run.tasks
+    tasks = whole_tasks(evidence.run.tasks)
     moved = tasks.filter(regex="(read|written|input)_bytes").sum(axis=1)
     stages = tasks.assign(length_s=tasks.end_s - tasks.start_s, moved=moved).groupby(STAGE)
     return stages.agg(
         tasks=("length_s", "size"),
+        planned_tasks=("planned_tasks", "max"),
         median_s=("length_s", "median"),
         median_bytes=("moved", "median"),
         busy_s=("length_s", "sum"),
@@ -53,9 +54,12 @@ def too_many_tasks(evidence: Evidence) -> Finding | None:
 
 def too_few_tasks(evidence: Evidence) -> Finding | None:
     run, stages = evidence.run, _stages(evidence)
-    few = stages[(stages.tasks < run.worker_count()) & (stages.median_s > _TINY_TASK_S)]
-    unused_s = few.span_s * (1 - few.tasks / max(run.worker_count(), 1))
-    # Stages that run side by side fill each other's slots.
+    planned = stages[["tasks", "planned_tasks"]].max(axis=1)
+    few = stages[(planned < run.worker_count()) & (stages.median_s > _TINY_TASK_S)]
+    # What one task takes beyond the others is skew, which more partitions need not cure.
+    unused_s = (few.median_s * (1 - few.tasks / max(run.worker_count(), 1))).clip(
+        upper=idle_slot_s(run.tasks, run.worker_count())[few.index]
+    )
     idle = 1 - (run.tasks.end_s - run.tasks.start_s).sum() / max(
         evidence.attribution.seconds.total(), 1e-9
     )
@@ -74,7 +78,7 @@ def too_few_tasks(evidence: Evidence) -> Finding | None:
 
 
 def skew(evidence: Evidence) -> Finding | None:
-    tasks = evidence.run.tasks
+    tasks = whole_tasks(evidence.run.tasks)
     if tasks.empty:
         return None
     tasks = tasks.assign(

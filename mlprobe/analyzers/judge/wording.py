@@ -10,6 +10,7 @@ from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.tasks import whole_tasks
 from mlprobe.analyzers.reduce.wire import address_of
 from mlprobe.analyzers.summary import Stall
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role
@@ -177,7 +178,7 @@ def _log_lines(run: Run) -> list[str]:
     tasks = run.tasks
     local, remote = size(tasks.local_read_bytes.sum()), size(tasks.remote_read_bytes.sum())
     return [
-        f"{plural(len(tasks), 'task')} ran for {duration(tasks.run_s.sum())} in all.",
+        f"{plural(len(whole_tasks(tasks)), 'task')} ran for {duration(tasks.run_s.sum())} in all.",
         f"Shuffles read {local} locally and {remote} remotely.",
     ]
 

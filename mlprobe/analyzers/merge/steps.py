@@ -11,7 +11,7 @@ from mlprobe.analyzers.merge.window import Window
 from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.step_series import StepSeries
-from mlprobe.analyzers.reduce.tasks import aggregating
+from mlprobe.analyzers.reduce.tasks import actions, aggregating, only_caches
 from mlprobe.analyzers.reduce.training_thread import share
 from mlprobe.analyzers.vocabulary import Role, Unit
 
@@ -130,17 +130,32 @@ def _by_rank(
 
 def _of_jobs(jobs: pd.DataFrame, work: Window) -> StepSeries | None:
     """The jobs that one line keeps starting. A round lasts until the next begins."""
-    groups = [rows for _, rows in jobs.groupby("name") if len(rows) >= _FEWEST_JOBS]
+    groups = [
+        rows
+        for _, rows in actions(jobs).groupby("name")
+        if _are_rounds(rows) and not only_caches(jobs, rows.start_s.min(), rows.end_s.max())
+    ]
     if not groups:
         return None
     rows = max(groups, key=lambda rows: (rows.end_s - rows.start_s).sum()).sort_values("start_s")
     edges_s = np.r_[rows.start_s, rows.end_s.max()]
-    if (span_s := np.ptp(edges_s)) < _SPARK_SPAN * work.length_s:
+    # An estimator passes over the data before its first round, and that is part of its fit.
+    fit = jobs[jobs.fits]
+    start_s, end_s = min([edges_s[0], *fit.start_s.dropna()]), max([edges_s[-1], *fit.end_s])
+    if (span_s := end_s - start_s) < _SPARK_SPAN * work.length_s:
         return None
     table = pd.DataFrame({"start_s": edges_s[:-1], "end_s": edges_s[1:], "first": range(len(rows))})
     table = table.assign(count=1, busy_s=np.diff(edges_s), error_s=0.0)
     confirmed = bool(aggregating(rows).all() or span_s >= _PLAIN_SPAN * work.length_s)
-    return StepSeries(Unit.SPARK_JOB, table, edges_s[0], edges_s[-1], confirmed)
+    return StepSeries(Unit.SPARK_JOB, table, start_s, end_s, confirmed)
+
+
+def _are_rounds(calls: pd.DataFrame) -> bool:
+    """Spark gives unrelated calls the same name too. A loop's come in runs, or in a fixed order."""
+    if len(calls) < _FEWEST_JOBS:
+        return False
+    calls_apart = np.diff(calls.index)
+    return bool(np.median(calls_apart) == 1 or np.ptp(calls_apart) == 0)
 
 
 def _why_none(nodes: list[Node], team: list[ProcessLifetime], is_spark: bool) -> str:

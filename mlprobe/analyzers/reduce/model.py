@@ -200,7 +200,8 @@ class Node:
     flow_bins: pd.DataFrame
     links: pd.DataFrame
     tasks: pd.DataFrame  # from Spark's event log
-    jobs: pd.DataFrame  # likewise: `start_s`, `end_s` and `name`
+    jobs: pd.DataFrame  # likewise
+    task_failures: list[str]  # likewise: the cause of each
     steps: dict[ProcessLifetime, StepSeries | str]  # or why a process that had loops has none
     packets: dict[str, pd.DataFrame]  # the packet sensor's tables, if it was on
     sensors: list[Sensor]

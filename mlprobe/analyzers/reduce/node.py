@@ -68,6 +68,7 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
     outcome, cost, sensors = recording["outcome"], recording["cost"], list(_sensors(recording))
     outcome = outcome if len(outcome) else recording["aftermath"]
     saw_packets = any(sensor.name == "packets" and sensor.state != "off" for sensor in sensors)
+    jobs = job_table(recording.tables, float(clock.seconds(0)))
     return Node(
         recording.header,
         recording.closed,
@@ -78,8 +79,9 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         *flows.tables(lives),
         links=_links(recording),
         tasks=task_table(recording.tables, float(clock.seconds(0))),
-        jobs=job_table(recording.tables, float(clock.seconds(0))),
-        steps=dict(count_steps(recording, clock, lives, meanings)),
+        jobs=jobs,
+        task_failures=recording["spark_failures"].cause.tolist(),
+        steps=dict(count_steps(recording, clock, lives, meanings, jobs)),
         packets={
             table: recording[table].assign(time_s=clock.seconds(recording[table].t_us))
             for table in ("datagrams", "messages", "packets") * saw_packets

@@ -20,6 +20,7 @@ from mlprobe.analyzers.reduce.step_loop import (
 )
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.reduce.stretches import stretches
+from mlprobe.analyzers.reduce.tasks import only_caches
 from mlprobe.analyzers.vocabulary import Unit
 from mlprobe.recording.reader import Recording
 
@@ -31,7 +32,11 @@ _FOUND_S = 0.5
 
 
 def count_steps(
-    recording: Recording, clock: Clock, lives: Mapping[int, ProcessLifetime], stacks: list[Stack]
+    recording: Recording,
+    clock: Clock,
+    lives: Mapping[int, ProcessLifetime],
+    stacks: list[Stack],
+    spark_jobs: pd.DataFrame,
 ) -> Iterator[tuple[ProcessLifetime, StepSeries | str]]:
     """Or why a process that had loops has none."""
     samples, counts = (
@@ -51,7 +56,10 @@ def count_steps(
         evidence = LoopEvidence(process.code.stack_seconds(), backward)
         loop = None
         if serial in samples:
-            loop = step_loop([*outer_loops(samples[serial], named, stacks, earliest_s)], evidence)
+            loops = outer_loops(samples[serial], named, stacks, earliest_s)
+            loop = step_loop(
+                [one for one in loops if not only_caches(spark_jobs, *one.span_s)], evidence
+            )
         series = _of_loop(loop, evidence) if loop else ""
         if backward and not (isinstance(series, StepSeries) and series.confirmed):
             series = _of_backward(backward, loop if loop and evidence.confirms(loop) else None)

@@ -1,22 +1,38 @@
 """The event log's tasks, on the run's clock."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.platforms.spark import AGGREGATING_STAGES
-from mlprobe.analyzers.summary import Stage, rows_as
+from mlprobe.analyzers.summary import SparkTotals, Stage, rows_as
+from mlprobe.recording.schema import SparkOutcome
 
 STAGE = ["application", "stage", "attempt"]
+TASK = [*STAGE, "task"]
+_COUNTED = {
+    "failed_tasks": SparkOutcome.FAILED,
+    "killed_tasks": SparkOutcome.KILLED,
+    "running_tasks": SparkOutcome.RUNNING,
+}
 _MILLISECONDS = ("run", "gc", "deserialize", "result_serialize", "fetch_wait")
 _NANOSECONDS = ("cpu", "deserialize_cpu", "shuffle_write")
 
 
 def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
-    """One row for each attempt at a task, in seconds. `cpu_s` is NaN where Spark did not say."""
+    """One row for each attempt at a task, in seconds. `cpu_s` is NaN where Spark did not say.
+
+    In an older recording, `outcome` and `speculative` are NaN and each attempt is its own `task`.
+    """
     raw, executors = tables["spark_tasks"], tables["spark_executors"]
     tasks = raw[[*STAGE, "executor", *raw.filter(like="_bytes").columns]]
+    numbers = raw.get("task", pd.Series(-1, raw.index))
     tasks = tasks.assign(
+        task=numbers.where(numbers >= 0, -1 - np.arange(len(raw))),
+        outcome=raw.get("outcome", np.nan),
+        speculative=raw.get("speculative", np.nan),
         spilled_bytes=raw.get("spilled_bytes", 0),  # which older recordings lack
         start_s=raw.launch_us / 1e6 + offset_s,
         end_s=raw.finish_us / 1e6 + offset_s,
@@ -27,18 +43,58 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
         },
     )
     stages = tables["spark_stages"].astype({"name": "category"})
-    stages = stages.assign(again=stages.get("again", 0))
+    stages = stages.assign(
+        again=stages.get("again", 0), planned_tasks=stages.get("planned_tasks", -1)
+    ).drop(columns="fits", errors="ignore")
     known = executors.drop_duplicates(["application", "executor"])
     known = known.drop(columns="t_us").astype({"id": "category", "host": "category"})
     return tasks.merge(stages, "left", STAGE).merge(known, "left", ["application", "executor"])
 
 
+def whole_tasks(attempts: pd.DataFrame) -> pd.DataFrame:
+    """One row for each task: the attempt that succeeded, or else the last."""
+    succeeded = attempts.outcome == SparkOutcome.SUCCEEDED
+    order = np.lexsort((-attempts.start_s, ~succeeded))
+    return attempts.iloc[order].drop_duplicates(TASK).sort_index()
+
+
 def job_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
-    """Each job goes by the name of its last stage, which holds the line that started it."""
+    """In order. Each job goes by the name of its last stage, which holds the line that started it.
+
+    `read_s` is when a later stage first used what the job had cached.
+    """
     stages = tables["spark_stages"].drop_duplicates(["application", "stage"])
-    jobs = tables["spark_jobs"].merge(stages, "left", ["application", "stage"])
-    end_s = jobs.t_us / 1e6 + offset_s
-    return jobs[["name"]].assign(start_s=end_s - jobs.span_us / 1e6, end_s=end_s)
+    raw = tables["spark_jobs"].merge(stages, "left", ["application", "stage"])
+    end_s = raw.t_us / 1e6 + offset_s
+    jobs = raw[["application", "name"]].assign(
+        start_s=end_s - raw.span_us.where(raw.span_us >= 0) / 1e6,
+        end_s=end_s,
+        outcome=raw.get("outcome", np.nan),
+        query=raw.get("query", -1),
+        fits=raw.get("fits", 0) == 1,
+    )
+    jobs = jobs.sort_values("start_s", ignore_index=True)
+    caches_s = tables["spark_caches"] / 1e6 + offset_s
+    # Spark's clock counts milliseconds, and a stage may be submitted in its job's first.
+    fillers = np.searchsorted(jobs.start_s, caches_s.filled_us + 5e-4) - 1
+    return jobs.assign(read_s=caches_s.t_us.groupby(fillers).max())
+
+
+def only_caches(jobs: pd.DataFrame, start_s: float, end_s: float) -> bool:
+    """Whether the loop that ran then prepared data: its jobs cached what a later loop's read."""
+    inside = jobs[jobs.start_s.between(start_s, end_s)]
+    readers = inside.read_s[inside.read_s > end_s].nunique()
+    return readers > max(len(inside) / 2, 1)
+
+
+def actions(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The calls that started jobs and have returned. Spark runs one query as several jobs."""
+    jobs = jobs[jobs.start_s.notna() & (jobs.outcome != SparkOutcome.RUNNING)]
+    call = jobs["query"].where(jobs["query"] >= 0, -1 - np.arange(len(jobs)))
+    calls = jobs.groupby([jobs.application, call]).agg(
+        name=("name", "last"), start_s=("start_s", "min"), end_s=("end_s", "max")
+    )
+    return calls.sort_values("start_s", ignore_index=True)
 
 
 def aggregating(tasks: pd.DataFrame) -> pd.Series:
@@ -54,11 +110,49 @@ def stage_rows(tasks: pd.DataFrame) -> list[Stage]:
         shuffle_read_bytes=groups.local_read_bytes.sum() + groups.remote_read_bytes.sum(),
         shuffle_write_bytes=groups.shuffle_written_bytes.sum(),
         name=groups.name.first().astype(object),
-        tasks=groups.size(),
+        tasks=groups.task.nunique(),
+        attempts=groups.size(),
+        **_outcome_counts(tasks),
+        spilled_bytes=groups.spilled_bytes.sum(),
         start_s=groups.start_s.min().round(3),
         end_s=groups.end_s.max().round(3),
     )
     return rows_as(Stage, table.reset_index().rename(columns={"stage": "id"}))
+
+
+def _outcome_counts(tasks: pd.DataFrame) -> dict[str, pd.Series]:
+    flags = {name: tasks.outcome == outcome for name, outcome in _COUNTED.items()}
+    flags["speculative_tasks"] = tasks.speculative == 1
+    stage = [tasks[key] for key in STAGE]
+    told = tasks.outcome.notna().groupby(stage).all()
+    return {
+        name: flag.groupby(stage).sum().astype("Int64").where(told) for name, flag in flags.items()
+    }
+
+
+def spark_totals(
+    stages: list[Stage], jobs: pd.DataFrame, failures: list[str]
+) -> SparkTotals | None:
+    if not stages and jobs.empty:
+        return None
+
+    def total(name: str) -> int | None:
+        counts = [getattr(stage, name) for stage in stages]
+        return None if None in counts else int(sum(counts))
+
+    def jobs_that(outcome: SparkOutcome) -> int | None:
+        return None if jobs.outcome.isna().any() else int((jobs.outcome == outcome).sum())
+
+    summed = ("tasks", "attempts", *_COUNTED, "speculative_tasks", "spilled_bytes")
+    # An older recording may have stages and no jobs.
+    knows_jobs = len(jobs) > 0 or total("failed_tasks") is not None
+    return SparkTotals(
+        jobs=len(jobs) if knows_jobs else None,
+        failed_jobs=jobs_that(SparkOutcome.FAILED) if knows_jobs else None,
+        running_jobs=jobs_that(SparkOutcome.RUNNING) if knows_jobs else None,
+        failures=dict(Counter(failures).most_common()),
+        **{name: total(name) for name in summed},
+    )
 
 
 def running_time(tasks: pd.DataFrame, grid: Grid) -> Series:
@@ -68,6 +162,20 @@ def running_time(tasks: pd.DataFrame, grid: Grid) -> Series:
     return grid.spread(
         np.clip(reached[:-1], ordered[:, 0], None), np.maximum(reached[1:], ordered[:, 0])
     )
+
+
+def idle_slot_s(attempts: pd.DataFrame, slots: int) -> pd.Series:
+    """For each stage, how long a mean slot was free while it ran. Stages may run side by side."""
+    spans = attempts.groupby(STAGE).agg(start_s=("start_s", "min"), end_s=("end_s", "max"))
+    if spans.empty:
+        return spans.end_s
+    times_s = np.r_[attempts.start_s, attempts.end_s]
+    order = np.argsort(times_s)
+    running = np.repeat([1, -1], len(attempts))[order].cumsum()
+    free = (1 - running[:-1] / max(slots, 1)).clip(0)
+    so_far_s = np.r_[0, (free * np.diff(times_s[order])).cumsum()]
+    before_s, after_s = (np.interp(spans[edge], times_s[order], so_far_s) for edge in spans)
+    return pd.Series(after_s - before_s, spans.index)
 
 
 def most_at_once(tasks: pd.DataFrame) -> int:

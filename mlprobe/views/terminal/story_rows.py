@@ -45,6 +45,7 @@ def story_rows(summary: Summary, story: Story, console: Console, width: int) -> 
     rows = [
         ("found", "Killed", phrases.killed(summary) and found),
         ("speed", "Speed", story.speed and _facts(story.speed, room)),
+        ("spark", "Spark", story.spark and plain(story.spark)),
         ("headline", "Bytes" if summary.is_capture else "Cause", plain(verdict.headline, "bold")),
         *(("bar", "", row) for row in _bar(story.causes, Glyphs.of(console), room)),
         ("bridge", "", verdict.bridge and plain(verdict.bridge)),

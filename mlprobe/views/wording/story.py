@@ -12,11 +12,13 @@ from mlprobe.analyzers.tables import gains
 from mlprobe.analyzers.vocabulary import Bottleneck
 from mlprobe.units import brief, duration, percent, plural
 from mlprobe.views.wording import phrases
+from mlprobe.views.wording.spark_phrases import spark_sentence
 
 
 @dataclass(frozen=True)
 class Story:
     speed: list[str]  # the most telling fact first
+    spark: str | None  # what Spark ran, and what of it failed
     causes: dict[Bottleneck, float]  # the headline's first. Empty where there is no time to divide
     evidence: list[str]
     doubts: list[str]
@@ -39,6 +41,7 @@ def story_of(summary: Summary) -> Story:
     doubts = [doubt for doubt in verdict.doubts if doubt != NO_VERDICT.sentence]
     return Story(
         speed=_speed(summary),
+        spark=spark_sentence(summary),
         causes=_causes(summary),
         evidence=[line for line in verdict.evidence if line != verdict.advice],
         doubts=[] if summary.is_capture else doubts or verdict.doubts,

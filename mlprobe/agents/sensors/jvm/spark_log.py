@@ -179,6 +179,7 @@ class SparkLog(Sensor):
             missing = "A Spark driver has no event log on this node, so its stages are missing."
             self._losses[f"{missing} {writer.why_no_log}"] = None
         for log in writer.logs.values():
+            log.application.close()
             if log.file:
                 log.file.close()
             if log.application.bad_lines or (log.file and log.file.damaged):
