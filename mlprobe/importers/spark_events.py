@@ -334,7 +334,7 @@ class Application:
         again = not cached and not self._computed.isdisjoint(rdds)
         for rdd in cached:
             if filled_ms := self._unread_caches.pop(rdd, None):
-                self._add("spark_caches", self._us(self._now_ms), self._us(filled_ms))
+                self._add("spark_caches", self._us(self._now_ms), (self._now_ms - filled_ms) * 1000)
             elif rdd not in self._computed:
                 self._unread_caches[rdd] = self._now_ms
         self._computed.update(rdds)

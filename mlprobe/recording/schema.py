@@ -137,8 +137,8 @@ TABLES: dict[str, str] = {
     # `again` is 1 if it computes an RDD that an earlier stage did, with nothing cached.
     # `fits` is 1 if one of MLlib's estimators started it.
     "spark_stages": "application stage attempt name:str again planned_tasks fits",
-    # A cached RDD that a later stage first used at `t_us`.
-    "spark_caches": "t_us filled_us",
+    # A cached RDD that a later stage first used at `t_us`, `span_us` after it was filled.
+    "spark_caches": "t_us span_us",
     # For each attempt that failed: its exception's class, or Spark's name for the reason.
     "spark_failures": "t_us cause:str",
     # Attempts. Those at one task share its number within the stage.

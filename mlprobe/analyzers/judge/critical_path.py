@@ -48,6 +48,8 @@ def path_of(attribution: Attribution, bins: slice) -> Path:
     cpu = share(lambda cause: cause.resource in ON_CPU)
     ticks = max(node.machine.ticks[bins].sum() for node in run.nodes)
     rate = float(ratio(ticks, _length_s(run, bins)))
+    # Spark times each task itself, however seldom the agent could afford to look.
+    ticks = max(ticks, run.grid.count(run.tasks.end_s, np.ones(len(run.tasks)))[bins].sum())
     return Path(
         cpu=cpu,
         serialization=share(activity=Activity.SERIALIZATION),

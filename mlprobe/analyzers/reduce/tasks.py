@@ -74,10 +74,11 @@ def job_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
         fits=raw.get("fits", 0) == 1,
     )
     jobs = jobs.sort_values("start_s", ignore_index=True)
-    caches_s = tables["spark_caches"] / 1e6 + offset_s
+    caches = tables["spark_caches"]
+    read_s = caches.t_us / 1e6 + offset_s
     # Spark's clock counts milliseconds, and a stage may be submitted in its job's first.
-    fillers = np.searchsorted(jobs.start_s, caches_s.filled_us + 5e-4) - 1
-    return jobs.assign(read_s=caches_s.t_us.groupby(fillers).max())
+    fillers = np.searchsorted(jobs.start_s, read_s - caches.span_us / 1e6 + 5e-4) - 1
+    return jobs.assign(read_s=read_s.groupby(fillers).max())
 
 
 def only_caches(jobs: pd.DataFrame, start_s: float, end_s: float) -> bool:
