@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 
 class Tracker(http.server.BaseHTTPRequestHandler):
@@ -49,6 +50,18 @@ def busy_programs(command):
         for other in others:
             other.kill()
             other.wait()
+
+
+def memory_limit(command):
+    """A cgroup (version 1) of 500 MiB inside our own, which the job may enter through $CGROUP."""
+    own = Path("/proc/self/cgroup").read_text().split(":memory:/")[1].splitlines()[0]
+    folder = Path("/sys/fs/cgroup/memory", own, f"mlprobe-corpus-{os.getpid()}")
+    folder.mkdir()
+    try:
+        (folder / "memory.limit_in_bytes").write_text(str(500 << 20))
+        return subprocess.call(command, env=os.environ | {"CGROUP": str(folder)})
+    finally:
+        folder.rmdir()
 
 
 sys.exit(globals()[sys.argv[1]](sys.argv[2:]))
