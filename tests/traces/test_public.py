@@ -26,6 +26,42 @@ def test_two_of_128_ranks_give_their_listed_figures():
     assert operations == {"all_reduce", "all_gather", "all_to_all"}
 
 
+def test_only_the_two_sides_of_one_call_are_paired():
+    """Most calls are in only one of the traces. One all-to-all is in both: 62,783 and 57,924 µs."""
+    trace = mlprobe.load(PUBLIC / "sampled").summary["trace"]
+    waits_s = {row["operation"]: row["wait_s"] for row in trace["collectives"]}
+    assert waits_s["all_to_all"] == pytest.approx(0.004859, abs=1e-6)
+    assert trace["kernels"][0]["name"].startswith("ncclKernel")
+
+
+# The last figure is the memsets' time. TraceLens, which publishes the others, counts it as compute.
+@pytest.mark.parametrize(
+    ("name", "span_ms", "idle_ms", "compute_ms", "memset_ms"),
+    [
+        ("gaunernst_bert-small-uncased__1016001.json.gz", 3.908, 3.598, 0.307, 0),
+        ("Qwen_Qwen1.5-0.5B-Chat__1016005.json.gz", 34.892, 2.987, 31.903, 0.143),
+    ],
+)
+def test_an_h100_gives_its_published_times(name, span_ms, idle_ms, compute_ms, memset_ms):
+    [row] = mlprobe.load(PUBLIC / name).summary["gpu_time"]
+    found_ms = [row[key] * 1000 for key in KEYS[:3]]
+    assert found_ms == pytest.approx([span_ms, idle_ms, compute_ms - memset_ms], abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("run", "summed_us"),
+    [
+        ("1623143089861", (996_477, 392_919, 591_532)),
+        ("1623212756351", (801_550, 187_137, 594_868)),
+    ],
+)
+def test_resnet_gives_the_sums_of_its_events(run, summed_us):
+    summary = mlprobe.load(PUBLIC / f"loader/worker0.{run}.pt.trace.json.gz").summary
+    [row] = summary["gpu_time"]
+    assert [row[key] * 1e6 for key in KEYS[:3]] == pytest.approx(summed_us, rel=1e-5)
+    assert summary["steps"]["count"] == 6
+
+
 def test_an_amd_gpu_without_a_rank_is_idle():
     summary = mlprobe.load(PUBLIC / "mi250_minitoy_train_ROCm6_2_kineto.json.gz").summary
     [row] = summary["gpu_time"]

@@ -19,7 +19,7 @@ from mlprobe.analyzers.traces.verdict import BLIND, verdict_of
 from mlprobe.analyzers.traces.waits import waits_of
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role, TracePart
 from mlprobe.errors import MlprobeError
-from mlprobe.importers.traces.kinds import OPERATORS, EventKind
+from mlprobe.importers.traces.kinds import ON_GPU, OPERATORS, EventKind
 from mlprobe.units import plural
 
 _MOST_NAMES = 20
@@ -61,7 +61,7 @@ def analyze_traces(pieces: list[Worker], origin_s: float | None = None) -> summa
     steps = step_summary(unit, step_table) if unit and len(step_table) else None
     causes, findings = summary.shares(team.causes, Bottleneck), findings_of(team)
     collectives = _collective_table(team, origin_s)
-    kernels, operators = _names(team, EventKind.KERNEL, EventKind.COPY), _names(team, *OPERATORS)
+    kernels, operators = _names(team, *ON_GPU), _names(team, *OPERATORS)
     gaps = " ".join(notes) or None
     whole = summary.Summary(
         complete=all(worker.source.complete for worker in workers),

@@ -1,5 +1,6 @@
 """One trace, boiled down to what is needed of it once the other ranks have been read."""
 
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,7 +40,7 @@ class Worker:
     split: Split
     step_unit: str | None
     steps: pd.DataFrame  # start_s, end_s
-    collectives: pd.DataFrame  # start_s, end_s, key, and the fields of a `Collective`
+    collectives: pd.DataFrame  # start_s, end_s, key, call, and the fields of a `Collective`
     gpu: Counter[str] = field(default_factory=Counter)  # the figures of `gpu_time`
     # By kind and name. An operator's seconds leave out those of the operators inside it.
     counts: Counter[tuple[EventKind, str]] = field(default_factory=Counter)
@@ -65,6 +66,7 @@ def reduce_file(path: Path) -> list[Worker] | MlprobeError:
 def _workers(trace: Trace) -> list[Worker]:
     events = events_of(trace)
     counts, seconds = events.totals()
+    backlog = _backlog(trace, events)
     on_gpu = events.labelled(*ON_GPU) & (counts > 0)
     pids = np.array([str(label.pid) for label in trace.labels])
     gpus = {pid: on_gpu & (pids == pid) for pid in sorted(set(pids[on_gpu]))}
@@ -76,6 +78,9 @@ def _workers(trace: Trace) -> list[Worker]:
     def worker(device: int | None, own: Mask) -> Worker:
         span = events.extent(own)
         window = _window(events, steps.to_numpy(), span, trace.source.complete)
+        first_s = events.starts.min(where=own[events.label] & ~backlog, initial=np.inf)
+        if first_s < span[1]:
+            span = float(first_s), span[1]
         whole, gpu, own_s = Split(), Counter[str](), np.zeros(len(seconds))
         for stretch, some in events.stretches():
             host, gloo = some.having(drives), some.of(EventKind.COLLECTIVE)
@@ -110,6 +115,18 @@ def _workers(trace: Trace) -> list[Worker]:
         worker(int(pid) if pid.isdecimal() else place, own)
         for place, (pid, own) in enumerate(used.items())
     ]
+
+
+def _backlog(trace: Trace, events: Events) -> Mask:
+    """What the GPU still had to do when tracing began: it belongs to a step that was not traced.
+
+    The runtime numbers its calls in order, and a GPU's event has the number of the call behind it.
+    """
+    on_gpu, numbered = events.labelled(*ON_GPU)[events.label], trace.correlation > 0
+    calls = numbered & events.labelled(EventKind.LAUNCH, EventKind.COPY_CALL)[events.label]
+    if not calls.any():
+        return calls
+    return on_gpu & numbered & (trace.correlation < trace.correlation[calls].min())
 
 
 def _driving_threads(events: Events, seconds: Times) -> Mask:
@@ -160,9 +177,12 @@ def _collectives(trace: Trace, events: Events, own: Mask) -> pd.DataFrame:
     table = table.astype({"bytes": float, "group_size": float})
     # What all ranks see alike. The sizes of an all-to-all differ from rank to rank.
     keys = [f"{c.operation} {c.group} {c.operation == 'all_reduce' and c.bytes}" for c in known]
+    # The call behind a kernel tells more, but a trace may have begun after it.
+    calls = [_call(collective) for collective in known]
     return (
-        table.iloc[numbers[len(rows) :]]
-        .drop(columns="group")
+        table.assign(call=np.array(calls, float))
+        .iloc[numbers[len(rows) :]]
+        .drop(columns=["group", "element_bytes"])
         .assign(
             key=np.array(keys, object)[numbers[: len(rows)]],
             grouped=np.array([c.group is not None for c in known], bool)[numbers[: len(rows)]],
@@ -171,6 +191,15 @@ def _collectives(trace: Trace, events: Events, own: Mask) -> pd.DataFrame:
         )
         .reset_index(drop=True)
     )
+
+
+def _call(collective: Collective) -> float:
+    """A number that is the same on all ranks of one call, or NaN where the trace does not say."""
+    if collective.bytes is None:
+        return np.nan
+    same_size = collective.operation in ("all_reduce", "broadcast")
+    size_bytes = collective.bytes if same_size else None
+    return zlib.crc32(f"{collective.operation} {collective.element_bytes} {size_bytes}".encode())
 
 
 def _enqueued_as(trace: Trace, events: Events, rows: np.ndarray) -> np.ndarray:

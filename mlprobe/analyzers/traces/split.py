@@ -8,7 +8,7 @@ import numpy as np
 from mlprobe.analyzers.traces.events import Events
 from mlprobe.analyzers.traces.intervals import NEVER, Intervals, covering
 from mlprobe.analyzers.vocabulary import TracePart as Part
-from mlprobe.importers.traces.kinds import OPERATORS, EventKind
+from mlprobe.importers.traces.kinds import OPERATORS, EventKind, crosses_to_host
 
 # Python takes microseconds from one operator to the next, and so does an operator that only
 # launches a kernel. What takes this long is something else.
@@ -52,7 +52,7 @@ class Split:
 
 def on_gpu(window: Intervals, gpu: Events, host: Events, gloo: Intervals) -> Split:
     """`host` has the threads that drive the loop."""
-    crosses = np.array(["DtoD" not in (n := label.name) and "Memcpy" in n for label in gpu.labels])
+    crosses = np.array([crosses_to_host(label.name) for label in gpu.labels])
     copies = gpu.labelled(EventKind.COPY) & crosses
     work = gpu.having(~copies).of(EventKind.KERNEL, EventKind.COPY).time()
     collectives, fetching = (

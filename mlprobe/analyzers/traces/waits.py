@@ -15,10 +15,10 @@ from mlprobe.analyzers.traces.intervals import Intervals, Times, covering
 from mlprobe.analyzers.traces.reduce import Worker
 
 # A send and its receive are not one event on all ranks, and a pipeline's waits are by design.
-_BETWEEN_TWO = ("send", "recv")
+_BETWEEN_TWO = ("send", "recv", "peer_copy")
 # How far two clocks may drift during a trace, and how near two ends are that count as one moment.
 _DRIFT_S, _TOGETHER_S = 1e-3, 1e-4
-Spans = dict[str, Times]  # by key, a row for each collective: start, end, and its row in the table
+Spans = dict[str, Times]  # by key, a row for each collective: start, end, row in the table, call
 Pairs = tuple[Times, Times]
 
 
@@ -35,7 +35,7 @@ def waits_of(workers: list[Worker]) -> Waits:
     tables = [worker.collectives.assign(worker=number) for number, worker in enumerate(workers)]
     table = pd.concat(tables, ignore_index=True)
     spans: list[Spans] = [{} for _ in workers]
-    times = np.c_[table.start_s, table.end_s, table.index]
+    times = np.c_[table.start_s, table.end_s, table.index, table.call]
     of_all = table[~table.operation.isin(_BETWEEN_TWO)].sort_values("end_s")
     for _, alike in of_all.groupby(["worker", "key"]):
         spans[alike.worker.iloc[0]][alike.key.iloc[0]] = times[alike.index]
@@ -51,7 +51,7 @@ def waits_of(workers: list[Worker]) -> Waits:
                 known, own, _steps_apart(workers[other], workers[number]) + ahead_s[other]
             )
         for key, rows in own.items():
-            rows = rows - [ahead_s[number], ahead_s[number], 0]
+            rows = _earlier(rows, ahead_s[number])
             owners.setdefault(key, number)
             if key in known:
                 theirs, ours = _pairs(known[key], rows)
@@ -73,6 +73,10 @@ def waits_of(workers: list[Worker]) -> Waits:
     return Waits(
         ahead_s, table.assign(start_s=table.start_s - shift_s, end_s=table.end_s - shift_s)
     )
+
+
+def _earlier(rows: Times, by_s: float) -> Times:
+    return rows - [by_s, by_s, 0, 0]
 
 
 def _linked_order(spans: list[Spans]) -> list[int]:
@@ -97,7 +101,7 @@ def _ahead_s(known: Spans, own: Spans, by_steps_s: float) -> float:
     keys = [key for key in own if key in known]
 
     def apart_s(guess_s: float) -> Times:
-        pairs = [_pairs(known[key], own[key] - [guess_s, guess_s, 0]) for key in keys]
+        pairs = [_pairs(known[key], _earlier(own[key], guess_s)) for key in keys]
         return np.concatenate([ours[:, 1] - theirs[:, 1] for theirs, ours in pairs])
 
     def fit(guess_s: float) -> float:
@@ -115,13 +119,19 @@ def _pairs(theirs: Times, ours: Times) -> Pairs:
     """The rows that are one collective. Events may be missing on either side."""
 
     def meet(one: Times, other: Times) -> np.ndarray:
-        return np.maximum(one[:, 0], other[:, 0]) <= np.minimum(one[:, 1], other[:, 1]) + _DRIFT_S
+        overlap_s = np.minimum(one[:, 1], other[:, 1]) - np.maximum(one[:, 0], other[:, 0])
+        differ = np.abs(one[:, 3] - other[:, 3]) > 0  # never where either is unknown
+        return (overlap_s >= -_DRIFT_S) & ~differ
 
     if len(theirs) == len(ours) and meet(theirs, ours).all():
         return theirs, ours
     nearest = _nearest(theirs[:, 1], ours[:, 1])
     mutual = _nearest(ours[:, 1], theirs[:, 1])[nearest] == np.arange(len(ours))
-    paired = mutual & meet(theirs[nearest], ours)
+    # Where one side is missing, its neighbour may touch the other side, but does not end with it.
+    found = theirs[nearest]
+    shorter_s = np.minimum(found[:, 1] - found[:, 0], ours[:, 1] - ours[:, 0])
+    together = np.abs(found[:, 1] - ours[:, 1]) <= shorter_s + _DRIFT_S
+    paired = mutual & together & meet(found, ours)
     return theirs[nearest[paired]], ours[paired]
 
 

@@ -11,6 +11,9 @@ _OPERATIONS = {
         *("send_recv", "send", "recv", "reduce", "gather", "scatter"),
     )
 }
+# A mixture of experts sends tokens to their experts and back.
+_OPERATIONS |= dict.fromkeys(("all2all", "dispatch", "combine"), "all_to_all")
+_OPERATIONS |= dict.fromkeys(("memcpyptop", "memcpypeer"), "peer_copy")
 # A kernel has PyTorch's name for the type, and an operator has C++'s.
 _ELEMENT_BYTES = {
     name: size
@@ -29,22 +32,24 @@ class Collective(NamedTuple):
     bytes: int | None = None
     group: str | None = None  # the same on all of its ranks, and on no others
     group_size: int | None = None
+    element_bytes: int | None = None
 
 
 def collective_of(name: str, args: dict[str, Any]) -> Collective:
-    spelled = str(args.get("Collective name") or name.partition("(")[0]).lower().replace("_", "")
+    own_name = name.replace("(anonymous namespace)", "").partition("(")[0]
+    spelled = str(args.get("Collective name") or own_name).lower().replace("_", "").replace(" ", "")
     operation = next((name for key, name in _OPERATIONS.items() if key in spelled), "collective")
     group = " ".join(
         str(args[key]) for key in ("Process Group Name", "Process Group Ranks") if key in args
     )
     members = args.get("Group size")
-    return Collective(
-        operation, _bytes(args), group or None, members if isinstance(members, int) else None
-    )
+    size_bytes, element_bytes = _sizes(args)
+    group_size = members if isinstance(members, int) else None
+    return Collective(operation, size_bytes, group or None, group_size, element_bytes)
 
 
-def _bytes(args: dict[str, Any]) -> int | None:
-    """Of the larger of what goes in and what comes out, or else of the first input."""
+def _sizes(args: dict[str, Any]) -> tuple[int | None, int | None]:
+    """The larger of what goes in and what comes out, or else the first input; and one element."""
     match args:
         case {"In msg nelems": int(sent), "dtype": str(element)}:
             received = args.get("Out msg nelems")
@@ -53,7 +58,9 @@ def _bytes(args: dict[str, Any]) -> int | None:
             isinstance(length, int) for length in dims
         ):
             count = math.prod(dims)
+        case {"bytes": int(count)}:  # a copy
+            element = "byte"
         case _:
-            return None
+            return None, None
     each = _ELEMENT_BYTES.get(re.sub(r"c10::| ", "", element.lower()))
-    return count * each if each and 0 <= count < 2**53 else None
+    return (count * each, each) if each and 0 <= count < 2**53 else (None, None)

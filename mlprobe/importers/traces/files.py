@@ -1,23 +1,41 @@
 """Tells traces from other files, by their first bytes."""
 
+import contextlib
 import json
 import re
 import zlib
 from pathlib import Path
 
-from mlprobe.importers.traces.stream import unpacked
+from mlprobe.importers.traces.stream import MOST_VALUE_BYTES, unpacked
 
 # Our export may hold a copy of PyTorch's events, and lies in the run's folder.
 OUR_MARK = {"otherData": {"exported by": "mlprobe"}}
 _SUFFIXES = (".json", ".gz")
 _HEAD_BYTES = 1 << 16
-# In a large job, the list of process groups may fill the head before the events begin.
-_HEAD = re.compile(r'(?s)\s*(\{.*"(traceEvents|distributedInfo|deviceProperties)"|\[.*"ph")\s*:')
+_OPENING = re.compile(r"\s*([{\[])")
+# One object after another, as in Spark's logs.
+_JSON_LINES = re.compile(r"\s*\{.*\}\r?\n\s*\{")
+# In a large job, the list of process groups may be far longer than the head.
+_KEYS = {
+    "{": re.compile(r'"(traceEvents|distributedInfo|deviceProperties)"\s*:'),
+    "[": re.compile(r'"ph"\s*:'),
+}
 
 
 def is_trace(path: Path) -> bool:
     """One that is named as PyTorch names them is taken for one, so that its faults are told."""
-    return path.is_file() and (".pt.trace.json" in path.name or bool(_HEAD.match(_head(path))))
+    if not path.is_file():
+        return False
+    if ".pt.trace.json" in path.name:
+        return True
+    head = _head(path)
+    if not (opening := _OPENING.match(head)) or _JSON_LINES.match(head):
+        return False
+    keys = _KEYS[opening[1]]
+    # The user's own metadata may come first, and be as long as any one value.
+    return bool(
+        keys.search(head) or (opening[1] == "{" and keys.search(_head(path, MOST_VALUE_BYTES)))
+    )
 
 
 def traces_in(folder: Path) -> list[Path]:
@@ -30,10 +48,11 @@ def traces_in(folder: Path) -> list[Path]:
     ]
 
 
-def _head(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            head = unpacked(file).read1(_HEAD_BYTES)
-    except (OSError, EOFError, zlib.error):
-        return ""
+def _head(path: Path, most_bytes: int = _HEAD_BYTES) -> str:
+    head = bytearray()
+    # What was read before any damage still tells what the file is.
+    with contextlib.suppress(OSError, EOFError, zlib.error), path.open("rb") as file:
+        source = unpacked(file)
+        while len(head) < most_bytes and (piece := source.read1(most_bytes - len(head))):
+            head += piece
     return head.decode(json.detect_encoding(head), "replace")

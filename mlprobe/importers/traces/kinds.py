@@ -62,15 +62,29 @@ _ANNOTATION = [
 _RUNTIME = [
     (r".*Synchronize|(cuda|hip)Free$", EventKind.SYNC),
     (r".*Memcpy", EventKind.COPY_CALL),
-    (r".*(Launch|Enqueue)", EventKind.LAUNCH),
+    (r".*(Launch|Enqueue|Memset)", EventKind.LAUNCH),
 ]
+# Libraries whose kernels move data between GPUs, and the words that others name such kernels by.
+_COMMUNICATION = (
+    r"[nr]ccl|msccl|nvshmem|rocshmem|deep_?ep|\bep::|inter_?node|intra_?node|cross_device_reduce"
+    r"|(_shot|multimem)_all_|all_?(reduce|gather|to_?all|2all)|reduce_?scatter|userbuffers"
+    r"|quick_?reduce"
+)
+# Copies between two GPUs, as CUDA and ROCm name them.
+_PEER_COPY = r".*(PtoP|Peer)"
 _KERNEL = [
-    (
-        r"(?i)[^<(]*([nr]ccl|msccl|deep_ep::|cross_device_reduce|(_shot|multimem)_all_)",
-        EventKind.COLLECTIVE_KERNEL,
-    ),
+    # torch.compile names a kernel after all the operators around it, collectives included.
+    (r"triton_[a-z]{3}_fused", EventKind.KERNEL),
+    # Only its own name counts. Its template's arguments may name anything.
+    (rf"(?i)([^<(]|\(anonymous namespace\))*({_COMMUNICATION})", EventKind.COLLECTIVE_KERNEL),
+    (rf"(?=Memcpy){_PEER_COPY}", EventKind.COLLECTIVE_KERNEL),
     (r"Mem(cpy|set)|__amd_rocclr_(copy|fill)|Copy(Host|Device)To|FillBuffer", EventKind.COPY),
     (r"", EventKind.KERNEL),
+]
+_MTIA = [(r"dma_request", EventKind.COPY), (r"(?!event_)", EventKind.KERNEL)]
+_MTIA_RUNTIME = [
+    (r"synchronizeStream", EventKind.SYNC),
+    (r"enqueueCommand|runFunction", EventKind.LAUNCH),
 ]
 _LIBRARIES = "|".join(sorted({"torch", "numpy", *sys.stdlib_module_names}))
 _PYTHON = [
@@ -85,14 +99,27 @@ _RULES = {
     category: [(re.compile(pattern), kind) for pattern, kind in rules]
     for categories, rules in {
         "kernel": _KERNEL,
-        "gpu_memcpy memcpy gpu_memset memset": [(r"", EventKind.COPY)],
-        "cuda_runtime runtime cuda_driver xpu_runtime": _RUNTIME,
+        "gpu_memcpy memcpy gpu_memset memset": [
+            (_PEER_COPY, EventKind.COLLECTIVE_KERNEL),
+            (r"", EventKind.COPY),
+        ],
+        "cuda_runtime runtime cuda_driver xpu_runtime privateuse1_runtime": _RUNTIME,
+        "mtia_ccp_events": _MTIA,
+        "mtia_runtime": _MTIA_RUNTIME,
         "cpu_op operator": _OPERATOR,
         "user_annotation": _ANNOTATION,
         "python_function python": _PYTHON,
     }.items()
     for category in categories.split()
 }
+
+
+_HOST_COPY = re.compile(r"Memcpy(?!.*DtoD)|HostTo|ToHost|dma_request")
+
+
+def crosses_to_host(name: str) -> bool:
+    """Whether a copy has the host at one end. Any other stays within its GPU."""
+    return bool(_HOST_COPY.search(name))
 
 
 def kind_of(category: str, name: str) -> EventKind | None:

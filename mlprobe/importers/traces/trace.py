@@ -126,7 +126,7 @@ class _Columns:
                 self.damaged += length_us != -1  # which marks one that was still open at the end
                 continue
             (label, number), correlation = found, 0
-            if label.kind <= EventKind.LAUNCH or label.kind in _DESCRIBED:
+            if label.kind <= EventKind.COPY_CALL or label.kind in _DESCRIBED:
                 number, correlation = self._detailed(label, number, event)
             start_us -= self.origin_us
             self.label.append(number)
