@@ -105,3 +105,9 @@ def test_the_thread_that_trains_leads_whichever_it_is(first, second, lead):
     threads = as_table("tid run_us life_us transport", [40, 10, 100, 0, 41, 90, 100, 0])
     times = {thread: [(stack, 1.0)] for thread, stack in enumerate(read(first, second))}
     assert candidates(threads.astype({"transport": bool}), 40, times)[0] == lead
+
+
+def test_loading_a_class_for_an_object_is_not_serialization():
+    reading = "java.lang.Thread.run java.io.ObjectInputStream.readObject"
+    stacks = read(reading, f"{reading} java.lang.ClassLoader.loadClass java.util.zip.Inflater.read")
+    assert [stack.label.activity for stack in stacks] == ["serialization", "compute"]

@@ -177,3 +177,16 @@ def test_the_jobs_of_one_query_are_one_step(tmp_path):
         log.job("collect at a.py:1", query=number // 3)
     summary = log.summary(tmp_path)
     assert (summary["spark"]["jobs"], summary["steps"]["count"]) == (15, 5)
+
+
+@pytest.mark.parametrize(("later_ms", "share"), [(0, 0), (500, 0.5)])
+def test_loading_classes_for_the_first_tasks_is_not_serialization(tmp_path, later_ms, share):
+    log = Log()
+    for deserialize_ms in (900, later_ms):
+        log.job("count at a.py:1", 1000)
+        for event in log.events:
+            if event["Event"].endswith("TaskEnd"):
+                timers = {"Executor Deserialize Time": deserialize_ms}
+                timers["Executor Run Time"] = 1000 - deserialize_ms
+                event.setdefault("Task Metrics", timers)
+    assert log.summary(tmp_path)["activities"]["serialization"] == pytest.approx(share, abs=0.01)

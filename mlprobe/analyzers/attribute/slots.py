@@ -96,18 +96,23 @@ def _logged_work(t: pd.DataFrame, grid: Grid) -> Cells:
     writing_s = np.minimum(t.shuffle_write_s, working_s)
     on_cpu = ratio(t.cpu_s.fillna(0), working_s).clip(max=1)
     unpacking_s = np.minimum(t.deserialize_cpu_s.fillna(0), t.deserialize_s)
+    loading = ratio(t.loading_s, t.deserialize_s)
+    blocked_s = t.deserialize_s - unpacking_s
     # Between the driver's clock and the executor's: sending the task and fetching its result.
     between_s = t.end_s - t.start_s - t.run_s - t.deserialize_s - t.result_serialize_s
     amounts = {
-        Cell(Activity.COMPUTE, Resource.CPU): (working_s - writing_s) * on_cpu,
-        Cell(Activity.COMPUTE, Resource.UNKNOWN): (working_s - writing_s) * (1 - on_cpu),
+        Cell(Activity.COMPUTE, Resource.CPU): (working_s - writing_s) * on_cpu
+        + unpacking_s * loading,
+        Cell(Activity.COMPUTE, Resource.UNKNOWN): (working_s - writing_s) * (1 - on_cpu)
+        + blocked_s * loading,
         Cell(_SHUFFLE, Resource.CPU): writing_s * on_cpu,
         Cell(_SHUFFLE, Resource.UNKNOWN): writing_s * (1 - on_cpu),
         Cell(_SHUFFLE, Resource.NETWORK): fetch_s * remote,
         Cell(_SHUFFLE, Resource.DISK): fetch_s * (1 - remote),
         Cell(Activity.GC, Resource.CPU): gc_s,
-        Cell(Activity.SERIALIZATION, Resource.CPU): unpacking_s + t.result_serialize_s,
-        Cell(Activity.SERIALIZATION, Resource.UNKNOWN): t.deserialize_s - unpacking_s,
+        Cell(Activity.SERIALIZATION, Resource.CPU): unpacking_s * (1 - loading)
+        + t.result_serialize_s,
+        Cell(Activity.SERIALIZATION, Resource.UNKNOWN): blocked_s * (1 - loading),
         Cell(Activity.UNKNOWN, Resource.UNKNOWN): between_s.clip(0),
     }
     return Cells(grid.bins, ((c, grid.spread(t.start_s, t.end_s, s)) for c, s in amounts.items()))

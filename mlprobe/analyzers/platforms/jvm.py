@@ -32,6 +32,8 @@ PLATFORM = Platform(
             " com.google.protobuf.* net.razorvine.pickle.* org.apache.arrow.vector.ipc.*"
             " net.jpountz.* com.github.luben.zstd.* org.xerial.snappy.* com.ning.compress.*"
         ),
+        # Deserializing an object loads its class, but only the first time.
+        rules.computes("java.lang.ClassLoader.loadClass java.lang.ClassLoader.defineClass*"),
         rules.reads(
             "org.apache.parquet.*Reader* org.apache.orc.*Reader* org.apache.hadoop.*RecordReader.*",
             kind=FrameKind.WORK,

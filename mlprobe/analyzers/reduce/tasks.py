@@ -42,6 +42,7 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
             for name in _NANOSECONDS
         },
     )
+    tasks = tasks.assign(loading_s=_loading_s(tasks))
     stages = tables["spark_stages"].astype({"name": "category"})
     stages = stages.assign(
         again=stages.get("again", 0), planned_tasks=stages.get("planned_tasks", -1)
@@ -49,6 +50,16 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
     known = executors.drop_duplicates(["application", "executor"])
     known = known.drop(columns="t_us").astype({"id": "category", "host": "category"})
     return tasks.merge(stages, "left", STAGE).merge(known, "left", ["application", "executor"])
+
+
+def _loading_s(tasks: pd.DataFrame) -> pd.Series:
+    """The part of `deserialize_s` that an executor's first tasks spend on jars and classes."""
+    first_end_s = tasks.groupby(["application", "executor"]).end_s.transform("min")
+    cold = tasks.start_s < first_end_s
+    warm_s = tasks.deserialize_s.mask(cold)
+    usual_s = warm_s.groupby([tasks[key] for key in STAGE]).transform("median")
+    usual_s = usual_s.fillna(warm_s.median() if (~cold).any() else 0)
+    return (tasks.deserialize_s - usual_s).clip(lower=0).where(cold, 0)
 
 
 def whole_tasks(attempts: pd.DataFrame) -> pd.DataFrame:
