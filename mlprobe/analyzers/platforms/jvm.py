@@ -3,7 +3,7 @@
 from enum import Enum
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule
+from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule
 
 
 class Group(Enum):
@@ -33,7 +33,10 @@ PLATFORM = Platform(
             " net.jpountz.* com.github.luben.zstd.* org.xerial.snappy.* com.ning.compress.*"
         ),
         # Deserializing an object loads its class, but only the first time.
-        rules.computes("java.lang.ClassLoader.loadClass java.lang.ClassLoader.defineClass*"),
+        rules.computes(
+            "java.lang.ClassLoader.loadClass java.lang.ClassLoader.defineClass*",
+            period=Period.STARTUP,
+        ),
         rules.reads(
             "org.apache.parquet.*Reader* org.apache.orc.*Reader* org.apache.hadoop.*RecordReader.*",
             kind=FrameKind.WORK,

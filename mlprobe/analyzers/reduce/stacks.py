@@ -166,7 +166,8 @@ def _nest(outer: Label, rule: Rule) -> Label:
     if waits or (outer.kind is FrameKind.CALL and kind is not FrameKind.CODEC):
         kind = outer.kind
     if inner is Activity.COMPUTE:
-        return outer if outer.kind is FrameKind.CODEC else Label(inner, None, kind)
+        for_codec = outer.kind is FrameKind.CODEC and rule.period is not Period.STARTUP
+        return outer if for_codec else Label(inner, None, kind)
     # Tensors are pickled through torch.save, and messages are read like files.
     by_file = inner in (Activity.CHECKPOINT, Activity.INPUT) and outer.activity != Activity.COMPUTE
     if not inner or by_file or outer.activity in (inner, Activity.CHECKPOINT):
