@@ -11,8 +11,9 @@ from mlprobe.compare.cautions import unsound
 from mlprobe.compare.comparison import compare, judged
 from mlprobe.compare.runs import summaries_at
 from mlprobe.errors import MlprobeError, say
+from mlprobe.recording.ownership import is_page
 from mlprobe.views import comparison as view
-from mlprobe.views.files import write_whole
+from mlprobe.views.files import write_own
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +62,7 @@ def execute(args: argparse.Namespace) -> int:
         view.print_comparison(comparison, Console())
     if args.html:
         names = {"before": str(args.before), "after": str(args.after)}
-        write_whole(args.html, view.render(comparison, names))
+        write_own(args.html, view.render(comparison, names), is_page, named=True)
 
     if (limit := args.fail_if_slower) is None:
         return 0

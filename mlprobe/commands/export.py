@@ -9,7 +9,7 @@ from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import MlprobeError, printable, say
 from mlprobe.packages import require_extra
 from mlprobe.views.exports import mlflow, parquet, perfetto, speedscope
-from mlprobe.views.files import write_whole
+from mlprobe.views.files import write_own
 
 # Where each format goes, beside the report. MLflow has a default of its own.
 _NAMES = {
@@ -89,8 +89,9 @@ def execute(args: argparse.Namespace) -> int:
 
 def _write_dashboard(args: argparse.Namespace) -> Path:
     output = Path(args.output or _DASHBOARD)
-    write_whole(output, files("mlprobe.views").joinpath("assets", _DASHBOARD).read_bytes())
-    return output
+    content = files("mlprobe.views").joinpath("assets", _DASHBOARD).read_bytes()
+    # A dashboard that the user has edited is theirs.
+    return write_own(output, content, lambda path: path.read_bytes() == content, bool(args.output))
 
 
 def _write_run(args: argparse.Namespace) -> Path | str:
@@ -105,10 +106,10 @@ def _write_run(args: argparse.Namespace) -> Path | str:
     if args.to == "perfetto":
         if analysis.summary.trace and not args.output:  # PyTorch's own is often trace.json too
             output = output.with_stem("mlprobe-trace")
-        perfetto.write_trace(analysis, output, other)
-    elif args.to == "speedscope":
-        speedscope.write_profiles(analysis, output)
-    elif args.to == "parquet":
+        return perfetto.write_trace(analysis, output, other, named=bool(args.output))
+    if args.to == "speedscope":
+        return speedscope.write_profiles(analysis, output, named=bool(args.output))
+    if args.to == "parquet":
         parquet.write_tables(analysis, output)
     else:
         from mlprobe.views.exports import tensorboard

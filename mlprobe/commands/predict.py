@@ -15,7 +15,8 @@ from mlprobe.predict.forecast import forecast, usual_counts
 from mlprobe.predict.goal import Goal
 from mlprobe.predict.runs import Runs, on_listed_types, on_one_type, runs_at
 from mlprobe.predict.size import advice_on_size
-from mlprobe.views.files import write_whole
+from mlprobe.recording.ownership import is_page
+from mlprobe.views.files import write_own
 from mlprobe.views.html import forecast_page
 from mlprobe.views.terminal import forecast as terminal
 
@@ -89,7 +90,7 @@ def execute(args: argparse.Namespace) -> int:
     answer["notes"] = [*runs.notes, *answer.get("notes", [])]
 
     if args.html:
-        write_whole(args.html, forecast_page.render(answer, args.runs))
+        write_own(args.html, forecast_page.render(answer, args.runs), is_page, named=True)
     if args.json:
         print(json.dumps(answer, indent=2, allow_nan=False))
     else:

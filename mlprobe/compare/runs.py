@@ -8,6 +8,7 @@ from mlprobe.analyzers.inputs import analyze_each_run, analyze_paths
 from mlprobe.analyzers.summary import FORMAT, Summary
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.traces.files import is_trace, traces_in
+from mlprobe.recording.ownership import is_summary
 
 
 class _Versioned(msgspec.Struct):
@@ -19,7 +20,7 @@ def summaries_at(path: Path, notes: list[str]) -> list[Summary]:
     if path.is_dir():
         if analyses := analyze_each_run(path, notes):
             return [analysis.summary for analysis in analyses]
-        saved = sorted(path.rglob("summary.json"))
+        saved = _saved_summaries(path)
         if len(saved) > 1 or (saved and not traces_in(path)):
             return [_read_summary(file) for file in saved]
     elif path.suffix == ".json" and not is_trace(path):
@@ -27,6 +28,17 @@ def summaries_at(path: Path, notes: list[str]) -> list[Summary]:
     analysis = analyze_paths([path])
     notes += analysis.notes
     return [analysis.summary]
+
+
+def _saved_summaries(folder: Path) -> list[Path]:
+    """Where a job has a summary.json of its own, ours lies beside it under another name."""
+    beside = {file.parent: file for file in folder.rglob("mlprobe-*summary.json")}
+    usual = [
+        file
+        for file in folder.rglob("summary.json")
+        if file.parent not in beside or is_summary(file)
+    ]
+    return sorted((beside | {file.parent: file for file in usual}).values())
 
 
 def _read_summary(path: Path) -> Summary:

@@ -77,6 +77,8 @@ def load(folder: Path) -> Journal:
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
         if msgspec.convert(fields.get("format"), int) > FORMAT:
             raise MlprobeError(f"{path} was written by a newer mlprobe. Upgrade to go on with it.")
+        if "runs" not in fields:  # saving would replace another program's file
+            raise msgspec.ValidationError("it lists no runs")
         journal = msgspec.convert(fields, Journal)
         for run in journal.runs:
             if run.cell.platform not in PLATFORMS or run.cell.task not in TASKS:

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mlprobe.views.files import write_whole
+from mlprobe.recording.ownership import is_page
+from mlprobe.views.files import write_own
 from mlprobe.views.html.page import render_page
 from mlprobe.views.palette import name_of
 
@@ -34,9 +35,8 @@ def write_study(study: dict[str, Any], folder: Path) -> Path:
             for run in row["runs"]:
                 if run["state"] != "not run":
                     page = render_page("study_run.html", group=group, row=row, run=run, study=study)
-                    write_whole(folder / "runs" / f"{run['name']}.html", page)
-    write_whole(index := folder / "index.html", render(study))
-    return index
+                    write_own(folder / "runs" / f"{run['name']}.html", page, is_page)
+    return write_own(folder / "index.html", render(study), is_page)
 
 
 def render(study: dict[str, Any]) -> str:

@@ -17,7 +17,8 @@ from mlprobe.analyzers.tables.traffic import flow_rates
 from mlprobe.analyzers.vocabulary import Section
 from mlprobe.errors import MlprobeError, printable
 from mlprobe.importers.traces.files import OUR_MARK
-from mlprobe.views.files import write_whole
+from mlprobe.recording.ownership import marked_with
+from mlprobe.views.files import write_own
 
 Event = dict[str, Any]
 
@@ -58,7 +59,9 @@ def read_other(paths: list[Path]) -> OtherTrace:
     return OtherTrace(events, max(bases, default=0))
 
 
-def write_trace(analysis: Analysis, path: Path, other: OtherTrace | None = None) -> None:
+def write_trace(
+    analysis: Analysis, path: Path, other: OtherTrace | None = None, named: bool = False
+) -> Path:
     """Times are Unix time, or on the clock of the `other` trace, whose events are kept."""
     tables = tables_of(analysis)
     groups = {node: number for number, node in enumerate(tables["nodes"].node, _JOB + 1)}
@@ -87,7 +90,8 @@ def write_trace(analysis: Analysis, path: Path, other: OtherTrace | None = None)
         "baseTimeNanoseconds": other.base_time_nanoseconds,
         "traceEvents": [*events, *other.trace_events],
     }
-    write_whole(path, msgspec.json.encode(trace))
+    is_ours = marked_with(msgspec.json.encode(OUR_MARK).removesuffix(b"}"))
+    return write_own(path, msgspec.json.encode(trace), is_ours, named)
 
 
 def _name(what: str, name: str, group: int, track: int | None = None) -> Event:

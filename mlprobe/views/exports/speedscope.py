@@ -11,13 +11,14 @@ from mlprobe.analyzers.summary import Analysis
 from mlprobe.analyzers.tables.catalog import table_of
 from mlprobe.analyzers.tables.timeline import named_processes
 from mlprobe.errors import MlprobeError, printable
-from mlprobe.views.files import write_whole
+from mlprobe.recording.ownership import marked_with
+from mlprobe.views.files import write_own
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _PLACE = re.compile(r".*? \((?P<file>.*):(?P<line>\d+)\)", re.DOTALL)
 
 
-def write_profiles(analysis: Analysis, path: Path) -> None:
+def write_profiles(analysis: Analysis, path: Path, named: bool = False) -> Path:
     code = table_of(analysis, "code")
     processes = named_processes(table_of(analysis, "processes"), code)
     if not processes:
@@ -50,7 +51,8 @@ def write_profiles(analysis: Analysis, path: Path) -> None:
         "shared": {"frames": [_frame(printable(name)) for name in frames]},
         "profiles": profiles,
     }
-    write_whole(path, msgspec.json.encode(content))
+    is_ours = marked_with(b'"exporter":"mlprobe@')
+    return write_own(path, msgspec.json.encode(content), is_ours, named)
 
 
 def _frame(name: str) -> dict[str, Any]:
