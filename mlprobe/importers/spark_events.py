@@ -120,7 +120,6 @@ class _Settings(msgspec.Struct):
     """The few that matter to us. The decoder skips the others unread."""
 
     task_cpus: str = msgspec.field(name="spark.task.cpus", default="1")
-    log_enabled: str = msgspec.field(name="spark.eventLog.enabled", default="")
 
 
 class _Event(_Record, frozen=True):
@@ -176,7 +175,6 @@ class Application:
         self.events = 0
         self.bad_lines = 0
         self.ended = False
-        self.log_enabled = ""
         self.began = False
         self.rollover_numbers: list[int] = []  # Databricks counts a log's parts from 0
         # Spark numbers tasks as it starts them, so these show a gap between two parts.
@@ -260,7 +258,6 @@ class Application:
 
     def _configured(self, event: _Event) -> None:
         if settings := event.spark_properties:
-            self.log_enabled = settings.log_enabled
             self._task_cpus = max(int(settings.task_cpus), 1)
 
     def _rolled_over(self, event: _Event) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -116,3 +117,35 @@ def test_spark_that_outlives_the_job_ends_well_and_its_log_then_goes(tmp_path, s
     wait_until(lambda: re.search(r"\n45\n(.*\n)*\d+\n", (tmp_path / "output").read_text()))
     assert (tmp_path / "output").read_text().endswith(OUTPUT + "0\n")
     assert "ERROR" not in (tmp_path / "output").read_text()
+
+
+def test_the_kept_listener_is_what_its_source_compiles_to(tmp_path):
+    require_module("pyspark")
+    require_program("javac")
+    root = Path(__file__).parents[2]
+    subprocess.run([root / "scripts/build-spark-listener", tmp_path], check=True)
+    kept = root / "mlprobe/agents/launch/spark_hook/classes"
+    listings = [
+        subprocess.check_output(["javap", "-p", "-c", "-cp", folder, "MlprobeListener"], text=True)
+        for folder in (tmp_path, kept)
+    ]
+    # Each javac numbers its constants, and so pads its columns, in its own way.
+    fresh, old = (re.sub(r"#\d+|\s+", "", listing) for listing in listings)
+    assert fresh == old
+
+
+def test_a_job_that_names_a_log_folder_in_secret_still_has_no_log_and_gets_stages(tmp_path, spark):
+    """No scan finds the setting, as in a jar. One folder is missing, and the other stays empty."""
+    (tmp_path / "history").mkdir()
+    (tmp_path / "job.py").write_text(
+        "import os\nfrom pyspark import SparkConf, SparkContext\n"
+        "for name in ('missing', 'history'):\n"
+        "    conf = SparkConf().set('spark.event' + 'Log.dir', os.path.abspath(name))\n"
+        "    with SparkContext(conf=conf) as context:\n"
+        "        total = context.range(10, numSlices=2).sum()\n"
+        "        print(total, context.getConf().get('spark.extra' + 'Listeners'))\n"
+    )
+    done = mlprobe("run", "-o", "out", "--", sys.executable, "job.py", **spark)
+    assert (done.returncode, done.stdout) == (0, "45 None\n45 None\n")
+    assert not list((tmp_path / "history").iterdir()) and not (tmp_path / "missing").exists()
+    assert [stage["tasks"] for stage in summary_in(tmp_path / "out")["stages"]] == [2, 2]

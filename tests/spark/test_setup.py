@@ -15,7 +15,7 @@ from tests.spark.watching import PRIVATE, require_namespaces
 # Stands in for both of the JVMs that spark-class starts: the launcher, and then the driver.
 JAVA = r"""#!/bin/bash
 case "$*" in
-*launcher.Main*) shift 4; printf '\0\n'; printf '%s\0' "$0" "$@" ;;
+*launcher.Main*) shift 4; printf '\0\n'; printf '%s\0' "$0" -cp jars "$@" ;;
 *) printf '%s\n' "$@"; env | grep ^MLPROBE_SPARK; echo "BASH_ENV=$BASH_ENV" ;;
 esac
 """
@@ -25,7 +25,7 @@ esac
 def environment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "home" / "conf").mkdir(parents=True)
-    (tmp_path / "job.py").write_text("# spark.eventLog.dir is not set here\nimport settings\n")
+    (tmp_path / "job.py").write_text("# spark.extraListeners is not set here\nimport settings\n")
     return {"SPARK_HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}
 
 
@@ -62,7 +62,7 @@ def submit(tmp_path, environment):
 )
 def test_the_log_goes_to_a_private_folder_that_is_not_the_jobs_own(submit, line, place):
     require(shutil.disk_usage(place).free >= scratch.FREE_BYTES, f"room in {place}")
-    folder = Path(submit(line)["-Dspark.eventLog.dir"].removeprefix("file://"))
+    folder = Path(submit(line)["-Dmlprobe.events"])
     assert (folder.parent, folder.stat().st_mode & 0o777) == (Path(place), 0o700)
     scratch.sweep("spark")
     assert not folder.exists()
@@ -81,9 +81,9 @@ SMALL = "mount -t tmpfs -o size=1m none"
     [
         ('ulimit -f 100000; "$@"', "ulimit -f"),
         ('ulimit -n 256; "$@"', "ulimit -f"),
-        ('"$@" --conf spark.eventLog.dir=/logs', "sets its own"),
+        ('"$@" --conf spark.extraListeners=Mine', "sets its own"),
         ('"$@" --deploy-mode cluster', "cluster mode"),
-        ('printf "spark.eventLog.enabled false" >p; "$@" --properties-file p', "sets its own"),
+        ('printf "spark.extraListeners Mine" >p; "$@" --properties-file p', "sets its own"),
         (
             'echo "spark.submit.deployMode cluster" >spark-defaults.conf; SPARK_CONF_DIR=. "$@"',
             "cluster mode",
@@ -96,7 +96,7 @@ def test_what_the_job_changes_after_it_starts_is_heeded(submit, line, why):
     if "unshare" in line:
         require_namespaces()
     seen = submit(line)
-    assert "-Dspark.eventLog.enabled" not in seen
+    assert "-Dspark.extraListeners" not in seen
     assert why in why_no_log(seen, os.geteuid())
 
 
@@ -104,7 +104,7 @@ def test_another_user_gets_no_log_and_no_error(submit):
     require_namespaces()
     seen = submit(f'unshare --user --map-user={os.geteuid() + 1} "$@"')
     assert "org.apache.spark.deploy.SparkSubmit" in seen
-    assert "-Dspark.eventLog.enabled" not in seen
+    assert "-Dspark.extraListeners" not in seen
 
 
 @pytest.mark.parametrize("name", ["bash", "''", "x" * 5000, "../../../.."], ids=len)
@@ -117,10 +117,10 @@ def test_other_scripts_do_not_run_the_hook(submit, name):
     ("arguments", "path", "text"),
     [
         (["--deploy-mode", "cluster"], "x", ""),
-        (["--conf", "spark.eventLog.enabled=false"], "x", ""),
-        (["--properties-file", "x"], "x", "spark.eventLog.dir hdfs:///logs"),
+        (["--conf", "spark.extraListeners=Mine"], "x", ""),
+        (["--properties-file", "x"], "x", "spark.extraListeners Mine"),
         ([], "home/conf/spark-defaults.conf", "spark.submit.deployMode cluster"),
-        ([], "settings.py", 'builder.config("spark.eventLog.dir", place)'),
+        ([], "settings.py", 'builder.config("spark.extraListeners", mine)'),
         (["go.sh"], "go.sh", 'spark-submit --deploy-mode "$MODE" app.jar'),
     ],
 )

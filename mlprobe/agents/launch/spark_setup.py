@@ -1,7 +1,7 @@
-"""Turns on Spark's event log, where that cannot disturb Spark or the user's own settings.
+"""Adds a listener to Spark's driver, which logs its events for us and leaves Spark's own log be.
 
-Spark does not start if it cannot write its log, and a job can change its user, mounts and limits
-after we have started it. So this only offers the log. The script in spark_hook decides, inside the
+Spark does not start if it cannot load a listener, and a job can change its user, mounts and limits
+after we have started it. So this only offers ours. The script in spark_hook decides, inside the
 job and at the moment when Spark starts. A job that cannot see that file gets no log and no error.
 """
 
@@ -16,12 +16,10 @@ from pathlib import Path
 from mlprobe.agents.sensors.jvm import scratch
 
 KIND = "spark"
-# Spark reads this as true. If the log shows another spelling, the user's code turned logging on.
-OUR_TRUE = "tRue"
 
-# Settings mix key by key, and in cluster mode ours would reach a driver that lacks the folder.
+# A job may add to its listeners, and in cluster mode ours would reach a driver that lacks it.
 _HANDS_OFF = re.compile(
-    r"spark\.eventLog\.(?:enabled|dir)|(?:deploy-mode|deployMode|DEPLOY_MODE)(?!\W{1,6}client\b)"
+    r"spark\.extraListeners|(?:deploy-mode|deployMode|DEPLOY_MODE)(?!\W{1,6}client\b)"
     r"|yarn-cluster"
 )
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
@@ -40,18 +38,19 @@ _SETTINGS_SUFFIXES = (
 _MOST_FILES, _MOST_BYTES = 200, 256 << 10
 _HOOKS = Path(__file__).resolve().with_name("spark_hook")
 _OFFER, _REFUSAL = "MLPROBE_SPARK_LOG", "MLPROBE_SPARK_REFUSAL"
-_OWN_SETTINGS = "the job sets its own or may run in cluster mode"
+_OWN_SETTINGS = "the job sets its own spark.extraListeners or may run in cluster mode"
 _REFUSALS = {
     "agent": "Spark ran in a pid namespace of its own",
     "settings": _OWN_SETTINGS,
-    "limits": "Spark ran under `ulimit -f`, with -n or -u under 1024, or without chmod",
+    "limits": "Spark ran under `ulimit -f`, or with -n or -u under 1024",
+    "class": "Spark could not have loaded our listener",
     "space": f"neither {' nor '.join(scratch.PLACES)} has {scratch.FREE_BYTES >> 30} GiB free"
     " outside the job's temporary folder",
 }
 
 
 def prepare_event_log(command: list[str], environment: dict[str, str], agent: int) -> None:
-    """If this job could be Spark's, and has no log of its own, offer ours in the environment."""
+    """If this job could be Spark's, and has no listener, offer ours in the environment."""
     home = _spark_home(command, environment)
     if not home or _has_own_bash_env(environment):
         return
@@ -99,7 +98,7 @@ def _spark_home(command: list[str], environment: dict[str, str]) -> Path | None:
 
 
 def _settings(command: list[str], environment: dict[str, str], home: Path) -> Iterator[str]:
-    """Every place that we can see where the job might set the event log or the deploy mode."""
+    """Every place that we can see where the job might set its listeners or the deploy mode."""
     yield " ".join(command)
     yield from (f"{name}={value}" for name, value in environment.items())
     conf = Path(environment.get("SPARK_CONF_DIR") or home / "conf")

@@ -1,4 +1,4 @@
-# Turns on Spark's event log at the last moment before its JVM starts, if that is safe then.
+# Adds our listener to a Spark driver at the last moment before its JVM starts, if that is safe then.
 #
 # Bash reads this through BASH_ENV as it starts Spark's own spark-class, so every test here is made
 # with the user, mounts and limits that the JVM will have. It must never fail or print.
@@ -12,7 +12,7 @@ _mlprobe_mark() { # as scratch.mark does
 }
 
 _mlprobe_has_settings() {
-  local pattern='spark\.eventLog\.(enabled|dir)|deploy-?[mM]ode[ =:]+cluster|yarn-cluster'
+  local pattern='spark\.extraListeners|deploy-?[mM]ode[ =:]+cluster|yarn-cluster'
   local files=("${SPARK_CONF_DIR:-$SPARK_HOME/conf}/spark-defaults.conf") word last= file line
   [[ $java =~ $pattern ]] && return
   [[ ${DEPLOY_MODE:-client} != client ]] && return
@@ -50,10 +50,19 @@ _mlprobe_event_log() {
   MLPROBE_SPARK_REFUSAL=settings
   _mlprobe_has_settings && return
 
-  # The log takes a thread and a few descriptors, and Hadoop runs chmod on it.
+  # Spark does not start if it cannot load a listener.
+  MLPROBE_SPARK_REFUSAL=class
+  local classes=${BASH_SOURCE[0]%/*}/classes index class_path=
+  classes=${classes#/proc/self/root}
+  for index in "${!CMD[@]}"; do
+    [[ ${CMD[index]} == org.apache.spark.deploy.SparkSubmit ]] && break
+    [[ ${CMD[index]} == -cp ]] && class_path=$((index + 1))
+  done
+  [[ $class_path && $classes != *:* && -r $classes/MlprobeListener.class ]] || return
+
+  # Its file takes a descriptor, and Spark may start a thread for it.
   MLPROBE_SPARK_REFUSAL=limits
-  [[ $(ulimit -f) == unlimited ]] && _mlprobe_allows -Hn 1024 && _mlprobe_allows -u 1024 &&
-    type -P chmod >/dev/null || return
+  [[ $(ulimit -f) == unlimited ]] && _mlprobe_allows -Hn 1024 && _mlprobe_allows -u 1024 || return
 
   MLPROBE_SPARK_REFUSAL=space
   for place in $places; do
@@ -62,7 +71,8 @@ _mlprobe_event_log() {
     folder=$place/$prefix$mark
     if [[ $available =~ ^[0-9]+$ ]] && ((available >= free_kib)) && mkdir -m 700 "$folder"; then
       # First, so that any setting of the job's own wins.
-      set -- -Dspark.eventLog.enabled=tRue "-Dspark.eventLog.dir=file://$folder"
+      set -- -Dspark.extraListeners=MlprobeListener "-Dmlprobe.events=$folder"
+      CMD[class_path]+=:$classes
       CMD=("${CMD[0]}" "$@" "${CMD[@]:1}")
       unset MLPROBE_SPARK_REFUSAL
       return

@@ -23,10 +23,9 @@ from mlprobe.recording.writer import Writer
 
 # PySpark's JVM outlives its script by a moment, and closes the log as it goes.
 _JVM_EXIT_S = 5.0
-_SPARKS_DEFAULT_FOLDER = Path("/tmp/spark-events")
 _DRIVER = "org.apache.spark.deploy.SparkSubmit"
 _LAUNCHER = "org.apache.spark.launcher.Main"
-_FOLDER_OPTION = "-Dspark.eventLog.dir=file://"
+_FOLDER_OPTION = "-Dmlprobe.events="
 _ADVICE = "Point spark.eventLog.dir at a local folder, or give the log to `mlprobe report`."
 
 
@@ -34,13 +33,9 @@ _ADVICE = "Point spark.eventLog.dir at a local folder, or give the log to `mlpro
 class _Log:
     path: Path
     application: Application
-    in_our_folder: bool
+    is_ours: bool
     file: LogFile | None = None
     given_up: bool = False
-
-    @property
-    def is_ours(self) -> bool:
-        return self.in_our_folder and self.application.log_enabled == spark_setup.OUR_TRUE
 
 
 @dataclass
@@ -80,7 +75,7 @@ class SparkLog(Sensor):
         for process, writer in list(self._writers.items()):
             if writer.our_folder:
                 for path in writer.our_folder.glob("[!.]*"):
-                    self._follow(writer, path, in_our_folder=True)
+                    self._follow(writer, path, is_ours=True)
             for log in writer.logs.values():
                 self._read(log)
             if not process.alive:
@@ -109,7 +104,7 @@ class SparkLog(Sensor):
             writer = self._writers.setdefault(process, _Writer())
             path = writer.reach(process.pid, its_path)
             if not (writer.our_folder and path.parent.name == writer.our_folder.name):
-                self._follow(writer, path, in_our_folder=False)
+                self._follow(writer, path, is_ours=False)
 
     def _meet_driver(self, process: Process) -> None:
         source, environment = psutil.Process(process.pid), {}
@@ -120,13 +115,13 @@ class SparkLog(Sensor):
         ours = scratch.prefix(spark_setup.KIND, os.getpid())
         for word in process.command:
             if word.startswith(_FOLDER_OPTION) and ours in word:
-                writer.why_no_log = "Spark did not write the one that we asked for."
+                writer.why_no_log = "Spark did not start our listener."
                 writer.our_folder = writer.reach(process.pid, word.removeprefix(_FOLDER_OPTION))
 
-    def _follow(self, writer: _Writer, path: Path, in_our_folder: bool) -> None:
+    def _follow(self, writer: _Writer, path: Path, is_ours: bool) -> None:
         if (key := path.name.removesuffix(".inprogress")) not in writer.logs:
             application = Application(self._applications, self._add, self._wall.recorded_us)
-            writer.logs[key] = _Log(path, application, in_our_folder)
+            writer.logs[key] = _Log(path, application, is_ours)
             self._applications += 1
 
     def _add(self, table: str, *row: object) -> None:
@@ -170,8 +165,6 @@ class SparkLog(Sensor):
     def _drop_part(self, log: _Log) -> None:
         if log.file:
             log.file.close()
-            if log.is_ours:
-                log.file.path.unlink(missing_ok=True)  # a week of our own logs would fill the disk
 
     def _let_go(self, process: Process) -> None:
         writer = self._writers.pop(process)
@@ -186,9 +179,9 @@ class SparkLog(Sensor):
                 self._losses["An event log is damaged, so some tasks are missing."] = None
             elif not log.given_up and not log.application.events:
                 self._losses["An event log stayed empty, so its stages are missing."] = None
+            elif log.is_ours and not log.application.began:
+                self._losses["Our listener could not log this Spark's events."] = None
         if writer.our_folder and not process.alive:
-            with contextlib.suppress(OSError):
-                _hand_over(writer.our_folder, writer.logs)
             shutil.rmtree(writer.our_folder, ignore_errors=True)
         for folder in writer.folders.values():
             folder.close()
@@ -201,11 +194,3 @@ def _is_driver(process: Process) -> bool:
         and _LAUNCHER not in process.command
         and os.path.basename(process.command[0]) == "java"
     )
-
-
-def _hand_over(folder: Path, logs: dict[str, _Log]) -> None:
-    """Code that turned logging on, and named no folder, expects its log in Spark's default."""
-    for path in list(folder.iterdir()):
-        log = logs.get(path.name.removesuffix(".inprogress"))
-        if log and log.application.events and not log.is_ours and _SPARKS_DEFAULT_FOLDER.is_dir():
-            shutil.move(path, _SPARKS_DEFAULT_FOLDER)
