@@ -76,6 +76,8 @@ def main() -> None:
     # Until these have run, an import could find a namesake on the job's PYTHONPATH.
     interpreter.restart_if_steered()
     interpreter.spare_bytecode()
+    if sys.argv[1:2] in (["run"], ["attach"], ["lab"]):
+        interpreter.take_our_name()
     import signal
 
     from mlprobe.errors import MlprobeError, cause_of, say

@@ -13,6 +13,8 @@ _HARMLESS = (
     *("PYTHONUNBUFFERED", "PYTHONIOENCODING", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE"),
     *("PYTHONHASHSEED", "PYTHONNOUSERSITE", "PYTHONUSERBASE"),
 )
+_AS_OPTIONS = {"PYTHONDONTWRITEBYTECODE": "-B", "PYTHONNOUSERSITE": "-s", "PYTHONUNBUFFERED": "-u"}
+_PASSED_ON = "MLPROBE_ENVIRON_"
 
 
 def command() -> list[str]:
@@ -34,6 +36,27 @@ def restart_if_steered() -> None:
                 return
 
 
+def start_from_launcher() -> None:
+    """Undo what the `mlprobe` script's shell did to the environment, and run the command."""
+    entries: list[str] = []
+    while (entry := os.environ.get(f"{_PASSED_ON}{len(entries)}")) is not None:
+        entries.append(entry)
+    environment = _parsed(entries) if entries else dict(os.environ)
+    # This Python was told to ignore the variables, and the next must heed the harmless ones.
+    options = [option for name, option in _AS_OPTIONS.items() if os.environ.get(name)]
+    again = [*command(), *options, "-m", "mlprobe", *sys.argv[1:]]
+    os.execve(sys.executable, again, environment)
+
+
+def take_our_name() -> None:
+    """So that `pkill mlprobe` finds us, and a job's `pkill python` does not."""
+    try:
+        with open("/proc/self/comm", "w") as name:
+            name.write("mlprobe")
+    except OSError:
+        return
+
+
 def spare_bytecode() -> None:
     """Under `ulimit -f`, Python before 3.12.8 writes cut .pyc files, which break later imports."""
     if sys.platform == "linux":
@@ -50,7 +73,11 @@ def original_environment() -> dict[str, str]:
             entries = file.read().split(b"\0")
     except OSError:
         return dict(os.environ)
-    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+    return _parsed([os.fsdecode(entry) for entry in entries])
+
+
+def _parsed(entries: list[str]) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in entries)
     return {name: value for name, equals, value in pairs if name and equals}
 
 
@@ -62,7 +89,8 @@ def _options() -> list[str]:
     options = ["-B"] * sys.dont_write_bytecode + ["-s"] * sys.flags.no_user_site
     if steered and not _is_installed_by_pythonpath():
         # The package's __init__ knows the last of these.
-        options += ["-E", f"-Xutf8={sys.flags.utf8_mode}", "-Xmlprobe"]
+        utf8 = int(sys.flags.utf8_mode or os.environ.get("PYTHONUTF8") == "1")
+        options += ["-E", f"-Xutf8={utf8}", "-Xmlprobe"]
     return options
 
 

@@ -16,10 +16,11 @@ from mlprobe.recording.chunks import ChunkFile
 _TRIAL = """
 import sys
 from pathlib import Path
+from mlprobe import interpreter
 from mlprobe.agents.launch.job import Job
 from mlprobe.agents.launch.wrapper import run_job
 spin = "import time\\nwhile time.process_time() < 2.5: pass"
-run_job(Job([sys.executable, "-c", spin]), Path(sys.argv[1]), None)
+run_job(Job([*interpreter.command(), "-c", spin]), Path(sys.argv[1]), None)
 """
 _SEES = {
     "processes": "the process tree, with CPU, memory and disk use",

@@ -3,11 +3,11 @@
 import argparse
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 from rich.console import Console
 
+from mlprobe import interpreter
 from mlprobe.agents.launch import relay
 from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.commands.job_options import new_folder
@@ -17,7 +17,7 @@ from mlprobe.lab.plan import Plan, parse_bandwidth
 from mlprobe.views import files
 from mlprobe.views.terminal import several_runs
 
-_MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
+_MLPROBE = [*interpreter.command(), "-m", "mlprobe"]
 _TRAINER = [*_MLPROBE, "train", "pmls", "--task", "mlp", "--batch", "2000", "--rows", "4000"]
 # The slow link gets fewer steps, so that both train for a few seconds.
 _LINKS = [("Fast link", "10gbit", 250), ("Slow link", "25mbit", 40)]
