@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from mlprobe.agents.sensors.python.program import Program
-from mlprobe.agents.sensors.python.source import LibrarySource, Source, SourceFiles
+from mlprobe.agents.sensors.python.source import ChangedSource, LibrarySource, Source, SourceFiles
 from mlprobe.agents.sensors.system.tree import Process
 from mlprobe.recording.writer import Writer
 
@@ -65,7 +65,8 @@ _EMPTY = Stack(-1, -1, None, _NO_LINE)
 class StackTable:
     def __init__(self, writer: Writer, cells: dict[str, str] | None = None) -> None:
         self._writer, self._cells = writer, cells
-        self._numbers: dict[Frame, int] = {}
+        # The same frame is another where it is of another version of its file.
+        self._numbers: dict[tuple[Frame, SourceFiles], int] = {}
         # By frame number: the frame, and its top-level package if it is installed.
         self._frames: list[tuple[Frame, str | None]] = []
         self._stacks: dict[int, Stack] = {}  # by its parent's serial and its leaf
@@ -75,16 +76,18 @@ class StackTable:
         self._captured: set[int] = set()
         self._first_seen_us: dict[int, int] = {}
         self._new_work_us = self._uncounted_us = 0
-        self._files: dict[str, SourceFiles] = {}
+        self._files: dict[tuple[str, float], SourceFiles] = {}  # by mounts and `began_at`
+        self._latest_files: dict[str, SourceFiles] = {}  # by mounts
         self._programs: WeakKeyDictionary[Process, tuple[int, Program]] = WeakKeyDictionary()
 
     def serial(self, process: Process, frames: Sequence[Frame]) -> int:
         return self.stack(process, [self.number(process, frame) for frame in frames]).serial
 
     def number(self, process: Process, frame: Frame) -> int:
-        if (number := self._numbers.get(frame)) is None:
-            number = self._numbers[frame] = len(self._frames)
-            module, installed = self._files_of(process).module_name(frame.file)
+        files = self._files_of(process)
+        if (number := self._numbers.get((frame, files))) is None:
+            number = self._numbers[frame, files] = len(self._frames)
+            module, installed = files.module_name(frame.file)
             self._frames.append((frame, module.partition(".")[0] if installed else None))
             self._writer.add("frames", number, frame.function, frame.file, module, frame.line)
         return number
@@ -132,8 +135,8 @@ class StackTable:
         _, inherited = self._programs.get(parent or process, (0, None))
         program = Program.of(process, inherited)
         self._programs[process] = (process.image_us, program)
-        # py-spy's stacks may arrive after the process has ended, and its mounts with it.
-        if program.mounts and program.script:
+        # By the time that its stacks arrive, the script may be edited, or its mounts gone.
+        if program.script:
             self._files_of(process).of_frame(program.script)
 
     def _program_of(self, process: Process) -> Program:
@@ -164,9 +167,12 @@ class StackTable:
 
     def _files_of(self, process: Process) -> SourceFiles:
         mounts = self._program_of(process).mounts
-        if mounts not in self._files:
-            self._files[mounts] = SourceFiles(self._cells)
-        files = self._files[mounts]
+        if not (files := self._files.get((mounts, process.began_at))):
+            files = self._latest_files.get(mounts)
+            if not files or files.are_outdated_for(process.began_at):
+                files = self._latest_files[mounts] = SourceFiles(self._cells)
+            self._files[mounts, process.began_at] = files
+        files.began_at = process.began_at
         if mounts and process.alive:
             files.root = f"/proc/{process.pid}/root"
         return files
@@ -176,7 +182,7 @@ class StackTable:
         self._earned_us.pop(number, None)
         self._due.pop(number, None)
         frame, files = self._frames[number][0], self._files_of(process)
-        source: Source | LibrarySource | None
+        source: Source | LibrarySource | ChangedSource | None
         if frame.file == "<string>" and "-c" in process.command[:-1]:
             source = files.of_text(process.command[process.command.index("-c") + 1])
         else:  # before Python 3.9, a script's name is relative

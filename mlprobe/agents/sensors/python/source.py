@@ -7,6 +7,7 @@ file's imports and assignments shows that `enc(batch)` is `pickle.dumps`.
 import ast
 import contextlib
 import functools
+import math
 import os
 import re
 import warnings
@@ -22,6 +23,8 @@ _INSTALLED = re.compile(
 _IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., *]+$", re.MULTILINE)
 _LARGEST_FILE_BYTES = 2 << 20
 _MOST_LIBRARY_FILES = 8
+# A process's start is known to a clock tick, and Python needs a moment before it reads a script.
+_STARTING_S = 0.05
 _MOST_HOPS = 4
 _MOST_MEANINGS = 6
 # Calls that hand back their first argument, or the module that it names.
@@ -207,6 +210,16 @@ class LibrarySource:
         return Source(text, None, self._files, by_line=True).calls(len(statements))
 
 
+class ChangedSource:
+    """Stands for a file that changed after the process began, and may not be what it runs."""
+
+    def text(self, line: int) -> str:
+        return "(file changed during the run)"
+
+    def calls(self, line: int) -> list[str]:
+        return []
+
+
 class SourceFiles:
     """Parses each of the user's files once, and keeps the libraries' that were last asked for."""
 
@@ -214,14 +227,34 @@ class SourceFiles:
         """`cells` holds the text of code that is in no file, as in a notebook, by its name."""
         self._cells = cells or {}
         self.root = ""  # where we find the root folder of the processes that name these files
+        self.began_at = math.inf  # of the process that asks, in Unix time
         self._sources: dict[str, Source | None] = {}
+        self._changed_at: dict[str, float] = {}  # of each of the user's files, when it was read
         self._library = functools.lru_cache(_MOST_LIBRARY_FILES)(self._read_library)
 
     def module_name(self, path: str) -> tuple[str, bool]:
         return module_name(path, self.root)
 
-    def of_frame(self, path: str) -> Source | LibrarySource | None:
-        return self._library(path) if self.module_name(path)[1] else self.of_path(path)
+    def of_frame(self, path: str) -> Source | LibrarySource | ChangedSource | None:
+        if not self.module_name(path)[1]:
+            source = self.of_path(path)
+            return ChangedSource() if self._is_too_new(self._changed_at.get(path, 0)) else source
+        with contextlib.suppress(OSError, ValueError):
+            # Installers link a library's files into other environments, which moves their ctime.
+            if self._is_too_new(os.stat(self.root + path).st_mtime):
+                return ChangedSource()
+        return self._library(path)
+
+    def are_outdated_for(self, began_at: float) -> bool:
+        """Whether a process that began then runs a later version of a file that was read."""
+        for path, changed_at in self._changed_at.items():
+            with contextlib.suppress(OSError):
+                if changed_at < os.stat(self.root + path).st_ctime <= began_at + _STARTING_S:
+                    return True
+        return False
+
+    def _is_too_new(self, changed_at: float) -> bool:
+        return changed_at > self.began_at + _STARTING_S
 
     def _read_library(self, path: str) -> LibrarySource | None:
         with contextlib.suppress(OSError, SyntaxError, ValueError):
@@ -246,9 +279,10 @@ class SourceFiles:
                 if file.is_file() and file.stat().st_size <= _LARGEST_FILE_BYTES:
                     text = decode_source(file.read_bytes())
                     self._sources[path] = Source(text, Path(path).parent, self)
+                    self._changed_at[path] = file.stat().st_ctime
             except (OSError, SyntaxError, ValueError):
                 pass
-        return self._sources[path]
+        return None if self._is_too_new(self._changed_at.get(path, 0)) else self._sources[path]
 
 
 def _dotted(node: ast.expr | None) -> str:

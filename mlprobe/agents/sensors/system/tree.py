@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -69,6 +70,8 @@ class Process:
     stat: Stat
     # When it was found or last called exec. Other sensors start afresh when this changes.
     image_us: int = 0
+    # A Unix time by which its program, or the one that it forked from, had not read any code.
+    began_at: float = 0.0
     command: list[str] = field(default_factory=list)
     executable: str = ""
     libraries: list[str] = field(default_factory=list)
@@ -92,8 +95,10 @@ class Tree(Sensor):
         self._looked_us = 0
         self._began = linux.since_boot_s() * 1e6 // _US_PER_CLOCK_TICK
         self.most_cpu_us = 0  # of any one process, while it was recorded
+        self.ended_cpu_us = 0  # of all that have ended
         self._serials = 0
         self._ticks = 0
+        self._refreshed_at = 0.0
         self._surveyed_us = 0
         self._last_pid = b""
         self._proc_is_ours = os.path.realpath("/proc/self") == f"/proc/{os.getpid()}"
@@ -159,6 +164,7 @@ class Tree(Sensor):
                 process = Process(self._serials, pid, parent.serial if parent else -1, stat)
                 if self.scope.joins_late and stat.born < self._began:
                     process.before, process.surveyed_cpu_us = stat, stat.cpu_us
+                process.began_at = _began_at(stat, parent)
                 self._serials += 1
                 self.processes[pid] = process
                 self._describe(t_us, process)
@@ -166,6 +172,7 @@ class Tree(Sensor):
                 self._strangers.add(pid)
 
     def refresh(self, t_us: int) -> None:
+        now = time.time()
         for process in list(self.processes.values()):
             before, stat = process.stat, read_stat(process.pid)
             if stat and stat.born == before.born:
@@ -173,14 +180,18 @@ class Tree(Sensor):
                 if not _has_ended(stat):
                     # An exec moves the stack, and usually changes the name too.
                     moved = stat.stack_address not in (before.stack_address, 0)
+                    if moved:
+                        process.began_at = max(process.began_at, self._refreshed_at)
                     if moved or stat.name != before.name or not process.command:
                         self._describe(t_us, process)
                     continue
             process.alive = False
+            self.ended_cpu_us += process.stat.cpu_us
             del self.processes[process.pid]
             self._strangers.add(process.pid)  # it may linger as a zombie
             self._record_usage(t_us, process)
             self.writer.add("exits", t_us, process.serial)
+        self._refreshed_at = now
 
     def _describe(self, t_us: int, process: Process) -> None:
         variables = {}
@@ -214,6 +225,12 @@ class Tree(Sensor):
             *(t_us, process.serial, cpu_us, children_cpu_us, stat.rss_bytes),
             *(read_bytes, written_bytes),
         )
+
+
+def _began_at(stat: Stat, parent: Process | None) -> float:
+    if parent and parent.stat.stack_address == stat.stack_address != 0:  # a fork without an exec
+        return parent.began_at
+    return time.time() - linux.since_boot_s() + stat.born * _US_PER_CLOCK_TICK / 1e6
 
 
 def _has_ended(stat: Stat) -> bool:
