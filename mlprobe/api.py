@@ -92,9 +92,10 @@ def profile(output: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
             if sys.platform != "linux":
                 raise MlprobeError("recording needs Linux")
             from mlprobe.agents.inside import SelfRecording
+            from mlprobe.agents.placement import place_for
 
             scratch = None if folder else Path(tempfile.mkdtemp(prefix="mlprobe-profile-"))
-            recording = SelfRecording(folder or Path(str(scratch)))
+            recording = SelfRecording(place_for(folder) if folder else Path(str(scratch)))
         yield run
         exit_code = 0
     except KeyboardInterrupt:

@@ -1,7 +1,7 @@
 """Random faults, bare against wrapped: `python -m benchmarks.faults [--seeds 0:1000]`, as root.
 
 Seeds that are already in the results file are kept, so an interrupted run goes on. It exits with 1
-if a fault changed the job, went unmentioned, or left something behind.
+if a fault changed the job or any byte of its folder, went unmentioned, or left something behind.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from pathlib import Path
 
 from benchmarks.faults.trial import try_seed
 from tests.harm.conditions import JOBS
+
+_KINDS = ("changed", "files", "silent", "left", "lost", "traceback")
 
 
 def _seeds(text):
@@ -67,7 +69,7 @@ def summarize(rows):
     problems = Counter(kind for row in rows for kind in row["problems"])
     missed = sum(not row["struck"] for row in rows)
     print(f"{len(rows)} trials; in {missed} the fault found no process to strike.")
-    print(*(f"{k}: {problems[k]}" for k in ("changed", "silent", "left", "lost", "traceback")))
+    print(*(f"{k}: {problems[k]}" for k in _KINDS))
     return int(bool(problems))
 
 

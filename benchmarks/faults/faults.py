@@ -48,6 +48,11 @@ def _send(plan, number, to_group, handled=True):
         plan.job, plan.handles = "python", [number]
 
 
+def _own_folder(plan):
+    """The job makes the run's folder, and keeps a file there."""
+    plan.within = after("mkdir -p out && echo mine >out/mine")
+
+
 def _keep_a_sampler(plan):
     plan.job, plan.sensor = "python", "python_stacks"
     plan.options += ["--budget", "50"]  # or py-spy soon gives way to the direct reader
@@ -174,19 +179,35 @@ def folder_removed_or_moved(random, plan):
         [
             shutil.rmtree,
             lambda out: out.rename(out.with_name("moved")),
-            lambda out: [path.unlink() for path in out.iterdir()],
+            lambda out: (out / "mine").rename(out / "renamed"),
             lambda out: (shutil.rmtree(out), out.touch()),
         ]
     )
-    plan.during.append(lambda run: run.wrapped and how(run.folder / "out"))
-    plan.must_say, plan.loses_nothing = "during the run", True
+    _own_folder(plan)
+    plan.during.append(lambda run: how(run.folder / "out"))
+    plan.loses_nothing = True
 
 
 @fault(5)
 def permissions_lost(random, plan):
     pattern, mode = random.choice([("out", 0), ("out", 0o555), ("out", 0o333), ("out/*", 0)])
+    _own_folder(plan)
     plan.during.append(lambda run: [path.chmod(mode) for path in run.folder.glob(pattern)])
-    plan.must_say, plan.loses_nothing = "during the run", True
+    plan.loses_nothing = True
+
+
+@fault(4)
+def job_writes_our_names(random, plan):
+    name = random.choice(["summary.json", "report.html"])
+    plan.within = after(f"mkdir out && echo mine >out/{name}")
+    plan.report, plan.must_say, plan.loses_nothing = True, f"mlprobe-{name}", True
+
+
+@fault(4)
+def job_looks_at_its_folder(random, plan):
+    plan.output = random.choice([(), ("-o", "reports/run")])
+    plan.within = after("ls -A >tmp/listing && mkdir reports && touch reports/mine")
+    plan.loses_nothing = True
 
 
 @fault(5)

@@ -15,6 +15,7 @@ from random import Random
 import psutil
 
 from benchmarks.faults.faults import FAULTS
+from mlprobe.recording import ownership
 from mlprobe.recording.chunks import ChunkFile
 from tests.harm import conditions
 
@@ -37,6 +38,7 @@ class Plan:
     report: bool  # most trials skip it: it costs more than all the rest
     pauses_s: tuple  # before the fault, and after it
     options: list = field(default_factory=list)
+    output: tuple = ("-o", "out")
     around: list = field(default_factory=list)
     within: list = field(default_factory=list)
     handles: list = field(default_factory=list)
@@ -82,12 +84,13 @@ class Run:
         (folder / "tmp").mkdir()
         user = self._user = conditions.fresh_user()
         stack.callback(self._clear_shared_folders)
-        for path in (folder, folder / "tmp"):
+        (folder / "data.txt").write_text("the job's own")
+        for path in (folder, folder / "tmp", folder / "data.txt"):
             os.chown(path, user, user)
         cgroup = plan.cgroup_tasks and stack.enter_context(
             conditions.pids_cgroup(plan.cgroup_tasks)
         )
-        wrapper = [sys.executable, "-m", "mlprobe", "run", "-o", "out", *plan.options]
+        wrapper = [sys.executable, "-m", "mlprobe", "run", *plan.output, *plan.options]
         wrapper += ["--"] if plan.report else ["--without", "report", "--"]
         command = [*conditions.as_user(user), *conditions.after("ulimit -c 0"), *plan.around]
         command += [*wrapper * self.wrapped, *conditions.after("exec 2>&1"), *plan.within]
@@ -142,8 +145,24 @@ class Run:
         deadline = time.monotonic() + 20
         while (left := self._processes() + self._shared_files()) and time.monotonic() < deadline:
             time.sleep(0.2)
-        left += (path for path in self.folder.rglob("*") if not _is_expected(path))
         return [*map(str, left)]
+
+    def run_folders(self):
+        recordings = (path for path in self.folder.rglob("*.mlprobe") if path.stat().st_size)
+        return {path.parent.relative_to(self.folder) for path in recordings}
+
+    def files(self, runs):
+        """Each path in the job's folder with its bytes, apart from the own files of these runs."""
+        found = {}
+        for path in self.folder.rglob("*"):
+            name = path.relative_to(self.folder)
+            if path.is_dir():
+                if not any(run.is_relative_to(name) for run in runs):
+                    found[str(name)] = None
+            # The filler is the fault's, and takes whatever room the recording leaves.
+            elif path.name != "filler" and not (name.parent in runs and _is_ours(path)):
+                found[str(name)] = path.read_bytes()
+        return found
 
     def _processes(self):
         return [
@@ -170,11 +189,12 @@ class Run:
         self._process.wait()
 
 
-def _is_expected(path):
-    if path.suffix == ".mlprobe":
-        return path.stat().st_size > 0
-    names = ("tmp", "result", "filler", "out", "moved", "summary.json", "report.html")
-    return path.name in names or any(path.rglob("*.mlprobe"))
+def _is_ours(path):
+    if path.name.endswith("summary.json"):
+        return ownership.is_summary(path)
+    if path.name.endswith("report.html"):
+        return ownership.is_page(path)
+    return path.suffix == ".mlprobe" and path.stat().st_size > 0
 
 
 def _recorded(folder):
@@ -226,6 +246,9 @@ def _problems(plan, bare, ours):
         problems["changed"] = f"{(bare.status, bare.output)} became {(ours.status, ours.output)}"
     if left := ours.left_behind():
         problems["left"] = ", ".join(left)
+    runs = ours.run_folders()
+    if differing := bare.files(runs).items() ^ ours.files(runs).items():
+        problems["files"] = ", ".join(sorted({name for name, _ in differing}))
     whole, short = _recorded(ours.folder)
     struck = ours.struck or not plan.target
     if not whole and not re.search(r"^mlprobe: ", ours.messages, re.MULTILINE):

@@ -7,6 +7,7 @@ import os
 import resource
 import select
 import shlex
+import signal
 import socket
 import sys
 import time
@@ -18,7 +19,7 @@ from typing import Any
 import psutil
 
 from mlprobe.agents.budget import DEFAULT_PERCENT, Budget
-from mlprobe.agents.kernel import headroom
+from mlprobe.agents.kernel import headroom, linux, oom_group
 from mlprobe.agents.launch import sidecar
 from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.agents.scopes import scope_of
@@ -39,16 +40,20 @@ from mlprobe.agents.sensors.system.memory import Memory
 from mlprobe.agents.sensors.system.mpi_samples import MpiSamples
 from mlprobe.agents.sensors.system.threads import Threads
 from mlprobe.agents.sensors.system.tree import Tree
+from mlprobe.agents.survivors import left_working
 from mlprobe.agents.wall_clock import WallClock
 from mlprobe.errors import cause_of, say
 from mlprobe.recording.header import Header
 from mlprobe.recording.ranks import rank_of
+from mlprobe.recording.schema import LEFT_RUNNING
 from mlprobe.recording.writer import Writer
 
 # Ticks come at least every 1.5 s, and a busy machine adds little to that.
 _GAP_US = 5_000_000
 # Children inherit limits, so the youngest processes show those of the ones that fork.
 _YOUNGEST = 16
+# A KILL to the whole group reaches the job within this.
+_GROUP_KILL_S = 0.05
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.EROFS)
 
 
@@ -75,7 +80,10 @@ class Agent:
         self._origin = brief["origin"]
         self._file = file
         self._tasks = headroom.TaskWatch()
-        self._wrapper_pid, self._wrapper_is_there = brief["wrapper"], True
+        self._memory = oom_group.OomGroup()
+        self._wrapper_pid = brief["wrapper"]
+        self._wrapper_is_there = True
+        self._heard_the_end = False
         stream = open(os.dup(file.descriptor), "wb") if file else sys.stdout.buffer  # noqa: SIM115
         self._writer = writer = Writer(stream, _header(brief), self._origin)
         self._itself = _Itself(writer)
@@ -124,6 +132,7 @@ class Agent:
             self._each(lambda sensor, t_us=t_us: sensor.tick(t_us))
             self._mind_the_gap(last_us, t_us)
             self._mind_the_tasks()
+            self._mind_the_memory()
             if t_us >= next_survey_us:
                 next_survey_us = t_us + self._budget.survey_us(t_us)
                 self._survey(t_us)
@@ -131,7 +140,10 @@ class Agent:
             if self._rests_to_the_end():
                 break
         self._mind_the_gap(t_us, self._writer.now_us())
+        if self._heard_the_end:  # after a TERM, the container may be gone before we have wound up
+            self._writer.flush(self._writer.now_us())
         t_us = self._wind_up()
+        self._note_survivors()
         self._writer.close(t_us)
         self._keep_if_alone()
 
@@ -166,8 +178,31 @@ class Agent:
         if ending := _read_message():
             ended_us = int((ending["ended"] - self._origin) * 1e6)
             self._writer.add("outcome", ended_us, ending["exit_code"])
-        self._wrapper_is_there = bool(ending)
+        elif self._tree.job_alive:
+            self._say_the_job_lives()
+        self._wrapper_is_there = self._heard_the_end = bool(ending)
         return bool(ending)
+
+    def _say_the_job_lives(self) -> None:
+        time.sleep(_GROUP_KILL_S)
+        self._tree.refresh(self._writer.now_us())
+        pid = self._tree.scope.job_pid
+        if self._tree.job_alive and signal.SIGKILL not in linux.pending_signals(pid):
+            say(
+                f"mlprobe itself was killed, but the job still runs, as pid {pid}.",
+                f"It is recorded until it ends. To stop it: kill {pid}",
+            )
+
+    def _note_survivors(self) -> None:
+        if self._tree.scope.joins_late or not (left := left_working(self._tree)):
+            return
+        pids = " ".join(str(process.pid) for process in left)
+        reason = (
+            f"The command ended, but the work that it started still runs, as pid {pids}."
+            f" To record the rest: mlprobe attach {pids}"
+        )
+        self._writer.add("sensors", self._writer.now_us(), LEFT_RUNNING, "partial", reason)
+        say(reason)
 
     def _wind_up(self) -> int:
         t_us = self._writer.now_us()
@@ -178,8 +213,10 @@ class Agent:
         return t_us
 
     def _keep_if_alone(self) -> None:
-        """Do what the wrapper would have done, had it not been killed."""
-        if self._file and os.getppid() != self._wrapper_pid and (path := self._file.keep()):
+        """Do what the wrapper would have done, had it not been killed or had to hurry."""
+        if not self._file or os.getppid() == self._wrapper_pid:
+            return
+        if (path := self._file.keep()) and not self._heard_the_end:
             say(
                 "mlprobe itself was killed. The recording is saved:"
                 f" mlprobe report {shlex.quote(str(path.parent))}"
@@ -196,6 +233,10 @@ class Agent:
         youngest = islice(reversed(self._tree.processes), _YOUNGEST)
         if (tasks := self._tasks.look(youngest)).spare_for_agent < 0:
             raise _GiveWay(f"{tasks}, so the agent gives its own back", sidecar.NO_ROOM)
+
+    def _mind_the_memory(self) -> None:
+        if self._memory.spare_bytes() < 0:
+            raise _GiveWay(oom_group.SHORTAGE, sidecar.GAVE_UP)
 
     def _flush(self, t_us: int) -> None:
         if self._file and self._file.crowds_the_disk():

@@ -56,7 +56,12 @@ def _in_interactive_step(environment: Mapping[str, str]) -> bool:
 def run_name(environment: Mapping[str, str]) -> str | None:
     """A name that all nodes arrive at. Unlike the id, it may be a later job's too."""
     meets_at = "-".join(environment.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT"))
-    return job_id(environment) or (meets_at if _TORCHRUN_ID in environment else None)
+    if _TORCHRUN_ID not in environment:
+        return job_id(environment)
+    # One batch script may start several torchruns at once, outside any step.
+    if (name := job_id(environment)) and name == _scheduled_id(environment):
+        return f"{name}-{meets_at}"
+    return name or meets_at
 
 
 def is_rank_of(environment: Mapping[str, str], job: str | None) -> bool:

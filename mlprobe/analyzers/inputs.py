@@ -20,6 +20,7 @@ from mlprobe.importers.traces.trace import NotPyTorch
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
 from mlprobe.recording.schema import MAGIC, SUFFIX
+from mlprobe.recording.staging import staged_in
 
 
 def analyze_paths(
@@ -101,7 +102,7 @@ def home_of(path: Path) -> Path:
     """A run's report goes in its folder. Spark's own folders are not ours to write in."""
     if path.suffix == SUFFIX:
         return path.parent
-    if path.is_dir() and not is_rolling_log(path):
+    if staged_in(path) or (path.is_dir() and not is_rolling_log(path)):
         return path
     return Path("reports", path.resolve().name)
 
@@ -118,7 +119,7 @@ def _is_spark_log(path: Path) -> bool:
 
 
 def _recordings(path: Path, notes: list[str]) -> list[ChunkFile]:
-    if not path.is_dir():
+    if not path.is_dir() and not staged_in(path):
         return [ChunkFile(path)]
     problems: list[str] = []
     runs = runs_in(path, problems.append)

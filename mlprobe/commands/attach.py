@@ -17,9 +17,15 @@ import psutil
 
 from mlprobe.agents.kernel import headroom
 from mlprobe.agents.launch import relay, wrapper, yama
+from mlprobe.agents.placement import place_for
 from mlprobe.agents.sensors.jvm import scratch
 from mlprobe.commands import closing
-from mlprobe.commands.job_options import add_recording_options, agent_settings, new_folder
+from mlprobe.commands.job_options import (
+    add_recording_options,
+    agent_settings,
+    new_folder,
+    settle_folder,
+)
 
 _LOOK_S = 0.1
 
@@ -73,9 +79,10 @@ def execute(args: argparse.Namespace) -> int:
         raise MlprobeError(
             f"{tasks}, which leaves no room for an agent. The job may need the rest."
         )
+    command = processes[0].cmdline() or [processes[0].name()]
     brief = {
         "node": node,
-        "command": processes[0].cmdline() or [processes[0].name()],
+        "command": command,
         "job_id": None,  # each attachment to a job is a run of its own
         "job": processes[0].pid,
         "pids": [process.pid for process in processes],
@@ -91,7 +98,7 @@ def execute(args: argparse.Namespace) -> int:
     ending = {number for number in relay.ENDING if signal.getsignal(number) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, ending)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    file = wrapper.open_recording(folder, node)
+    file = wrapper.open_recording(place_for(folder, command, bool(args.output)), node)
     try:
         agent = wrapper.start_agent(file, agent_settings(args))
     except MlprobeError:
@@ -109,6 +116,7 @@ def execute(args: argparse.Namespace) -> int:
     if not (recording := file.keep()):
         return 2
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
+    settle_folder(args, folder)
     if "report" not in args.without:
         closing.report_on(recording.parent, recording)
     return 0 if finished else 2

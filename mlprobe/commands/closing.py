@@ -8,11 +8,15 @@ import shlex
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mlprobe import packages
-from mlprobe.agents.kernel import headroom
+from mlprobe.agents.kernel import headroom, oom_group
 from mlprobe.agents.launch import relay, sidecar
 from mlprobe.errors import cause_of, say
+
+if TYPE_CHECKING:
+    from mlprobe.recording.chunks import ChunkFile
 
 _CAP_S = 60
 _LOOK_S = 0.02
@@ -30,6 +34,12 @@ def report_on(folder: Path, recording: Path | None = None) -> None:
                 f"On a machine with the full install: mlprobe report {shlex.quote(str(folder))}",
             )
             return
+        if relay.must_hurry():
+            say(f"the job was told to end, so its status is returned at once, and {later}")
+            return
+        if (memory := oom_group.OomGroup()).spare_bytes() < 0:
+            say(f"{oom_group.SHORTAGE}, so {later}")
+            return
         # Other ranks, or what the job left running, may be as short of tasks as it was.
         if (tasks := headroom.tasks(os.getpid())).spare_for_agent < 1:
             say(f"{tasks}, so {later}")
@@ -43,34 +53,58 @@ def report_on(folder: Path, recording: Path | None = None) -> None:
     while not analyst.has_ended():
         if relay.arrives(relay.ENDING, _LOOK_S) or time.monotonic() > deadline:
             analyst.dismiss()
+        elif memory.spare_bytes() < 0:
+            analyst.dismiss()
+            say(f"{oom_group.SHORTAGE}, so the analysis was stopped.")
     if analyst.exit_code != 0:
         say(later)
 
 
-def _another_finishes_later(folder: Path, own: Path) -> bool:
+def _run_of(own: Path, runs: "list[list[ChunkFile]]") -> "list[ChunkFile]":
+    return next((run for run in runs if any(file.path.name == own.name for file in run)), [])
+
+
+def _another_finishes_later(run: "list[ChunkFile]", own: Path) -> bool:
     """By the file system's one clock, so that ranks which end together agree on who reports."""
     from mlprobe.recording.chunks import ChunkFile
-    from mlprobe.recording.folders import runs_in
 
-    runs = runs_in(folder, lambda problem: None)
-    run = next((run for run in runs if any(file.path == own for file in run)), [])
     # An agent of --hosts has nobody beside it who would write the report.
-    others = [file.path for file in run if file.path != own and not file.header.reached_as]
+    others = [file for file in run if file.path.name != own.name and not file.header.reached_as]
     own_ns = own.stat().st_mtime_ns
     deadline = time.monotonic() + _SILENCE_S
     while others and time.monotonic() < deadline:
-        for path in others[:]:
-            file, written_ns = ChunkFile(path), path.stat().st_mtime_ns
-            if written_ns > own_ns or (file.closed and written_ns == own_ns and path > own):
+        for other in others[:]:
+            file = ChunkFile(other.path)
+            written_ns = file.path.stat().st_mtime_ns
+            if written_ns > own_ns:
+                return True
+            if file.closed and written_ns == own_ns and file.path.name > own.name:
                 return True
             if file.closed:
-                others.remove(path)
-        time.sleep(0.1 * bool(others))
+                others.remove(other)
+        if others:
+            time.sleep(0.1)
     return False
 
 
+def _has_grown(run: "list[ChunkFile]", folder: Path, own: Path) -> bool:
+    """Whether a node that will write the report has joined the run since it was read."""
+    from mlprobe.recording.folders import runs_in
+    from mlprobe.recording.staging import recordings_in
+
+    known = {file.path.name for file in run}
+    if all(path.name in known for path in recordings_in(folder)):
+        return False
+    now = _run_of(own, runs_in(folder, lambda problem: None))
+    return any(file.path.name not in known and not file.header.reached_as for file in now)
+
+
 def main(folder: Path, recording: Path | None = None) -> None:
-    if recording and _another_finishes_later(folder, recording):
+    from mlprobe.recording.folders import runs_in
+
+    runs = runs_in(folder, lambda problem: None)
+    run = _run_of(recording, runs) if recording else []
+    if recording and _another_finishes_later(run, recording):
         sidecar.settle()
         say(f"recorded in {folder}. The last node to finish writes the report.")
         return
@@ -82,9 +116,19 @@ def main(folder: Path, recording: Path | None = None) -> None:
     from mlprobe.views import files
     from mlprobe.views.terminal import verdict_panel
 
+    overtaken = bool(run) and run is not runs[-1]
+    paths = [file.path for file in run] if overtaken else [folder]
     # Traces that the job left there may take minutes to read.
-    analysis = analyze_paths([folder], local_engine(), with_traces=False)
+    analysis = analyze_paths(paths, local_engine(), with_traces=False)
     sidecar.settle()
+    if overtaken:
+        say(f"a later run has begun in {folder}, and the report there is left to it.")
+        verdict_panel.print_summary(analysis, None, Console(stderr=True))
+        return
+    # A node whose recording was staged out of our sight may have finished meanwhile.
+    if recording and _has_grown(run, folder, recording):
+        say(f"recorded in {folder}. The last node to finish writes the report.")
+        return
     report = None
     try:
         report = files.write_report(analysis, folder)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mlprobe.agents.budget import DEFAULT_PERCENT, EARLY_PERCENT
-from mlprobe.agents.recording_file import file_name
+from mlprobe.agents.placement import git_tree
+from mlprobe.agents.recording_file import deliver_abandoned, file_name
 from mlprobe.errors import MlprobeError
 
 # Whatever acts on the job or takes a task beside it. docs/safety.md says what each does.
@@ -80,6 +81,15 @@ def job_command(args: argparse.Namespace) -> list[str]:
             f"no command to run. Put it last: mlprobe {args.verb} -- python train.py"
         )
     return command
+
+
+def settle_folder(args: argparse.Namespace, folder: Path) -> None:
+    """Once the job is over. A folder that nobody asked for must not dirty the next job's tree."""
+    deliver_abandoned(args.output or folder.parent)
+    with contextlib.suppress(OSError):
+        if not args.output and git_tree(folder.absolute()):
+            with (folder / ".gitignore").open("x") as file:
+                file.write("*\n")
 
 
 def new_folder(run_name: str | None = None) -> Path:

@@ -4,8 +4,15 @@ import argparse
 import signal
 
 from mlprobe.agents.launch import relay
+from mlprobe.agents.placement import place_for
 from mlprobe.commands import closing
-from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
+from mlprobe.commands.job_options import (
+    add_job_options,
+    agent_settings,
+    job_command,
+    new_folder,
+    settle_folder,
+)
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.launch import run_lab
 from mlprobe.lab.plan import (
@@ -51,7 +58,7 @@ def execute(args: argparse.Namespace) -> int:
     links = [args.bandwidth, *filter(None, [args.second_link])]
     plan = Plan(
         job_command(args),
-        str(folder),
+        str(place_for(folder, job_command(args), chosen=bool(args.output))),
         [for_each_node(link, args.nodes, parse_bandwidth) for link in links],
         for_each_node(args.cpus, args.nodes, parse_cores),
         parse_delay(args.delay),
@@ -62,6 +69,7 @@ def execute(args: argparse.Namespace) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)
     exit_code = run_lab(plan)
     try:
+        settle_folder(args, folder)
         if set(folder.glob(f"*{SUFFIX}")) - earlier and "report" not in args.without:
             closing.report_on(folder)
     finally:

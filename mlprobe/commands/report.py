@@ -8,10 +8,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from mlprobe.agents.kernel import headroom
+from mlprobe.agents.kernel import headroom, oom_group
 from mlprobe.analyzers import engines
 from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import MlprobeError, say
+from mlprobe.recording.staging import staged_in
 from mlprobe.views import files
 from mlprobe.views.terminal import verdict_panel
 from mlprobe.views.terminal.status_line import StatusLine
@@ -50,12 +51,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def local_engine() -> engines.Engine:
     """A pool takes a task for each core and two threads, which a running job may need."""
+    if sys.platform == "linux" and oom_group.OomGroup().exists:
+        return map  # a limit on memory holds for one process, and not for a pool
     return engines.local if headroom.tasks(os.getpid()).spare >= (os.cpu_count() or 1) + 2 else map
 
 
 def execute(args: argparse.Namespace) -> int:
     if args.master and args.engine != "spark":
         raise MlprobeError("--master is for Spark. Add --engine spark.")
+    for path in filter(staged_in, args.paths):
+        from mlprobe.agents.recording_file import deliver_abandoned  # it needs Linux
+
+        deliver_abandoned(path)
     on_spark = engines.spark(args.master or "local[*]") if args.engine == "spark" else None
     with on_spark or contextlib.nullcontext(local_engine()) as engine, StatusLine() as status:
         analysis = analyze_paths(args.paths, engine, status.show)

@@ -12,10 +12,17 @@ from mlprobe.errors import MlprobeError, cause_of
 if sys.platform != "linux":
     raise MlprobeError("recording needs Linux. Reports can be made anywhere.")
 
-from mlprobe.agents import launchers
+from mlprobe.agents import launchers, placement, run_names
 from mlprobe.agents.hosts.connection import DEFAULT_SSH, Hosts
 from mlprobe.agents.launch.job import Job
-from mlprobe.commands.job_options import add_job_options, agent_settings, job_command, new_folder
+from mlprobe.commands.job_options import (
+    add_job_options,
+    agent_settings,
+    job_command,
+    new_folder,
+    settle_folder,
+)
+from mlprobe.recording.ranks import rank_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -88,6 +95,11 @@ def hosts_from(args: argparse.Namespace) -> Hosts | None:
     return Hosts(names, ssh, args.match)
 
 
+def _default_folder() -> Path:
+    name = launchers.run_name(os.environ)
+    return run_names.claim(new_folder(name), rank_of(os.environ)) if name else new_folder()
+
+
 def execute(args: argparse.Namespace) -> int:
     job, hosts = Job(job_command(args)), hosts_from(args)
     try:  # under a tight `ulimit -v` or `-n`, even loading can fail
@@ -96,13 +108,15 @@ def execute(args: argparse.Namespace) -> int:
         from mlprobe.commands.prometheus.start import Publisher
 
         job_id = launchers.job_id(os.environ)
-        folder = args.output or new_folder(launchers.run_name(os.environ))
+        folder = args.output or _default_folder()
+        place = placement.place_for(folder, job.command, chosen=bool(args.output))
         publisher = Publisher(args.prometheus, folder, bool(hosts)) if args.prometheus else None
     except Exception as error:
         job.run_unrecorded(cause_of(error))
     view = viewer.viewing(folder) if args.live else None
-    outcome = wrapper.run_job(job, folder, job_id, agent_settings(args), hosts, view, publisher)
+    outcome = wrapper.run_job(job, place, job_id, agent_settings(args), hosts, view, publisher)
     try:
+        settle_folder(args, folder)
         if outcome.recording and "report" not in args.without:
             closing.report_on(outcome.recording.parent, outcome.recording)
     finally:  # whatever becomes of the report, the job's own ending is what callers see

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from mlprobe.analyzers.live.monitor import Monitor
 from mlprobe.errors import MlprobeError, printable, say
+from mlprobe.recording import staging
 from mlprobe.recording.follow import newest_run_folder
 from mlprobe.recording.schema import SUFFIX
 from mlprobe.views.live import log
@@ -28,9 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     folder = args.folder or newest_run_folder(Path("reports"))
-    if not folder.is_dir():
-        raise MlprobeError(f"{folder} is not a run's folder")
-    os.scandir(folder).close()  # a search would pass over a folder that it may not read
+    if not staging.staged_in(folder):
+        if not folder.is_dir():
+            raise MlprobeError(f"{folder} is not a run's folder")
+        os.scandir(folder).close()  # a search would pass over a folder that it may not read
     monitor = Monitor(folder)
     if not monitor.follower.tails():
         problems = "\n".join(monitor.follower.problems)

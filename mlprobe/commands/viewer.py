@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlprobe import packages
-from mlprobe.agents.kernel import headroom
+from mlprobe.agents.kernel import headroom, oom_group
 from mlprobe.agents.launch import sidecar
 from mlprobe.errors import cause_of, say
 from mlprobe.views.live.escapes import RELEASE
@@ -62,11 +62,14 @@ def _in_foreground(wrapper: int) -> bool:
 
 
 def _watch(wrapper: int, farewell: list[str]) -> None:
-    """End the view when our input closes, or when the job may need its tasks."""
-    watch = headroom.TaskWatch()
+    """End the view when our input closes, or when the job may need its tasks or memory."""
+    watch, memory = headroom.TaskWatch(), oom_group.OomGroup()
     while not select.select([0], [], [], _LOOK_S)[0]:
         if (tasks := watch.look([wrapper])).spare < 0:
             farewell.append(f"{tasks}, so the live view ends. The job and its recording go on.")
+            break
+        if memory.spare_bytes() < oom_group.RESERVED_BYTES:  # before the agent has to leave
+            farewell.append("the job may need its memory, so the live view ends.")
             break
     os.kill(os.getpid(), signal.SIGTERM)
 

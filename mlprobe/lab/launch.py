@@ -78,12 +78,15 @@ def run_lab(plan: Plan, stdout: int | None = None) -> int:
     )
     os.close(report_outcome)
     assert switch.stdin
+    received = set()
     with switch.stdin, open(outcome) as result, contextlib.suppress(BrokenPipeError):
         switch.stdin.write(plan.to_json().encode() + b"\n")
         while switch.poll() is None:
             if (number := relay.next_signal().si_signo) in _PASSED_ON:
+                received.add(number)
                 with contextlib.suppress(BrokenPipeError):
                     switch.stdin.write(bytes([number]))
+        relay.keep_pending(received)
         scratch.sweep()  # nothing outlives the lab, not even what would have done this
         if exit_code := result.read():
             return int(exit_code)

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from mlprobe.errors import MlprobeError
+from mlprobe.recording import staging
 from mlprobe.recording.framing import BY_FIRST_LINE, Damage, Framing, expand
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.rows import mask_cells, mask_header
@@ -22,7 +23,7 @@ class ChunkFile:
     """A recording's header and extent. Its chunks are checked at once, and decoded on demand."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._path = path
         self.closed = False
         # What to tell the user, if some bytes are not the ones that were written.
         self.damage: str | None = None
@@ -30,7 +31,7 @@ class ChunkFile:
         self.mended_us: dict[int, int] = {}
         self._offsets, self._sizes, self._times_us = array("q"), array("q"), array("q")
         try:
-            with path.open("rb") as file:
+            with self.path.open("rb") as file:
                 self.framing = _framing_of(path, file.readline(64))
                 first = next(self.framing.walk(file))
                 self.header = mask_header(msgspec.msgpack.decode(expand(first.body), type=Header))
@@ -41,6 +42,10 @@ class ChunkFile:
             raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
         except (StopIteration, *DAMAGE):
             raise MlprobeError(f"{path} is cut or damaged before its first whole chunk") from None
+
+    @property
+    def path(self) -> Path:
+        return staging.current(self._path)
 
     @property
     def end_us(self) -> int:

@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 
 from mlprobe.errors import MlprobeError
+from mlprobe.recording import staging
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.schema import SUFFIX
 
 _FIRST_CHUNKS = 300
 # A launcher starts all ranks of a host within this time.
@@ -41,7 +41,7 @@ class _Run:
 def runs_in(folder: Path, on_unreadable: Callable[[str], None]) -> list[list[ChunkFile]]:
     """Group the recordings into runs, the latest last."""
     by_id: defaultdict[str | None, list[ChunkFile]] = defaultdict(list)
-    for path in sorted(folder.rglob(f"*{SUFFIX}")):
+    for path in map(staging.current, staging.recordings_in(folder)):
         try:
             if path.is_file():
                 file = ChunkFile(path)

@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 
 from mlprobe.errors import MlprobeError
+from mlprobe.recording import staging
+from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
-from mlprobe.recording.schema import SUFFIX
 from mlprobe.recording.tail import Tail
 
 # A new file needs a moment to get its header, and its neighbours to show that they overlap it.
@@ -16,12 +17,12 @@ _SETTLING_S = 4.0
 def newest_run_folder(parent: Path) -> Path:
     """The folder under `parent` that was last recorded into."""
     written_at = {}
-    for path in parent.rglob(f"*{SUFFIX}"):
+    for path in staging.recordings_in(parent):
         with contextlib.suppress(OSError):
             written_at[path] = path.stat().st_mtime
     if not written_at:
         raise MlprobeError(f"there is no run under {parent}/. Name its folder: mlprobe top DIR")
-    return max(written_at, key=written_at.__getitem__).parent
+    return staging.destination(max(written_at, key=written_at.__getitem__)).parent
 
 
 def _has_begun(path: Path) -> bool:
@@ -29,6 +30,10 @@ def _has_begun(path: Path) -> bool:
     with contextlib.suppress(OSError):
         return path.stat().st_size > 0
     return False
+
+
+def _final_path(file: ChunkFile) -> Path:
+    return staging.destination(file.path).resolve()
 
 
 class RunFollower:
@@ -42,7 +47,7 @@ class RunFollower:
         self._settled_at = 0.0
 
     def tails(self) -> list[Tail]:
-        paths = set(filter(_has_begun, self._folder.rglob(f"*{SUFFIX}")))
+        paths = set(filter(_has_begun, staging.recordings_in(self._folder)))
         # Grouping walks every file from its start, so it is only done while nodes are joining.
         if paths != self._paths or time.monotonic() < self._settled_at:
             self._group()
@@ -55,11 +60,13 @@ class RunFollower:
         damage = (tail.damage for tail in self._tails.values() if tail.damage)
         return [*(f"Left out: {problem}" for problem in self.problems), *damage]
 
+    def _tail_of(self, file: ChunkFile) -> Tail:
+        """A staged recording keeps its tail when it moves to its folder."""
+        return self._tails.get(_final_path(file)) or Tail(file, self._keep_s)
+
     def _group(self) -> None:
         self.problems = []
         runs = runs_in(self._folder, self.problems.append)
         if runs and runs[-1][-1].header.started_at >= self._since:
             files = sorted(runs[-1], key=lambda file: (len(file.header.node), file.header.node))
-            self._tails = {
-                file.path: self._tails.get(file.path) or Tail(file, self._keep_s) for file in files
-            }
+            self._tails = {_final_path(file): self._tail_of(file) for file in files}

@@ -13,6 +13,7 @@ import pandas as pd
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.header import Header
+from mlprobe.recording.schema import LEFT_RUNNING
 
 # Python integers take several times the memory of an array's, so they are packed in batches.
 _BATCH_CELLS = 500_000
@@ -57,7 +58,8 @@ def read_tables(file: ChunkFile, wanted: Container[str], most_cells: float = mat
         for table, earlier in batches.items():
             if earlier:
                 tables[table] = pd.concat([*earlier, tables[table]], ignore_index=True)
-    return Recording(file.header, tables, file.closed)
+    goes_on = (tables["sensors"]["name"] == LEFT_RUNNING).any()
+    return Recording(file.header, tables, file.closed and not goes_on)
 
 
 @contextlib.contextmanager

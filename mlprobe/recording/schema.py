@@ -17,6 +17,8 @@ MAX_CHUNK_BYTES = 256 << 20
 MIG_STRIDE = 1000
 UNREAD = -1  # a figure that NVML refused
 OTHER_GPU = "other_gpu"  # among a process's `libraries`: it holds a GPU that has no such file
+# The sensor that is `partial` if the command ended while the work that it started went on.
+LEFT_RUNNING = "background_work"
 
 
 class SparkOutcome(IntEnum):

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import msgspec
 import pandas as pd
 
+from mlprobe.recording import staging
 from mlprobe.recording.chunks import DAMAGE, TABLES_OF_CHUNK, ChunkFile, damage_message
 from mlprobe.recording.framing import expand
 from mlprobe.recording.reader import Recording, as_table
@@ -90,7 +91,7 @@ class Tail:
         """Read what has been appended, and return the new chunks that are recent enough to keep."""
         new = 0
         try:
-            with self.path.open("rb") as file:
+            with staging.current(self.path).open("rb") as file:
                 if not self._offset:
                     age_s = max(time.time() - os.fstat(file.fileno()).st_mtime, 0)
                     self._grown_at = time.monotonic() - age_s

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shlex
 import subprocess
@@ -7,7 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mlprobe.agents import placement
 from mlprobe.agents.hosts.connection import GREETING, opening_line
+from mlprobe.recording import staging
 from tests.cluster.places import ENVIRONMENT, JOBS, with_sshd
 from tests.harness import (
     BRIEF_JVMS,
@@ -43,7 +46,9 @@ def test_names_paths_and_patterns_stay_text(tmp_path, service):
     pattern = f"{service.args[-1]}$|'`touch gotcha`"
     options = ["--hosts", ",".join(hosts), "--ssh", HERE, "--match", pattern]
     script = 'until [ "$(ls "$0" | grep -c mlprobe$)" = 2 ]; do sleep 0.2; done; sleep 4; exit 3'
-    done = mlprobe("run", "-o", folder, *options, "--", "sh", "-c", script, folder, cwd=tmp_path)
+    with contextlib.chdir(tmp_path):
+        place = placement.place_for(folder)
+    done = mlprobe("run", "-o", folder, *options, "--", "sh", "-c", script, place, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (3, "")
     assert sorted((tmp_path / "asked").read_text().splitlines()) == sorted(hosts)
     assert not (tmp_path / "gotcha").exists()
@@ -89,7 +94,7 @@ def test_no_remote_agent_outlives_a_killed_mlprobe(tmp_path, service):
     options = ["-o", "run", "--hosts", "far", "--ssh", HERE, "--match", service.args[-1]]
     command = [*MLPROBE, "run", *options, "--", "head", "-1"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=tmp_path) as run:
-        wait_until(lambda: list(tmp_path.glob("run/far-*")))
+        wait_until(lambda: any(p.match("far-*") for p in staging.recordings_in(tmp_path / "run")))
         children = psutil.Process(run.pid).children()
         (collector,) = (child for child in children if "collector" in child.cmdline()[-1])
         far = [collector, *collector.children(recursive=True)]

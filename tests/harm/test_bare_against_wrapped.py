@@ -174,8 +174,10 @@ TABLE = [
     # The job's own Python, and the run's folder
     Row("python-2-under-yama", python("then", conditions.python("2.7"), "-c", "1"), under_yama),
     Row("shell-foreign-pythonpath", shell("sleep 1; env | grep ^PYTHON"), foreign_pythonpath),
-    Row("shell-removes-folder", shell("rm -rf out; sleep 1"), says="Nothing was lost"),
-    Row("shell-locks-folder", shell("mkdir -p out; chmod 0 out"), as_nobody, says="Nothing was"),
+    Row("shell-removes-folder", shell("rm -rf out; sleep 1")),
+    Row(
+        "shell-locks-folder", shell("mkdir -p out; chmod 0 out"), as_nobody, says="recording is in"
+    ),
 ]
 
 

@@ -98,10 +98,12 @@ def test_a_killed_agents_attach_marker_is_removed_once_its_process_has_ended(tmp
 
 
 def test_after_a_killed_wrapper_the_agent_saves_the_recording_and_leaves(tmp_path):
-    script = "until [ -s out/* ]; do sleep 0.1; done; kill -KILL $PPID; rm -r out; sleep 0.5"
-    done = mlprobe("run", "-o", "out", "--", "sh", "-c", script, cwd=tmp_path)
+    script = "until [ -s $OUT/* ]; do sleep 0.1; done; kill -KILL $PPID; rm -r $OUT; sleep 0.5"
+    (tmp_path / "code").mkdir()
+    options = {"cwd": tmp_path / "code", "env": os.environ | {"OUT": "../out"}}
+    done = mlprobe("run", "-o", "../out", "--", "sh", "-c", script, **options)
     assert done.returncode == -signal.SIGKILL
-    assert "mlprobe report out" in done.stderr
+    assert "mlprobe report ../out" in done.stderr
     assert package.load(tmp_path / "out").summary["processes"]
     wait_until(lambda: not conditions.processes_in(tmp_path))
 
@@ -155,11 +157,12 @@ def test_a_host_that_hides_other_users_processes_is_recorded(tmp_path):
     shell.write_text(json.dumps([*hiding, *user, "sh"]))
     connect = "import json, subprocess, sys; subprocess.call(json.load(open(sys.argv[1])))"
     hosts = ["--hosts", "there", "--ssh", f"{sys.executable} -c '{connect}' {shell}"]
-    script = "until [ -s there-*.mlprobe ]; do sleep 0.1; done; sleep 1.5"
+    script = "until [ -s $OUT/there-*.mlprobe ]; do sleep 0.1; done; sleep 1.5"
     with subprocess.Popen([*hiding, *user, "sleep", mark]) as executor:
         try:
-            options = [*hosts, "--match", f"^sleep {mark}", "-o", "."]
-            done = mlprobe(*UNREPORTED, *options, "--", "sh", "-c", script, cwd=tmp_path)
+            options = [*hosts, "--match", f"^sleep {mark}", "-o", tmp_path]
+            environment = os.environ | {"OUT": str(tmp_path)}
+            done = mlprobe(*UNREPORTED, *options, "--", "sh", "-c", script, env=environment)
         finally:
             executor.kill()
     assert done.stderr == ""

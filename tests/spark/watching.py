@@ -8,6 +8,7 @@ import psutil
 
 from mlprobe.agents.sensors.jvm.scratch import PLACES
 from mlprobe.errors import MlprobeError
+from mlprobe.recording import staging
 from mlprobe.recording.chunks import ChunkFile
 from tests.harness import MLPROBE, require, summary_in
 
@@ -37,7 +38,7 @@ def running(folder, *command, **options):
 def cells(folder, table):
     """A table's rows so far, end to end."""
     with contextlib.suppress(StopIteration, MlprobeError):
-        recording = ChunkFile(next(folder.glob("*.mlprobe")))
+        recording = ChunkFile(next(iter(staging.recordings_in(folder))))
         return [cell for chunk in recording.chunks() for cell in chunk.get(table, [])]
     return []
 

@@ -27,6 +27,7 @@ from mlprobe.agents.kernel import headroom, linux
 from mlprobe.agents.launch import sidecar
 from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.errors import cause_of, printable, say
+from mlprobe.recording import staging
 from mlprobe.recording.framing import BY_FIRST_LINE, CURRENT
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.commands import mask_command
@@ -212,6 +213,8 @@ async def _serve(brief: dict[str, Any]) -> None:
             link.tend(ended_at)
             if tasks.spare < 0:
                 link.give_way(f"{tasks} here, and the job may need the rest")
+    if staging.root_of(Path(brief["folder"])):
+        await ended.wait()  # nothing may appear in the run's folder before that
     for link in links:
         link.keep()
     os._exit(0)  # without waiting for pipes that a killed ssh's children may hold

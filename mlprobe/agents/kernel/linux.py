@@ -43,3 +43,13 @@ def enter_namespace(path: str) -> None:
     with open(path, "rb") as namespace:
         if _libc.setns(namespace.fileno(), 0) != 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def pending_signals(pid: int) -> set[int]:
+    """Those sent to a process that it has not taken yet. A KILL stays so while it dies."""
+    try:
+        with open(f"/proc/{pid}/status", errors="replace") as status:
+            bits = int(status.read().split("ShdPnd:")[1].split()[0], 16)
+    except (OSError, IndexError):
+        return set()
+    return {number + 1 for number in range(bits.bit_length()) if bits >> number & 1}

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from signal import Signals
 from typing import NoReturn
 
@@ -16,6 +15,8 @@ from mlprobe.agents.kernel import headroom, linux
 from mlprobe.errors import cause_of, say
 
 ENDING = {Signals.SIGINT, Signals.SIGTERM, Signals.SIGHUP, Signals.SIGQUIT}
+# A scheduler follows these with a KILL, which would take the place of the job's own status.
+FINAL = {Signals.SIGTERM, Signals.SIGQUIT}
 STOPPING = {Signals.SIGTSTP, Signals.SIGTTIN, Signals.SIGTTOU}
 # Every signal that can be caught: schedulers warn with XCPU, URG and real-time signals too.
 RELAYED = signal.valid_signals() - {Signals.SIGKILL, Signals.SIGSTOP, Signals.SIGCHLD}
@@ -49,12 +50,7 @@ class SignalWitness:
         self.pid = self._process.pid
 
     def pending(self) -> set[int]:
-        try:
-            status = Path(f"/proc/{self.pid}/status").read_text()
-            bits = int(status.split("ShdPnd:")[1].split()[0], 16)
-        except (OSError, IndexError):
-            return set()
-        return {number for number in RELAYED if bits >> (number - 1) & 1}
+        return linux.pending_signals(self.pid) & RELAYED
 
     def dismiss(self) -> None:
         self._process.kill()
@@ -67,6 +63,7 @@ class Relay:
     def __init__(self, with_witness: bool = True) -> None:
         self._witness = self._new_witness() if with_witness else None
         self._early: set[int] = set()
+        self.received: set[int] = set()
 
     def expect_job(self) -> None:
         """Call just before the fork. What has come by now misses the job, however it was sent."""
@@ -95,7 +92,9 @@ class Relay:
                 asked_to_stop = False
                 _raise(Signals.SIGTSTP)
             elif (first := next_signal()).si_signo != Signals.SIGCHLD:
-                asked_to_stop |= bool(self._pass_on(first, job) & STOPPING)
+                numbers = self._pass_on(first, job)
+                self.received |= numbers
+                asked_to_stop |= bool(numbers & STOPPING)
 
     def dismiss_witness(self) -> None:
         if self._witness:
@@ -153,6 +152,17 @@ def _is_about_us(received: signal.struct_siginfo) -> bool:
     if received.si_signo in (Signals.SIGPIPE, Signals.SIGXFSZ):
         return received.si_pid == os.getpid()
     return received.si_signo == Signals.SIGXCPU and received.si_code == _SI_KERNEL
+
+
+def keep_pending(received: Iterable[int]) -> None:
+    """Once the job has ended: put back the `FINAL` signals that were passed on, still blocked."""
+    for number in FINAL.intersection(received):
+        os.kill(os.getpid(), number)
+
+
+def must_hurry() -> bool:
+    """Whether a KILL may be on its way, so that the job's status has to be returned at once."""
+    return not FINAL.isdisjoint(signal.sigpending())
 
 
 def arrives(numbers: Iterable[int], within_s: float) -> bool:

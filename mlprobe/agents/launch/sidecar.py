@@ -5,6 +5,7 @@ Each is apart from the wrapper, so that nothing that happens to it can reach the
 
 import contextlib
 import json
+import math
 import os
 import resource
 import select
@@ -12,11 +13,12 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from mlprobe import interpreter
-from mlprobe.agents.kernel import linux
+from mlprobe.agents.kernel import linux, oom_group
 from mlprobe.agents.launch import relay
 from mlprobe.errors import say
 
@@ -24,6 +26,8 @@ from mlprobe.errors import say
 GAVE_UP, NO_ROOM = 3, 4
 # It needs a fraction of a second. This is for one that hangs on a dead file system.
 _PATIENCE_S = 10.0
+# After a TERM it gets this long, and then finishes without us.
+_HURRIED_S = 0.15
 _STDERR = "MLPROBE_STDERR"
 # Numerical libraries start a thread for each core as they load, and abort if they cannot.
 _NO_THREADS = {
@@ -62,7 +66,7 @@ class Sidecar:
                 pass_fds=[*passed, stderr],
                 env=os.environ | _NO_THREADS | {_STDERR: str(stderr)},
                 start_new_session=True,  # Ctrl-C and Ctrl-Z are for the job
-                preexec_fn=_give_way,
+                preexec_fn=partial(_give_way, oom_group.OomGroup().spare_bytes()),
             )
         finally:
             os.close(stderr)
@@ -111,9 +115,11 @@ class Sidecar:
 
     def finish(self, patience_s: float = _PATIENCE_S, quietly: bool = False) -> bool:
         """Wait for it to end. Return whether it did so in good order."""
-        deadline = time.monotonic() + patience_s
-        while not self.has_ended() and time.monotonic() < deadline:
+        began = time.monotonic()
+        while not self.has_ended() and time.monotonic() < began + patience_s:
             self.wind_up()
+            if relay.must_hurry() and time.monotonic() > began + _HURRIED_S:
+                return False
             time.sleep(0.01)
         if self.exit_code is None:
             self.dismiss()
@@ -138,13 +144,15 @@ class Sidecar:
 
 
 def _how_it_failed(exit_code: int) -> str:
+    if oom_group.OomGroup().exists:
+        return f"failed with status {exit_code} in the memory that the job's container can spare"
     names = {resource.RLIMIT_AS: "-v", resource.RLIMIT_DATA: "-d"}
     tight = [flag for kind, flag in names.items() if resource.getrlimit(kind)[1] >= 0]
     tight += ["-n"] * (resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 64)
     return f"failed with status {exit_code}" + "".join(f" under `ulimit {f}`" for f in tight[:1])
 
 
-def _give_way() -> None:
+def _give_way(spare_bytes: float) -> None:
     """Between fork and exec. These limits count for each process, so the job's are not touched."""
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGCONT)  # if it is stopped, it could not wind up
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -152,8 +160,12 @@ def _give_way() -> None:
         kind = getattr(resource, f"RLIMIT_{name}")
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(kind, (resource.getrlimit(kind)[1],) * 2)
-    with contextlib.suppress(OSError):  # when memory runs out, the kernel picks us before the job
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    with contextlib.suppress(ValueError, OSError):
+        if spare_bytes == math.inf:  # when memory runs out, the kernel picks us before the job
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        else:  # it would take the job with us, so an allocation has to fail first
+            most_bytes = max(int(spare_bytes), 0) + oom_group.RESERVED_BYTES // 2
+            resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
 
 
 def settle(handled: Iterable[int] = ()) -> None:

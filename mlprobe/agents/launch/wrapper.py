@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from mlprobe.agents.hosts.connection import Hosts
-from mlprobe.agents.kernel import headroom, linux
+from mlprobe.agents.kernel import headroom, linux, oom_group
 from mlprobe.agents.launch import relay, sidecar, spark_setup, yama
 from mlprobe.agents.launch.job import Job
 from mlprobe.agents.launch.job_ending import JobEnding
@@ -98,8 +98,10 @@ class _Run:
 
     def start(self, view: AbstractContextManager[None] | None) -> None:
         headroom.prove_tasks(_TASKS_TO_START)
+        if oom_group.OomGroup().spare_bytes() < 0:
+            raise MlprobeError(oom_group.SHORTAGE)
         listed = [int(name) for name in os.listdir("/proc/self/fd")]
-        self._inherited = [fd for fd in listed if _is_open(fd)]
+        self._inherited = [fd for fd in listed if _is_open(fd) and os.get_inheritable(fd)]
         for fd in range(3):  # keep our own off these. The fillers close on exec.
             if not _is_open(fd):
                 os.open(os.devnull, os.O_RDWR)
@@ -162,7 +164,10 @@ class _Run:
     def wait(self) -> int:
         self._sidecars = [self._agent, *(s for s in Sidecar.running.values() if s != self._agent)]
         try:
-            return self._relay.wait(self._pid, self._child_changed)
+            exit_code = self._relay.wait(self._pid, self._child_changed)
+            if self._settings.get("hurries", True):
+                relay.keep_pending(self._relay.received)
+            return exit_code
         except Exception as error:
             say(f"{cause_of(error)}. From here, send signals to the job itself: pid {self._pid}.")
             return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])

@@ -14,6 +14,7 @@ from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.event_log import BLIND
 from mlprobe.analyzers.summary import Phase
 from mlprobe.analyzers.vocabulary import TEAM, Activity, Bottleneck, Confidence
+from mlprobe.recording.schema import LEFT_RUNNING
 from mlprobe.units import duration, percent, size
 
 # With these many ticks, one standard error of a share is about 8 and 5 points.
@@ -99,7 +100,9 @@ def _of_the_sensors(choice: Choice, attribution: Attribution) -> Iterator[Doubt]
     run = attribution.run
     if run.sensor_is("flows", "off"):
         yield _medium("TCP state could not be read, so waits on the network were not seen.")
-    if any(run.sensor_is(name, "off", "partial") for name in ("agent", "remote_agent")):
+    if any(
+        run.sensor_is(name, "off", "partial") for name in ("agent", "remote_agent", LEFT_RUNNING)
+    ):
         yield _medium("Part of the run was not recorded. The verdict is of what was.")
     unseen_s = sum(
         s for cell, s in attribution.seconds.items() if cell.activity is Activity.UNKNOWN

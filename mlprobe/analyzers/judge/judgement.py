@@ -7,7 +7,7 @@ from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import totals
 from mlprobe.analyzers.attribute.hangs import DYING_S
 from mlprobe.analyzers.judge import wording
-from mlprobe.analyzers.judge.bottleneck import choose
+from mlprobe.analyzers.judge.bottleneck import Choice, choose
 from mlprobe.analyzers.judge.bridge import bridge, with_straggler
 from mlprobe.analyzers.judge.confidence import doubts_about, weigh
 from mlprobe.analyzers.judge.phases import find_phases
@@ -17,6 +17,7 @@ from mlprobe.analyzers.judge.stragglers import Straggling, find_straggling
 from mlprobe.analyzers.judge.what_if import WhatIfs
 from mlprobe.analyzers.summary import Phase, Stall, Verdict, WhatIf, shares
 from mlprobe.analyzers.vocabulary import Bottleneck
+from mlprobe.recording.schema import LEFT_RUNNING
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ def judge(attribution: Attribution) -> Judgement:
     ends_hung = attribution.hung[run.window.bins][-int(DYING_S / grid.step_s) - 2 :].any()
     final_hang_s = float(attribution.hung.sum() * grid.step_s * ends_hung)
     choice = choose(attribution.causes, model.whole, model.length, straggling, final_hang_s)
+    if choice.bottleneck is Bottleneck.IDLE and run.sensor_is(LEFT_RUNNING, "partial"):
+        choice = Choice()  # only the launcher's wait was seen
     followed = with_straggler(attribution.causes, straggling)
     causes, second = shares(totals(followed.seconds, "bottleneck"), Bottleneck), choice.runner_up[0]
     choice = replace(choice, share=causes[choice.bottleneck], runner_up=(second, causes[second]))

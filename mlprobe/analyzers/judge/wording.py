@@ -14,6 +14,7 @@ from mlprobe.analyzers.reduce.tasks import whole_tasks
 from mlprobe.analyzers.reduce.wire import address_of
 from mlprobe.analyzers.summary import Stall
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role
+from mlprobe.recording.schema import LEFT_RUNNING
 from mlprobe.units import bit_rate, duration, percent, plural, size
 
 _DOING = {
@@ -100,6 +101,8 @@ def reason(choice: Choice, run: Run) -> str:
         elif run.tasks.cpu_s.isna().all():
             why = "Spark logs no CPU time before version 2.1."
         return f"{why} Run the job under `mlprobe run` to see it."
+    if run.sensor_is(LEFT_RUNNING, "partial"):
+        return "The command left its work running. Record that with `mlprobe attach`."
     if choice.via is None:
         return (
             f"The job ran for {duration(run.window.length_s)} after its start-up, which is too"

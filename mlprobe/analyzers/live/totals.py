@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from mlprobe.recording import staging
 from mlprobe.recording.chunks import DAMAGE, TABLES_OF_CHUNK
 from mlprobe.recording.endpoints import is_loopback
 from mlprobe.recording.framing import CURRENT, expand
@@ -53,7 +54,7 @@ class Totals:
     def poll(self) -> None:
         self.behind = False
         try:
-            with self.path.open("rb") as file:
+            with staging.current(self.path).open("rb") as file:
                 file.seek(self._offset)
                 for count, (_, t_us, body) in enumerate(CURRENT.walk(file)):
                     if not body:

@@ -1,7 +1,6 @@
 """Keeps one agent's lines in the Prometheus file current, until it is told how the job ended."""
 
 import contextlib
-import glob
 import hashlib
 import json
 import math
@@ -19,6 +18,7 @@ from mlprobe.analyzers.live.totals import Totals, read_header
 from mlprobe.commands.prometheus.analyst import Analyst
 from mlprobe.commands.prometheus.textfile import Textfile
 from mlprobe.errors import cause_of, say
+from mlprobe.recording import staging
 from mlprobe.recording.header import Header
 from mlprobe.recording.schema import SUFFIX
 from mlprobe.views.exports import prometheus
@@ -130,8 +130,11 @@ class Writer:
 
     def _meet(self, own: Header) -> None:
         """Find the run's other agents on this node, and those that --hosts started."""
-        start = "" if self._has_hosts else glob.escape(file_name(own.node))
-        for path in self._recording.parent.glob(f"{start}*{SUFFIX}"):
+        start = "" if self._has_hosts else file_name(own.node)
+        folder = self._recording.parent
+        for path in [*staging.staged_in(folder), *folder.glob(f"*{SUFFIX}")]:
+            if not path.name.startswith(start):
+                continue
             if path.name in self._met or not (header := read_header(path)):
                 continue
             self._met.add(path.name)
