@@ -40,6 +40,7 @@ from mlprobe.agents.sensors.system.memory import Memory
 from mlprobe.agents.sensors.system.mpi_samples import MpiSamples
 from mlprobe.agents.sensors.system.threads import Threads
 from mlprobe.agents.sensors.system.tree import Tree
+from mlprobe.agents.sensors.torch.sensor import InsideStep
 from mlprobe.agents.survivors import left_working
 from mlprobe.agents.wall_clock import WallClock
 from mlprobe.errors import cause_of, say
@@ -93,7 +94,8 @@ class Agent:
         threads = Threads(writer, tree, self._budget)
         holdings = Holdings(writer, tree)
         stacks = StackTable(writer, brief.get("cells"))
-        self._python_stacks = PythonStacks(writer, tree, threads, stacks, self._budget)
+        inside = InsideStep(writer, tree, stacks)
+        self._python_stacks = PythonStacks(writer, tree, threads, stacks, self._budget, inside)
         self._steps = Steps(writer, tree, threads, stacks)
         # Threads and flows come together, because the two must describe the same instant.
         self._sensors: list[Sensor] = [
@@ -108,6 +110,7 @@ class Agent:
             Gpu(writer, holdings, self._budget),
             Rdma(writer, tree),
             self._python_stacks,
+            inside,
             self._steps,
             MpiSamples(writer, tree, threads, stacks),
             SparkLog(writer, tree, holdings, wall),

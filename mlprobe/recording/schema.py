@@ -55,6 +55,19 @@ TABLES: dict[str, str] = {
     "sources": "frame text:str calls:list",
     # A stack is its innermost frame on top of the stack `parent`, which is -1 at the root.
     "stacks": "stack parent frame",
+    # What a sample showed beneath its frames. Such a stack repeats another's parent and frame.
+    "stack_insides": "stack inside",
+    # `model` is the class of the outermost module, and is empty outside any. The flags are 1, 0, or
+    # -1 if unread. `autocast` is a dtype, "off", or empty if unread. A shape may be null.
+    "insides": (
+        "inside model:str module:str module_class:str operator:str backward shapes:list"
+        " dtypes:list options:list device:str autocast:str grad training"
+    ),
+    # Written when it changes. `object` tells a process's owners apart, and `value` is JSON. If it
+    # is not known where the user's code assigns the owner, `file` is empty.
+    "settings": "t_us process object owner:str variable:str name:str value:str file:str line",
+    # Totals, of the processes that have loaded PyTorch or NumPy.
+    "page_faults": "t_us process minor major user_us system_us",
     "stack_samples": "t_us thread span_us stack",
     # Each stretch of a Python process's sampling. `direct` is 1 for our own reader, whose row that
     # covers a tick was read at that tick, and 0 for py-spy. Of the `taken` rounds, `lost` failed or

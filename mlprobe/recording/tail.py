@@ -33,6 +33,9 @@ _KEYS = {
     "frames": "frame",
     "sources": "frame",
     "stacks": "stack",
+    "stack_insides": "stack",
+    "insides": "inside",
+    "settings": "process object owner name",
     "loops": "loop",
     "flows": "flow",
     "flow_holders": "flow",
@@ -43,7 +46,10 @@ _KEYS = {
     "outcome": "t_us",
 }
 # Those that stay small go into every cut whole.
-_WHOLE = _KEYS.keys() - {"frames", "sources", "stacks", "flows", "flow_holders", "spark_stages"}
+_WHOLE = _KEYS.keys() - {
+    *("frames", "sources", "stacks", "stack_insides", "insides"),
+    *("flows", "flow_holders", "spark_stages"),
+}
 _ENDED_THREAD = "X"
 # No row says that a flow has closed. Past this many, the idle among the older half are forgotten.
 _MOST_FLOWS = 100_000
@@ -262,6 +268,8 @@ class Tail:
         )
         for name in ("frames", "sources"):
             tables[name] = self._table(name, stacks.frame.unique().tolist())
+        tables["stack_insides"] = self._table("stack_insides", order)
+        tables["insides"] = self._table("insides", tables["stack_insides"].inside.unique().tolist())
         _renumber(tables, "stack", order)
 
     def _add_tasks(self, tables: dict[str, pd.DataFrame], start_us: int, end_us: int) -> None:

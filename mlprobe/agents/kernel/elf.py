@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import struct
 from collections.abc import Generator, Iterable
+from typing import NamedTuple
 
 _MAGIC = b"\x7fELF\2\1"  # 64 bits, little-endian
 _HEADER = struct.Struct("<32xQQ6xHHHH")  # where the segments and sections are, and how many
@@ -11,10 +13,23 @@ _SEGMENT = struct.Struct("<I4xQQ")  # type, place in the file, address
 _SECTION = struct.Struct("<4xI16xQQI")  # type, place in the file, size, linked section
 _SYMBOL = struct.Struct("<I2xHQ8x")  # name, section, address
 _LOADED, _ALL_SYMBOLS, _NOTES, _DYNAMIC_SYMBOLS = 1, 2, 7, 11
+_RELOCATIONS = 4
+_SIZED_SYMBOL = struct.Struct("<IBxHQQ")  # name, kind, section, address, size
+_VARIABLE = re.compile(rb"[\x01\x11\x06\x16]")  # a symbol's kind, whether it is private or not
+_THREAD_LOCAL = 6
+_RELOCATION = struct.Struct("<QQq")  # address, symbol and type, addend
+_OWN_MODULE = struct.pack("<Qq", 16, 0)  # R_X86_64_DTPMOD64, with no symbol
+_LONGEST_NAME = 256
 _BUILD_ID = struct.pack("<I4s", 3, b"GNU")  # a note's type and name
 _PIECE_BYTES = _SYMBOL.size << 17
 _DAMAGED = (struct.error, StopIteration, IndexError, OverflowError)
 _MOST_BYTES = 32 << 20
+
+
+class Variable(NamedTuple):
+    name: str
+    offset: int  # from the file's first byte in memory, or in each thread's block for the file
+    size: int
 
 
 def exported(path: str, names: Iterable[str]) -> dict[str, int]:
@@ -53,6 +68,49 @@ def private(path: str, name: str) -> Generator[None, None, list[int]]:
                 if not place % _SYMBOL.size:
                     found.append(_SYMBOL.unpack(os.pread(fd, _SYMBOL.size, table_at + place)))
     return [address - origin for _, section, address in found if section]
+
+
+def small_variables(path: str) -> Generator[None, None, tuple[list[Variable], list[Variable]]]:
+    """Return the thread-local variables, and the others of four bytes or fewer.
+
+    They are few, so this reads only their names, and is far quicker than `private`.
+    """
+    thread_locals, others = [], []
+    with open(path, "rb", buffering=0) as file, contextlib.suppress(*_DAMAGED):
+        fd = file.fileno()
+        origin, sections = _outline(fd)
+        tables = [section for section in sections if section[0] == _ALL_SYMBOLS]
+        for _, table_at, table_size, linked in tables:
+            for offset in range(0, min(table_size, os.fstat(fd).st_size), _PIECE_BYTES):
+                piece = os.pread(fd, min(_PIECE_BYTES, table_size - offset), table_at + offset)
+                for match in _VARIABLE.finditer(piece[4 :: _SYMBOL.size]):
+                    row = _SIZED_SYMBOL.unpack_from(piece, match.start() * _SYMBOL.size)
+                    name_at, kind, section, address, size = row
+                    is_thread_local = kind & 15 == _THREAD_LOCAL
+                    if not section or not (is_thread_local or 0 < size <= 4):
+                        continue
+                    text = os.pread(fd, _LONGEST_NAME, sections[linked][1] + name_at)
+                    name = os.fsdecode(text.partition(b"\0")[0])
+                    if is_thread_local:
+                        thread_locals.append(Variable(name, address, size))
+                    else:
+                        others.append(Variable(name, address - origin, size))
+                yield
+    return thread_locals, others
+
+
+def module_number_at(path: str) -> Generator[None, None, int | None]:
+    """Return where the loader puts the library's number among each thread's blocks, on x86-64."""
+    with open(path, "rb", buffering=0) as file, contextlib.suppress(*_DAMAGED):
+        fd = file.fileno()
+        origin, sections = _outline(fd)
+        for kind, table_at, table_size, _ in sections:
+            if kind == _RELOCATIONS:
+                for place in (yield from _search(fd, table_at, table_size, _OWN_MODULE)):
+                    if place % _RELOCATION.size == 8:
+                        row = os.pread(fd, _RELOCATION.size, table_at + place - 8)
+                        return int(_RELOCATION.unpack(row)[0]) - origin
+    return None
 
 
 def _search(fd: int, start: int, size: int, wanted: bytes) -> Generator[None, None, list[int]]:

@@ -101,6 +101,13 @@ class StackTable:
             stack = known(stack[0] << _FRAME_BITS | frame) or self._extend(process, stack, frame)
         return stack
 
+    def copy(self, stack: Stack) -> Stack:
+        """The same frames under a new serial, for samples that differ in something else."""
+        assert stack.parent
+        self._writer.add("stacks", self._count, stack.parent.serial, stack.leaf)
+        self._count += 1
+        return stack._replace(serial=self._count - 1)
+
     def add(self, process: Process, thread: int, start_us: int, end_us: int, stack: Stack) -> None:
         """Record that a Python thread held a stack."""
         span_us = end_us - start_us

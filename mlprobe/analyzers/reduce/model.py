@@ -15,6 +15,7 @@ from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.gpus import Use
 from mlprobe.analyzers.reduce.memory import Memory
+from mlprobe.analyzers.reduce.settings import Setting
 from mlprobe.analyzers.reduce.stacks import Label, Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.summary import Sensor
@@ -167,6 +168,7 @@ class Process(ProcessLifetime):
     jvm: dict[Group, ThreadGroup]
     holdings: Holdings
     brief_children_cpu: Series
+    settings: tuple[Setting, ...] = ()
 
     @property
     def alive(self) -> Series:

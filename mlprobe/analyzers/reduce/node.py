@@ -15,6 +15,7 @@ from mlprobe.analyzers.reduce.gpus import GpuReducer
 from mlprobe.analyzers.reduce.memory import reduce_memory
 from mlprobe.analyzers.reduce.model import Holdings, Machine, Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
+from mlprobe.analyzers.reduce.settings import settings_of
 from mlprobe.analyzers.reduce.steps import count_steps
 from mlprobe.analyzers.reduce.tasks import job_table, task_table
 from mlprobe.analyzers.reduce.threads import ThreadReducer
@@ -57,11 +58,13 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
                 seen[serial] = added(seen[serial], part) if serial in seen else part
 
     brief_cpu = dict(_brief_children_cpu(recording, clock, lives, parents, lasting))
+    settings = settings_of(recording)
     lives |= {
         serial: Process(
             **vars(lives[serial]) | vars(part),
             holdings=holdings[serial],
             brief_children_cpu=brief_cpu.get(serial, grid.zeros()),
+            settings=settings.get(serial, ()),
         )
         for serial, part in seen.items()
     }

@@ -9,6 +9,7 @@ from mlprobe.analyzers import platforms
 from mlprobe.analyzers.platforms import jvm, rules
 from mlprobe.analyzers.platforms.rules import FrameKind, Period, Rule, Tag
 from mlprobe.analyzers.reduce import sections
+from mlprobe.analyzers.reduce.inside import Inside, insides_of
 from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Role, Section, place_of
 from mlprobe.recording.reader import Recording
 
@@ -64,6 +65,7 @@ class Stack(NamedTuple):
     # The innermost two frames of the user's. Workers that share these run the same code.
     site: tuple[Frame, ...] = ()
     section: Section = Section.OTHER
+    inside: Inside | None = None
 
 
 def interpret(recording: Recording) -> list[Stack]:
@@ -97,8 +99,10 @@ def interpret(recording: Recording) -> list[Stack]:
         whole.append(_apply_calls(inner[-1], call_rules[serial]))
     functions = {n: frame.function for n, frame in frames.items() if frame.users}
     marked = zip(whole, sections.sections_of(tree, by_rule, functions, by_call), strict=True)
+    insides = insides_of(recording)
     return [
-        Stack(*stack[:-1], sections.with_activity(s, stack.label.activity)) for stack, s in marked
+        Stack(*stack[:-2], sections.with_activity(s, stack.label.activity), insides.get(serial))
+        for serial, (stack, s) in enumerate(marked)
     ]
 
 

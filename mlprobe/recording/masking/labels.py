@@ -1,4 +1,4 @@
-"""What is kept of other text: messages, names of threads and stages, and job ids."""
+"""What is kept of other text: messages, names of threads, stages and modules, settings, job ids."""
 
 import functools
 import hashlib
@@ -23,6 +23,7 @@ _LONG_STRETCH = re.compile(r"[^\s/]{12,}")
 _SYMBOL = re.compile(r"[!#$%&*?^~;]")
 # Spark names a stage after its call site, unless the user or a vendor gives it the query's text.
 _CALL_SITE = re.compile(r"([\w$<>]+) at (\S+):(\d{1,6})")
+_VERSION = re.compile(r"\d{1,2}\.\d{1,3}\.\d{1,3}[a-z\d.]{0,12}(?:\+[a-z][a-z\d.]{1,20})?")
 _NUMBERED_JOB = re.compile(r"\d{1,10}(?:[._]r?\d{1,10}){0,3}|#[\da-f]{16}")
 
 
@@ -49,6 +50,18 @@ def mask_stage_name(name: str) -> str:
     bracketed = re.fullmatch(r"<(.*)>", site[2])  # as in <console> and <stdin>
     file = f"<{mask_path(bracketed[1])}>" if bracketed else mask_path(site[2])
     return f"{site[1]} at {file}:{site[3]}"
+
+
+def mask_module_name(name: str) -> str:
+    """Most of its parts are attributes, but a `ModuleDict` takes any text as a key."""
+    return ".".join(part if is_name(part) else MASK for part in name.split("."))
+
+
+def mask_setting(value: str) -> str:
+    """A setting is JSON. Numbers and flags are kept, and of text only a name or a version."""
+    if value.startswith('"') and not (is_name(value[1:-1]) or _VERSION.fullmatch(value[1:-1])):
+        return f'"{MASK}"'
+    return value
 
 
 def mask_job_id(job_id: str) -> str:

@@ -8,7 +8,13 @@ import msgspec
 from mlprobe.errors import printable
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.commands import mask_command
-from mlprobe.recording.masking.labels import mask_job_id, mask_message, mask_stage_name
+from mlprobe.recording.masking.labels import (
+    mask_job_id,
+    mask_message,
+    mask_module_name,
+    mask_setting,
+    mask_stage_name,
+)
 from mlprobe.recording.masking.shapes import mask_path, mask_value
 from mlprobe.recording.masking.source import mask_source
 
@@ -26,6 +32,8 @@ _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
     },
     "threads": {"name:str": mask_message},
     "sources": {"text:str": mask_source, "calls:list": lambda calls: [*map(mask_source, calls)]},
+    "insides": {"module:str": mask_module_name},
+    "settings": {"value:str": mask_setting},
     "spark_executors": {"id:str": mask_message},
     "spark_stages": {"name:str": mask_stage_name},
     "sensors": {"reason:str": mask_message},

@@ -9,6 +9,8 @@ from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.stack_table import Stack, StackTable, Window
 from mlprobe.agents.sensors.system.thread_ids import ThreadIds
 from mlprobe.agents.sensors.system.tree import Process
+from mlprobe.agents.sensors.torch.reader import Inside
+from mlprobe.agents.sensors.torch.sensor import InsideStep
 
 # A stack that stays is written in rows of about this length. A waiting thread's are longer.
 _ROW_US, _WAITING_ROW_US = 1_000_000, 10_000_000
@@ -27,18 +29,25 @@ class _Thread:
     read_us: int
     frames: list[int]
     stack: Stack | None = None
+    inside: Inside | None = None
 
 
 class DirectSampler:
     """Each sample stands for the time since the thread's last one."""
 
     def __init__(
-        self, process: Process, interpreter: Interpreter, ids: ThreadIds, table: StackTable
+        self,
+        process: Process,
+        interpreter: Interpreter,
+        ids: ThreadIds,
+        table: StackTable,
+        inside: InsideStep | None = None,
     ) -> None:
         self._process = process
         self._interpreter = interpreter
         self._ids = ids
         self._table = table
+        self._inside = inside
         self._reader = FrameReader(interpreter, partial(table.number, process))
         self._threads: dict[int, _Thread] = {}  # by our thread id
         self._generation = b""
@@ -89,6 +98,8 @@ class DirectSampler:
         return window
 
     def close(self) -> None:
+        if self._inside:
+            self._inside.forget(self._process)
         self._interpreter.close()
 
     def _list(self, t_us: int) -> None:
@@ -128,10 +139,17 @@ class DirectSampler:
         except TORN:
             self._lost += self._lost_us != t_us and self._interpreter.is_there()
             self._lost_us, frames = t_us, []
-        if frames != thread.frames:
+        inside = None
+        if frames and self._inside:
+            copies = self._reader.copies
+            inside = self._inside.read(self._process, self._interpreter, thread.state, copies, t_us)
+        if frames != thread.frames or inside != thread.inside:
             self._write(thread, thread.read_us)
             thread.frames = frames
+            thread.inside = inside
             thread.stack = self._table.stack(self._process, frames) if frames else None
+            if thread.stack and inside and self._inside:
+                thread.stack = self._inside.stack_with(thread.stack, inside)
         thread.read_us = t_us
 
     def _write(self, thread: _Thread, end_us: int) -> None:

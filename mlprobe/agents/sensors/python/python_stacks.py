@@ -2,8 +2,8 @@
 
 py-spy is the standard sampler, and reads any interpreter. Where we know the interpreter's layout,
 py-spy gets a short trial while our direct reader keeps the record. It then carries on unless it
-loses samples, or the budget or the job's limits cannot afford it. If either happens later, the
-direct reader takes over for good.
+loses samples, the budget or the job's limits cannot afford it, or the process has modules and
+operators to read. If any of these happens later, the direct reader takes over for good.
 """
 
 import math
@@ -32,6 +32,7 @@ from mlprobe.agents.sensors.stack_table import StackTable, Window
 from mlprobe.agents.sensors.system.thread_ids import ThreadIds
 from mlprobe.agents.sensors.system.threads import Threads
 from mlprobe.agents.sensors.system.tree import Process, Tree
+from mlprobe.agents.sensors.torch.sensor import InsideStep
 from mlprobe.recording.writer import Writer
 
 _PYTHON = re.compile(r"python[\d.]*[dmt]?")
@@ -89,13 +90,20 @@ class PythonStacks(Sensor):
     name = "python_stacks"
 
     def __init__(
-        self, writer: Writer, tree: Tree, threads: Threads, table: StackTable, budget: Budget
+        self,
+        writer: Writer,
+        tree: Tree,
+        threads: Threads,
+        table: StackTable,
+        budget: Budget,
+        inside: InsideStep,
     ) -> None:
         super().__init__(writer)
         self._tree = tree
         self._threads = threads
         self._budget = budget
         self._table = table
+        self._inside = inside
         self._program = ""
         self._targets: dict[Process, _Target] = {}
         self._direct: dict[Process, DirectSampler] = {}
@@ -208,7 +216,9 @@ class PythonStacks(Sensor):
         except (UnknownLayout, OSError):
             pass
         else:
-            target.direct = DirectSampler(process, interpreter, target.ids, self._table)
+            target.direct = DirectSampler(
+                process, interpreter, target.ids, self._table, self._inside
+            )
             self._direct[process] = target.direct
             if len(self._busiest) < _FEWEST_BUSIEST:
                 self._busiest.append((target.direct, process.pid))
@@ -252,6 +262,8 @@ class PythonStacks(Sensor):
 
     def _is_unfit(self, target: _Target, allowance: Allowance) -> bool:
         spy = target.spy
+        if self._inside.wants(target.process):
+            return True
         if spy.failures or spy.accident or target.lost > _MOST_LOST * target.spied:
             return True
         if not spy.trial:  # with a crowd of processes or threads, even the trial is too dear

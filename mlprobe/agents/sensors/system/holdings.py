@@ -12,9 +12,11 @@ from mlprobe.recording.schema import OTHER_GPU
 from mlprobe.recording.writer import Writer
 
 # Libraries that change what a running or blocked thread means.
-# MPICH's may be libmpich.
+# MPICH's may be libmpich, and NumPy's is _multiarray_umath.
 _LIBRARIES = re.compile(
-    rb"/lib(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs)(?:ch)?[-._\d]"
+    rb"/(?:lib|_multiarray_)"
+    rb"(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs|umath)"
+    rb"(?:ch)?[-._\d]"
 )
 _SPARK_EVENT_LOG = re.compile(
     r"(/.*/eventlog_v2_[^/]+)/events_[^/]+|(/.*/(?:app|local|spark|driver)[^/]+\.inprogress)"

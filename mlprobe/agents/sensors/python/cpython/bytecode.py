@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mlprobe.agents.sensors.python.cpython import opcodes as op
 
 _ADD, _ADD_IN_PLACE = 0, 13
-_STORES = (op.STORE_FAST, op.STORE_CELL, op.STORE_GLOBAL, op.STORE_FAST_PAIR)
+STORES = (op.STORE_FAST, op.STORE_CELL, op.STORE_GLOBAL, op.STORE_FAST_PAIR)
 # `self.step += 1` loads its object this many instructions before it loads the 1.
 _OWNER_BEFORE = 3
 
@@ -16,6 +16,7 @@ class Instruction(NamedTuple):
     after: int  # past its cache entries
     kind: str
     argument: int
+    opcode: int
 
 
 class Variable(NamedTuple):
@@ -39,12 +40,12 @@ def find_loops(
     version: tuple[int, int], code: bytes, exception_table: bytes, is_one: Callable[[int], bool]
 ) -> list[Loop]:
     """Outer loops come first. `is_one` tells whether the constant of this number is 1."""
-    instructions = list(_decode(version, code))
+    instructions = list(decode(version, code))
     if any(instruction.kind == op.HIDDEN for instruction in instructions):
         return []
-    handlers = list(_handlers(exception_table))
+    handlers = list(exception_handlers(exception_table))
     # From 3.12 handlers lie after the rest, and the jumps back from them are no loops.
-    cold = min((to for _, to, _ in handlers if version >= (3, 12)), default=len(code))
+    cold = min((to for _, to, _, _ in handlers if version >= (3, 12)), default=len(code))
     spans = _spans(instructions, cold)
     loops: list[Loop] = []
     for first, last, is_for in spans:
@@ -53,7 +54,7 @@ def find_loops(
         if is_for:
             # Between statements, the value stack holds only what enclosing blocks keep there.
             outer = [o.slot + 1 for o in loops if o.slot is not None and o.last >= last]
-            slot = max([0, *outer, *(depth for span, _, depth in handlers if first in span)])
+            slot = max([0, *outer, *(depth for span, _, depth, _ in handlers if first in span)])
         inner = (range(a, b + 1) for a, b, _ in spans if first < a and b <= last)
         targets = tuple(_targets(body[1:])) if is_for else ()
         # Some turns jump over these instructions, or repeat them.
@@ -65,19 +66,19 @@ def find_loops(
     return loops
 
 
-def _decode(version: tuple[int, int], code: bytes) -> Iterator[Instruction]:
+def decode(version: tuple[int, int], code: bytes) -> Iterator[Instruction]:
     kinds, caches = op.OPCODES[version]
     at = place = argument = 0
     while 2 * place + 1 < len(code):
         opcode, argument = code[2 * place], argument << 8 | code[2 * place + 1]
         place += 1 + int(caches[opcode], 16)
         if kinds[opcode] != op.EXTENDED_ARG:
-            yield Instruction(at, place, kinds[opcode], argument)
+            yield Instruction(at, place, kinds[opcode], argument, opcode)
             at, argument = place, 0
 
 
-def _handlers(table: bytes) -> Iterator[tuple[range, int, int]]:
-    """What each entry of `co_exceptiontable` covers, where it leads, and its stack's depth."""
+def exception_handlers(table: bytes) -> Iterator[tuple[range, int, int, int]]:
+    """Of each entry of `co_exceptiontable`: its span, its target, its depth, and `lasti`."""
     numbers, number = [], 0
     for byte in table:
         number = number << 6 | byte & 63
@@ -85,7 +86,7 @@ def _handlers(table: bytes) -> Iterator[tuple[range, int, int]]:
             numbers.append(number)
             number = 0
     for start, length, target, depth in zip(*[iter(numbers)] * 4, strict=False):
-        yield range(start, start + length), target, depth >> 1
+        yield range(start, start + length), target, depth >> 1, depth & 1
 
 
 def _spans(instructions: list[Instruction], cold: int) -> list[tuple[int, int, bool]]:
@@ -111,7 +112,7 @@ def _skipped(body: list[Instruction], first: int, last: int) -> Iterator[range]:
             yield range(instruction.after, last + 1)
 
 
-def _stored(store: Instruction) -> Variable:
+def stored_by(store: Instruction) -> Variable:
     if store.kind == op.STORE_FAST_PAIR:
         return Variable(op.STORE_FAST, store.argument >> 4)
     return Variable(store.kind, store.argument)
@@ -119,8 +120,8 @@ def _stored(store: Instruction) -> Variable:
 
 def _targets(body: list[Instruction]) -> Iterator[Variable]:
     for instruction in body:
-        if instruction.kind in _STORES:
-            yield _stored(instruction)
+        if instruction.kind in STORES:
+            yield stored_by(instruction)
         elif instruction.kind != op.UNPACK:
             return
 
@@ -136,8 +137,8 @@ def _increments(
             continue
         # `n = m + 1` counts nothing, so the plain form must load the variable that it stores.
         loaded = body[place - 1].argument
-        if store.kind in _STORES and (add.argument == _ADD_IN_PLACE or loaded == store.argument):
-            yield _stored(store), store.at
+        if store.kind in STORES and (add.argument == _ADD_IN_PLACE or loaded == store.argument):
+            yield stored_by(store), store.at
         elif _OWNER_BEFORE <= place < len(body) - 3 and add.argument == _ADD_IN_PLACE:
             owner, store = body[place - _OWNER_BEFORE], body[place + 3]
             if (owner.kind, store.kind) == (op.LOAD_FAST, op.STORE_ATTR):

@@ -29,6 +29,9 @@ _TOO_FAR = -2
 _EXECUTING = 0xFFFFFFFF
 _INSTRUCTION = layouts.FRAME_INSTRUCTION // 8
 
+# A frame as it was read: its code, its chunk's address and words, and its place among those.
+FrameCopy = tuple[Code, int, memoryview, int]
+
 
 class FrameReader:
     def __init__(self, interpreter: Interpreter, number: Callable[[Frame], int]) -> None:
@@ -50,6 +53,8 @@ class FrameReader:
         # The generator's frame that was last seen running under each instruction.
         self._resumed: dict[int, int] = {}
         self._roots: dict[int, int] = {}
+        # The frames of the last stack that was read, outermost first and without generators.
+        self.copies: list[FrameCopy] = []
 
     def stack(self, state: int, thread_id: int, t_us: int) -> list[int]:
         """The frames' numbers, outermost first. Raises one of `TORN` if it could not be read."""
@@ -94,6 +99,8 @@ class FrameReader:
         code_at, previous_at = self._code, self._previous
         depth_at = (self._layout.frame_depth or 0) // 8
         stack: list[int] = []
+        copies: list[FrameCopy] = []
+        live_copies = 0
         # The innermost frame that is known to be live, and how much of `stack` leads up to it.
         leaf = leaf_instruction = length = callee_link = 0
         leaf_code: Code | None = None
@@ -135,13 +142,16 @@ class FrameReader:
                 if link != caller and caller >= 0 and (caller_instruction, link) not in plain_calls:
                     stack += self._between(caller, caller_instruction, link, chunks, t_us)
                 stack.append(frame)
+                copies.append((code, chunk, words, place - code.words))
                 caller, caller_instruction = address, instruction
                 if live:
                     leaf, leaf_code, leaf_instruction = address, code, instruction
                     length, callee_link = len(stack), 0
+                    live_copies = len(copies)
             if chunk + 8 * place < top:
                 break  # its frames have returned, so those of the chunks after it have too
         del stack[length:]
+        self.copies = copies[:live_copies]
         # A `raise` runs no generator. One that links here is of a frame that took this place since.
         if leaf_code and leaf_instruction in leaf_code.raises:
             return stack

@@ -56,6 +56,9 @@ CHUNK_TOP, CHUNK_DATA = 16, 24
 FRAME_INSTRUCTION = 56
 OBJECT_TYPE, OBJECT_SIZE = 8, 16
 CODE_FLAGS, CODE_FILE, CODE_NAME, CODE_LINES = 48, 112, 120, 136
+CODE_CONSTANTS, CODE_NAMES, CODE_EXCEPTIONS, CODE_LOCAL_NAMES = 24, 32, 40, 96
+ARGUMENTS_BEFORE_STACK_SIZE = 12  # where a code object counts its positional arguments
+CELL_CONTENT = 16
 STRING_STATE, BYTES_DATA = 32, 32
 # A frame's owner. The interpreter's own frames, which mark a call from C, come after these.
 GENERATOR, FRAME_OBJECT = 1, 2

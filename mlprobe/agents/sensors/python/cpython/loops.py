@@ -39,8 +39,6 @@ _MOST_WRAPPERS = 4
 _MOST_REMEMBERED = 4096
 _FIRST_CHUNK_BYTES = 16 << 10
 _MOST_CHUNKS = 64
-_CONSTANTS, _NAMES, _EXCEPTION_TABLE, _LOCAL_NAMES = 24, 32, 40, 96
-_CELL_CONTENT = 16
 _ITERATOR = struct.Struct("=8xQqqqqq")  # its type, and its first fields
 _DATA_STACK = struct.Struct("=QQ")  # the chunk in use, and its top
 
@@ -162,14 +160,14 @@ class LoopReader:
 
         def name(variable: Variable) -> str:
             is_local = variable.kind in (opcodes.STORE_FAST, opcodes.STORE_CELL)
-            table = _LOCAL_NAMES if is_local else _NAMES
+            table = layouts.CODE_LOCAL_NAMES if is_local else layouts.CODE_NAMES
             return string_at(interpreter, entry(table, variable.number))
 
         shapes = find_loops(
             interpreter.version,
             interpreter.read(code.start, code.end - code.start),
-            objects.content(interpreter.word(address + _EXCEPTION_TABLE)),
-            lambda number: objects.count(entry(_CONSTANTS, number)) == 1,
+            objects.content(interpreter.word(address + layouts.CODE_EXCEPTIONS)),
+            lambda number: objects.count(entry(layouts.CODE_CONSTANTS, number)) == 1,
         )
         table = list(line_ends(objects.content(code.line_table), code.first_line)) if shapes else []
         stack_size = interpreter.read(address + self._layout.code_stack_size, 4)
@@ -210,7 +208,7 @@ class LoopReader:
                 owner = frame[first_local + variable.owner] & -2
                 return objects.attribute(owner, loop.counter_name)
             if variable.kind == opcodes.STORE_CELL:
-                return word((frame[first_local + variable.number] & -2) + _CELL_CONTENT)
+                return word((frame[first_local + variable.number] & -2) + layouts.CELL_CONTENT)
             return word(address + 8 * (first_local + variable.number)) & -2
 
         # Each value is a new object, and the last one's memory is soon used again.

@@ -65,10 +65,15 @@ class Objects:
 
     def attribute(self, instance: int, name: str) -> int:
         """The address of an attribute that an instance of a Python class has set, or 0."""
+        keys, values = self._tables_of(instance)
+        return keys and self._value(keys, values, name)
+
+    def _tables_of(self, instance: int) -> tuple[int, int]:
+        """The keys of an instance's attributes, and their values if those lie apart."""
         word = self.interpreter.word
         kind = word(instance + layouts.OBJECT_TYPE)
         if not (flags := word(kind + _TYPE_FLAGS)) & _MANAGED_DICT:
-            return 0
+            return 0, 0
         # Until something asks for its `__dict__`, it keeps only the values, and its class the keys.
         values, dictionary = _PAIR.unpack(self.interpreter.read(instance - 32, _PAIR.size))
         if self.version == (3, 12):
@@ -76,8 +81,8 @@ class Objects:
         elif self.version > (3, 12):
             values = instance + word(kind + _TYPE_SIZE) if flags & _INLINE_VALUES else 0
         if dictionary:
-            return self.lookup(dictionary, name)
-        return values and self._value(word(kind + self._shared_keys), values, name)
+            return _DICT.unpack(self.interpreter.read(dictionary, _DICT.size))
+        return values and word(kind + self._shared_keys), values
 
     def _value(self, keys: int, values: int, name: str) -> int:
         if (keys, name) not in self._entries:

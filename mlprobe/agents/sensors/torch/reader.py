@@ -1,0 +1,236 @@
+"""Reads the inside of one process's samples: module, operator, tensors and modes."""
+
+import contextlib
+from typing import NamedTuple
+
+from mlprobe.agents.sensors.python.cpython import layouts
+from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
+from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
+from mlprobe.agents.sensors.python.cpython.values import Values
+from mlprobe.agents.sensors.torch.graph import Graph
+from mlprobe.agents.sensors.torch.libraries import Libraries, Variables
+from mlprobe.agents.sensors.torch.modes import UNREAD, Modes
+from mlprobe.agents.sensors.torch.modules import Module, Modules
+from mlprobe.agents.sensors.torch.operators import Call, Operators
+from mlprobe.agents.sensors.torch.origins import Origins
+from mlprobe.agents.sensors.torch.settings import Settings
+from mlprobe.agents.sensors.torch.tensors import Shape, Tensor, Tensors, is_array, is_tensor
+
+_MODULE_CALL, _IMPORT, _LOADER = "_wrapped_call_impl", "_find_and_load", "_worker_loop"
+_NOTABLE = {_MODULE_CALL, _IMPORT, _LOADER, "_engine_run_backward", "compile_wrapper"}
+_CONVOLUTIONS = {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
+_ENGINE = "run_backward"
+_MOST_TENSORS, _MOST_OPTIONS, _CONVOLUTION_ARGUMENTS = 8, 5, 7
+# The keywords under which models take a mask, and whether its ones are the padding.
+_MASKS = {"attention_mask": False, "src_key_padding_mask": True, "key_padding_mask": True}
+_MASK_EVERY_US = 200_000
+_INSTRUCTION = layouts.FRAME_INSTRUCTION // 8
+
+
+class Inside(NamedTuple):
+    """A row of the recording's `insides`."""
+
+    model: str = ""
+    module: str = ""
+    module_class: str = ""
+    operator: str = ""
+    backward: int = 0
+    shapes: tuple[Shape | None, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    options: tuple[Shape, ...] = ()
+    device: str = ""
+    autocast: str = ""
+    grad: int = UNREAD
+    training: int = UNREAD
+
+
+class InsideReader:
+    """Each part is read on its own, so that one that is torn or unknown costs only itself."""
+
+    def __init__(self, pid: int, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self._values = values = Values(interpreter)
+        self._first_local = interpreter.layout.frame_locals // 8
+        self.libraries = Libraries(pid)
+        self.variables = Variables(interpreter)
+        self.tensors = Tensors(values)
+        self.graph = Graph(values)
+        self.modules = Modules(values, self.tensors)
+        self.modes = Modes(interpreter, self.variables, self.tensors)
+        self.settings = Settings(values, self.tensors, self.modules)
+        self._operators = Operators(values, self.libraries)
+        self._origins = Origins(values, self.graph, self.modules)
+        self.uses_torch = self.compiles = False
+        self.backward_samples = self.named_backward_samples = 0
+        self.padded = self.masked = 0  # elements of the masks that were seen
+        self._next_mask_us = 0
+
+    def read(self, state: int, copies: list[FrameCopy], t_us: int) -> Inside | None:
+        """`copies` are the frames that were just read from the thread that has this state."""
+        calls: list[int] = []  # the places of the frames that call a module
+        engine, loads = -1, False
+        for place, (code, _, _, _) in enumerate(copies):
+            if (name := code.name) in _NOTABLE:
+                if name == _MODULE_CALL:
+                    calls.append(place)
+                elif name == _IMPORT:
+                    return None
+                elif name == _LOADER:
+                    loads = True
+                elif name == "compile_wrapper":
+                    self.compiles = True
+                else:
+                    engine, calls = place, []
+        node, made, grad, call = 0, 0, UNREAD, None
+        # What changes soonest is read first.
+        with contextlib.suppress(*TORN):
+            self.variables.turn_to(state)
+            node = self._current_node()
+            if places := self.variables.places("sequence"):
+                made = self._interpreter.word(places[0])
+            grad = self.modes.grad()
+        if copies and (calls or not node):
+            with contextlib.suppress(*TORN):
+                call = self._operators.running(copies, t_us)
+        backward = bool(node or engine >= 0 or (call and call.name == _ENGINE))
+        is_torch = bool(backward or calls or (call and call.is_torch))
+        if backward and not calls:
+            inside, grad = self._backward(node), UNREAD
+        elif is_torch or call:
+            inside = self._forward(copies, calls, call, 0 if backward else made, t_us)
+        elif grad == 0:
+            return Inside(grad=grad)
+        else:
+            return None
+        if not is_torch:
+            return inside._replace(grad=grad) if grad == 0 else inside
+        if not loads:
+            self.uses_torch = True
+            self.settings.look_if_due(copies, t_us, backward)
+        return inside._replace(backward=int(backward), grad=grad)
+
+    def _current_node(self) -> int:
+        for place in self.variables.places("node"):
+            if (node := self._interpreter.word(place)) and self.graph.is_node(node):
+                return node
+        return 0
+
+    def _backward(self, address: int) -> Inside:
+        inside, graph = Inside(), self.graph
+        self.backward_samples += 1
+        if not address:
+            return inside
+        with contextlib.suppress(*TORN):
+            inside = Inside(operator=graph.name(address))
+            self.named_backward_samples += 1
+            node = graph.node(address)
+            following = [graph.node(edge) for edge in node.edges[:_MOST_TENSORS] if edge]
+            gradients = [graph.gradient(address)]
+            for edge, number in zip(node.edges[: _MOST_TENSORS - 1], node.inputs, strict=False):
+                gradients.append(graph.gradient(edge, number) if edge else None)
+            # A shape that is missing must mean that the gradient is not computed.
+            if all(g or not e for g, e in zip(gradients, [address, *node.edges], strict=False)):
+                inside = _with_tensors(inside, gradients)
+            inside = self._with_module(inside, self._origins.module_of(node, following))
+        return inside
+
+    def _forward(
+        self, copies: list[FrameCopy], calls: list[int], call: Call | None, made: int, t_us: int
+    ) -> Inside:
+        inside, module = Inside(operator=call.name if call else ""), None
+        tensors: list[int] = []
+        if call:
+            with contextlib.suppress(*TORN):
+                found, tensors = self._tensors_of(call)
+                options = self._options_of(call) if call.name in _CONVOLUTIONS else ()
+                if self._operators.has_moved(copies[-1]):
+                    tensors = []
+                else:
+                    inside = _with_tensors(inside, found)._replace(options=options)
+        if call and not call.is_torch and not calls:
+            return inside
+        with contextlib.suppress(*TORN):
+            site = copies[calls[0] - 1 if calls else -1]
+            autocast = self.modes.autocast(site[2][site[3] + _INSTRUCTION], bool(call))
+            inside = inside._replace(autocast=autocast)
+        with contextlib.suppress(*TORN):
+            if calls:
+                running = [self._local(copies[place], 0) for place in calls]
+                if running[0] not in self.modules.known:  # it may be part of a larger model
+                    self.settings.look_for_models(copies, t_us)
+                module = self.modules.innermost(running, t_us)
+                inside = self._with_module(inside, module)
+                self._count_padding([copies[place] for place in calls], t_us)
+            if made and (module or not calls):
+                metas = filter(None, map(self.tensors.autograd_meta, tensors))
+                if makers := list(filter(None, map(self.graph.made_by, metas))):
+                    self._origins.learn(module, makers, made)
+        return inside
+
+    def _with_module(self, inside: Inside, module: Module | None) -> Inside:
+        if not module:
+            return inside
+        return inside._replace(
+            model=module.model,
+            module=module.name,
+            module_class=module.kind.name,
+            training=self.modules.training(module),
+        )
+
+    def _tensors_of(self, call: Call) -> tuple[list[Tensor | None], list[int]]:
+        """The call's tensors and arrays, with those in its lists, and the tensors' addresses."""
+        values = self._values
+        found: list[Tensor | None] = []
+        addresses = []
+        pending = [(argument, 0) for argument in reversed(call.arguments)]
+        while pending and len(found) < _MOST_TENSORS:
+            address, depth = pending.pop()
+            kind = values.class_of(address)
+            if is_tensor(kind):
+                found.append(self.tensors.tensor(address))
+                addresses.append(address)
+            elif is_array(kind):
+                found.append(self.tensors.array(address))
+            elif kind.name in ("list", "tuple") and depth < 2:
+                items = values.sequence(address, _MOST_TENSORS)
+                pending += [(item, depth + 1) for item in reversed(items)]
+        return found, addresses
+
+    def _options_of(self, call: Call) -> tuple[Shape, ...]:
+        """The numbers that follow a convolution's input, weight and bias."""
+        values = self._values
+        first = [is_tensor(values.class_of(argument)) for argument in call.arguments].index(True)
+        if len(call.arguments) < first + _CONVOLUTION_ARGUMENTS:  # the rest may be keywords
+            return ()
+        options = []
+        for argument in call.arguments[first + 3 :][:_MOST_OPTIONS]:
+            numbers = [values.count(item) for item in values.sequence(argument, 3) or [argument]]
+            options.append(tuple(number for number in numbers if number is not None))
+        return tuple(options)
+
+    def _count_padding(self, calls: list[FrameCopy], t_us: int) -> None:
+        if t_us < self._next_mask_us:
+            return
+        self._next_mask_us = t_us + _MASK_EVERY_US
+        self._values.forget()
+        for copy in calls[:3]:
+            keywords = self._values.items(self._local(copy, 2))
+            for name in _MASKS.keys() & keywords.keys():
+                mask = keywords[name]
+                if is_tensor(self._values.class_of(mask)):
+                    if counts := self.tensors.ones_in_mask(mask):
+                        ones, count = counts
+                        self.padded += ones if _MASKS[name] else count - ones
+                        self.masked += count
+                    return
+
+    def _local(self, copy: FrameCopy, number: int) -> int:
+        return int(copy[2][copy[3] + self._first_local + number]) & -2
+
+
+def _with_tensors(inside: Inside, tensors: list[Tensor | None]) -> Inside:
+    return inside._replace(
+        shapes=tuple(tensor.shape if tensor else None for tensor in tensors),
+        dtypes=tuple(tensor.dtype if tensor else "" for tensor in tensors),
+        device=next((tensor.device for tensor in tensors if tensor), ""),
+    )

@@ -1,0 +1,159 @@
+"""The shapes and types of PyTorch's tensors and NumPy's arrays. Any read may raise a `TORN`."""
+
+import math
+import struct
+from typing import NamedTuple
+
+from mlprobe.agents.sensors.python.cpython.interpreter import TORN
+from mlprobe.agents.sensors.python.cpython.values import Class, Values
+
+Shape = tuple[int, ...]
+
+# By `c10::ScalarType` and `c10::DeviceType`, whose numbers are part of PyTorch's file format.
+DTYPES = {
+    0: "uint8",
+    1: "int8",
+    2: "int16",
+    3: "int32",
+    4: "int64",
+    5: "float16",
+    6: "float32",
+    7: "float64",
+    8: "complex32",
+    9: "complex64",
+    10: "complex128",
+    11: "bool",
+    12: "qint8",
+    13: "quint8",
+    14: "qint32",
+    15: "bfloat16",
+    23: "float8_e5m2",
+    24: "float8_e4m3fn",
+    27: "uint16",
+    28: "uint32",
+    29: "uint64",
+}
+DEVICES = {0: "cpu", 1: "cuda", 6: "hip", 9: "xla", 12: "xpu", 13: "mps", 14: "meta"}
+_TENSOR_BASES = frozenset({"torch._C.TensorBase", "torch._C._TensorBase"})
+INLINE_DIMENSIONS, MOST_DIMENSIONS = 5, 32
+# What follows a `TensorImpl`'s pointer to its Python object: the number of dimensions, five sizes,
+# five strides, the offset in its storage, the number of elements, dtype, device, dispatch keys.
+_FIELDS = struct.Struct("=QQ5q5qqqHBbB3xQ")
+_ARRAY = struct.Struct("=24xi4xQ16xQ")  # the number of dimensions, their address, its dtype
+_SCALAR_TYPE = 16
+_MASK_ITEM_BYTES = {"int64": 8, "int32": 4, "uint8": 1, "bool": 1}
+_LARGEST_MASK_BYTES = 1 << 20
+
+
+class Tensor(NamedTuple):
+    shape: Shape
+    dtype: str
+    device: str
+
+
+class Layout(NamedTuple):
+    """In bytes. A word before `meta`, a `TensorImpl` points at its storage, and that at data."""
+
+    impl: int  # in the Python object
+    meta: int  # the `TensorImpl`'s pointer to what autograd knows of it
+    owner: int  # its pointer back to the Python object
+
+
+_LAYOUTS = (Layout(16, 24, 48), Layout(16, 24, 56), Layout(24, 24, 56), Layout(24, 32, 64))
+
+
+def is_tensor(kind: Class) -> bool:
+    return not _TENSOR_BASES.isdisjoint(kind.bases)
+
+
+def is_array(kind: Class) -> bool:
+    return "numpy.ndarray" in kind.bases
+
+
+def is_plausible(shape: Shape) -> bool:
+    """An address that was taken for a size is larger than this."""
+    return math.prod(filter(None, shape)) < 1 << 40
+
+
+class Tensors:
+    """A tensor is believed only if it points back at its object, and its sizes give its count."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._interpreter = values.interpreter
+        self.layout: Layout | None = None
+        self.misfits = 0  # the tensors that fitted no layout
+        # By type of device: the bit of its autocast among the dispatch keys.
+        self.autocast_bits: dict[int, int] = {}
+
+    def impl(self, tensor: int) -> int:
+        """The address of its `TensorImpl`."""
+        return self._interpreter.word(tensor + self._layout_of(tensor).impl)
+
+    def autograd_meta(self, tensor: int) -> int:
+        return self._interpreter.word(self.impl(tensor) + self._layout_of(tensor).meta)
+
+    def tensor(self, address: int) -> Tensor:
+        shape, fields = self._checked(address, self._layout_of(address))
+        dtype, device, index, has_device, keys = fields[-5:]
+        if has_device != 1 or device not in DEVICES:
+            return Tensor(shape, DTYPES.get(dtype, ""), "")
+        if self._values.class_of(address).name == "Parameter":
+            # Of a plain tensor's keys, autocast's is the highest.
+            self.autocast_bits.setdefault(device, keys.bit_length() - 1)
+        name = DEVICES[device] if index < 0 else f"{DEVICES[device]}:{index}"
+        return Tensor(shape, DTYPES.get(dtype, ""), name)
+
+    def array(self, address: int) -> Tensor:
+        values = self._values
+        count, sizes, dtype = _ARRAY.unpack(self._interpreter.read(address, _ARRAY.size))
+        if not 0 <= count <= MOST_DIMENSIONS or "numpy.dtype" not in values.class_of(dtype).bases:
+            raise ValueError("not an array")
+        shape = tuple(values.words(sizes, count)) if count else ()
+        if not is_plausible(shape):
+            raise ValueError("not an array")
+        scalar = values.class_at(self._interpreter.word(dtype + _SCALAR_TYPE))
+        return Tensor(shape, scalar.name.removeprefix("numpy.").rstrip("_"), "cpu")
+
+    def ones_in_mask(self, address: int) -> tuple[int, int] | None:
+        """How many of a plain mask's elements are 1, and how many it has. Nothing else is kept."""
+        shape, dtype, device = self.tensor(address)
+        layout, word = self._layout_of(address), self._interpreter.word
+        fields = self._checked(address, layout)[1]
+        strides, (offset, count) = fields[7:9], fields[12:14]
+        width = _MASK_ITEM_BYTES.get(dtype, 0)
+        is_plain = device == "cpu" and len(shape) == 2 and strides == (shape[1], 1)
+        if not is_plain or not 0 < count * width <= _LARGEST_MASK_BYTES:
+            return None
+        data = word(word(self.impl(address) + layout.meta - 8) + layout.meta - 8)
+        content = self._interpreter.read(data + offset * width, count * width)
+        ones = content[::width].count(1)
+        return (ones, count) if ones + content.count(0) == len(content) else None
+
+    def _layout_of(self, tensor: int) -> Layout:
+        if not self.layout:
+            for layout in _LAYOUTS:
+                try:
+                    shape, _ = self._checked(tensor, layout)
+                except TORN:
+                    continue
+                if math.prod(shape) > 1:  # ones and zeros could be anything
+                    self.layout = layout
+                return layout
+            self.misfits += 1
+            raise ValueError("a tensor of no known layout")
+        return self.layout
+
+    def _checked(self, tensor: int, layout: Layout) -> tuple[Shape, tuple[int, ...]]:
+        impl = self._interpreter.word(tensor + layout.impl)
+        fields = _FIELDS.unpack(self._interpreter.read(impl + layout.owner, _FIELDS.size))
+        owner, count = fields[:2]
+        if owner & -2 != tensor or count > MOST_DIMENSIONS:
+            raise ValueError("not a tensor")
+        if count <= INLINE_DIMENSIONS:
+            shape = fields[2 : 2 + count]
+        else:
+            shape = tuple(self._values.words(fields[2], count))
+        if math.prod(shape) != fields[13] or min(shape, default=0) < 0:
+            raise ValueError("not a tensor")
+        return shape, fields
