@@ -61,7 +61,7 @@ def test_replay_deals_tasks_to_slots_and_keeps_the_drivers_gaps():
     spans = [(0, 0, 6), (0, 0, 1), (0, 1, 2), (0, 2, 4), (1, 8, 10), (1, 8, 10)]
     tasks = pd.DataFrame(spans, columns=["stage", "start_s", "end_s"], dtype=float)
     grid = Grid(0, 10)
-    replay, same = Replay(tasks.assign(application=0, attempt=0), 2, grid), np.ones(grid.bins)
+    replay, same = Replay(tasks.assign(application=0, attempt=0), 2, grid, 0), np.ones(grid.bins)
     assert replay.stretched(same / 2, same) == pytest.approx(0.6)
     assert replay.stretched(same, same / 2) == pytest.approx(0.9)
     assert replay.without_skew() == pytest.approx(0.9)

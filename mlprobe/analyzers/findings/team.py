@@ -82,7 +82,9 @@ def driver_bound(evidence: Evidence) -> Finding | None:
     run = evidence.run
     drivers = [*run.having(Role.DRIVER), *run.executors]  # in local mode, one process is both
     shares = [evidence.causes.share(via=Via.PROVIDER, process=driver) for driver in drivers]
-    if sum(shares) < PLAIN:
+    # What Spark's driver does before the first task, it does only once.
+    once_s = max(run.tasks.start_s.min() - run.window.start_s, 0) if len(run.tasks) else 0
+    if sum(shares) - once_s / run.window.length_s < PLAIN:
         return None
     driver = drivers[np.argmax(shares)]
     stages = f", between {run.tasks.groupby(STAGE).ngroups:,} stages" if len(run.tasks) else ""

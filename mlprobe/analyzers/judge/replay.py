@@ -16,7 +16,8 @@ _MANY_WAVES = 50
 class Replay:
     """Tasks run in bursts. Between two bursts, all slots wait for the driver."""
 
-    def __init__(self, tasks: pd.DataFrame, slots: int, grid: Grid) -> None:
+    def __init__(self, tasks: pd.DataFrame, slots: int, grid: Grid, start_s: float) -> None:
+        """From `start_s` to the first task, the driver works too."""
         self._tasks = tasks = tasks.sort_values("start_s")
         self._slots = max(slots, 1)
         self._grid = grid
@@ -25,12 +26,13 @@ class Replay:
         self._firsts = np.flatnonzero(np.append(True, self._start_s[1:] > reached_s[:-1]))
         self._opens_s = self._start_s[self._firsts]
         self._closes_s = np.append(reached_s[self._firsts[1:] - 1], reached_s[-1])
+        self._gaps_from_s = np.r_[min(start_s, self._opens_s[0]), self._closes_s[:-1]]
         self._as_run_s = self._deal(self._end_s - self._start_s)
 
     def stretched(self, in_tasks: Series, in_gaps: Series) -> float:
         """The new length over the old, given how much longer each bin's tasks and gaps become."""
         lengths_s = self._integral(in_tasks, self._start_s, self._end_s)
-        gaps_s = self._integral(in_gaps, self._closes_s[:-1], self._opens_s[1:])
+        gaps_s = self._integral(in_gaps, self._gaps_from_s, self._opens_s)
         return self._length(lengths_s, gaps_s.sum())
 
     def without_skew(self) -> float:
@@ -39,14 +41,12 @@ class Replay:
         even_s = (
             (tasks.end_s - tasks.start_s).groupby([tasks[key] for key in STAGE]).transform("mean")
         )
-        return min(
-            self._length(even_s.to_numpy(), (self._opens_s[1:] - self._closes_s[:-1]).sum()), 1
-        )
+        return min(self._length(even_s.to_numpy(), (self._opens_s - self._gaps_from_s).sum()), 1)
 
     def _length(self, lengths_s: NDArray[np.float64], gaps_s: float) -> float:
         # Each burst is compared with its own replay, so that what the dealing gets wrong cancels.
         bursts_s = (self._closes_s - self._opens_s) * ratio(self._deal(lengths_s), self._as_run_s)
-        return float(ratio(bursts_s.sum() + gaps_s, self._closes_s[-1] - self._opens_s[0]))
+        return float(ratio(bursts_s.sum() + gaps_s, self._closes_s[-1] - self._gaps_from_s[0]))
 
     def _integral(
         self, factors: Series, start_s: NDArray[np.float64], end_s: NDArray[np.float64]

@@ -51,7 +51,9 @@ class WhatIfs:
         self.paths = [path_of(attribution, s) for s in stretches] if stretches[1:] else [self.whole]
         self._bins = [bins.stop - bins.start for bins in stretches]
         replays = len(run.tasks) and run.counted
-        self._replay = Replay(run.tasks, run.worker_count(), run.grid) if replays else None
+        self._replay = (
+            Replay(run.tasks, run.worker_count(), run.grid, run.window.start_s) if replays else None
+        )
 
     def length(self, change: Change) -> float:
         """Training time after the change, as a multiple of the recorded time."""

@@ -1,5 +1,6 @@
 """Processes whose workers are task slots: Spark's executors."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -10,7 +11,11 @@ from mlprobe.analyzers.platforms import spark
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.model import Node, Process
+from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.reduce.tasks import most_at_once
+
+# A first call with less of the time than this only loads the data, or warms Spark up.
+_MAIN_CALL = 0.25
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,37 @@ def find_executors(
         pythons = [p for p in below if spark.PYTHON_WORKER.search(" ".join(p.command))]
         found[process] = Executor(own, slots, process.alive * slots, pythons)
     return found
+
+
+def start_of_call_s(processes: list[Process], start_s: float, end_s: float) -> float:
+    """When the driver's script began the lines that it then runs from `start_s` to `end_s`.
+
+    Spark plans a query, or prepares a fit, for seconds before the first task of it starts.
+    """
+    begun_s = start_s
+    for script in (p for p in processes if Tag.SPARK_DRIVER in p.code.hints and not p.jvm):
+        stacks, samples = script.code.stacks, script.code.samples.sort_values("start_s")
+        before = samples[samples.start_s < start_s]
+        training_s: Counter[tuple[Frame, ...]] = Counter()
+        for stack, seconds in script.code.stack_seconds(start_s, end_s):
+            if lines := _users_lines(stack):
+                training_s.update({lines: seconds})
+        if before.empty:
+            continue
+        first = _users_lines(stacks[before["stack"].iloc[-1]])
+        if training_s[first] < _MAIN_CALL * (end_s - start_s):
+            continue
+        for time_s, serial in zip(before.start_s[::-1], before["stack"][::-1], strict=True):
+            frames = stacks[serial].frames
+            connects = any(frame.function in spark.STARTS_SESSION for frame in frames)
+            if connects or _users_lines(stacks[serial]) not in training_s:
+                break
+            begun_s = min(begun_s, time_s)
+    return begun_s
+
+
+def _users_lines(stack: Stack) -> tuple[Frame, ...]:
+    return tuple(frame for frame in stack.frames if frame.users)
 
 
 def drives_executors(process: Process) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlprobe.analyzers.grid import FULL, Grid, Series, ratio
 from mlprobe.analyzers.merge.datagrams import merge_datagrams
-from mlprobe.analyzers.merge.executors import Executor, find_executors
+from mlprobe.analyzers.merge.executors import Executor, find_executors, start_of_call_s
 from mlprobe.analyzers.merge.family import Family, without_copies
 from mlprobe.analyzers.merge.gpu_ranks import waiting_parts
 from mlprobe.analyzers.merge.roles import Behaviour, Decision, decide_roles
@@ -26,7 +26,7 @@ from mlprobe.analyzers.merge.window import (
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
-from mlprobe.analyzers.vocabulary import Role, Section
+from mlprobe.analyzers.vocabulary import Role, Section, Unit
 from mlprobe.recording.ranks import SIZE_VARIABLES
 
 # TCP provokes a few losses to find a link's speed. This part of its segments is far more.
@@ -190,6 +190,11 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
     steps = merge_steps(nodes, own_roles, ranks, window, is_spark=bool(executors))
     if isinstance(steps, JobSteps) and steps.fixes_window:
         window = Window.of_times(*steps.span_s(window, exit_code), grid)
+    saw_loop = isinstance(steps, JobSteps) and steps.unit != Unit.SPARK_JOB
+    if executors and not saw_loop:
+        begun_s = start_of_call_s(processes, window.start_s, window.end_s)
+        if begun_s < window.start_s:
+            window = Window.of_times(begun_s, window.end_s, grid)
     counted = {p: part * window.stretch for p, part in counted_time(roles, window, grid).items()}
     if executors:
         slots = {p: np.round(ratio(e.slot_time, p.alive), 6) for p, e in executors.items()}

@@ -130,9 +130,10 @@ def _by_rank(
 
 def _of_jobs(jobs: pd.DataFrame, work: Window) -> StepSeries | None:
     """The jobs that one line keeps starting. A round lasts until the next begins."""
+    calls = actions(jobs)
     groups = [
         rows
-        for _, rows in actions(jobs).groupby("name")
+        for _, rows in calls.groupby("name")
         if _are_rounds(rows) and not only_caches(jobs, rows.start_s.min(), rows.end_s.max())
     ]
     if not groups:
@@ -146,7 +147,8 @@ def _of_jobs(jobs: pd.DataFrame, work: Window) -> StepSeries | None:
         return None
     table = pd.DataFrame({"start_s": edges_s[:-1], "end_s": edges_s[1:], "first": range(len(rows))})
     table = table.assign(count=1, busy_s=np.diff(edges_s), error_s=0.0)
-    confirmed = bool(aggregating(rows).all() or span_s >= _PLAIN_SPAN * work.length_s)
+    most_calls = 2 * len(rows) > len(calls)
+    confirmed = bool(aggregating(rows).all() or most_calls or span_s >= _PLAIN_SPAN * work.length_s)
     return StepSeries(Unit.SPARK_JOB, table, start_s, end_s, confirmed)
 
 

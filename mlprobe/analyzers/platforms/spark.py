@@ -12,6 +12,8 @@ EXECUTOR_CLASS = re.compile(rf"{_SPARK}\.\S*ExecutorBackend")
 EXECUTOR_ID = re.compile(r"--executor-id (\S+)")
 SLOTS = re.compile(r"(?:--cores |local\[)(\d+)")
 PYTHON_WORKER = re.compile(r"^\S+ -m pyspark\.")
+# The functions in which PySpark starts its JVM and its context.
+STARTS_SESSION = ("launch_gateway", "_do_init", "getOrCreate")
 # Stages that shuffle only to add up gradients.
 AGGREGATING_STAGES = r"tree(?:Aggregate|Reduce)"
 
