@@ -6,7 +6,7 @@ from mlprobe.errors import MlprobeError
 
 # The dependencies that requirements-agent.txt leaves out, as they are imported.
 FOR_REPORTS = ("numpy", "pandas", "scipy", "rich", "jinja2")
-NOT_FOR_RECORDING = (*FOR_REPORTS, "ftfy", "markdown_it", "scapy", "sklearn", "zmq")
+NOT_FOR_RECORDING = (*FOR_REPORTS, "ftfy", "markdown_it", "scapy", "zmq")
 FULL_INSTALL = "run `pip install .` in mlprobe's clone"
 
 

@@ -43,7 +43,7 @@ def test_the_agents_packages_and_the_others_are_the_whole_of_a_plain_install():
     agents = {line for line in listed if not line.startswith("#")}
     assert agents < set(plain)
     others = {re.match(r"[\w-]+", line)[0] for line in set(plain) - agents}
-    names = {"sklearn": "scikit-learn", "zmq": "pyzmq", "markdown_it": "markdown-it-py"}
+    names = {"zmq": "pyzmq", "markdown_it": "markdown-it-py"}
     assert others == {names.get(module, module) for module in packages.NOT_FOR_RECORDING}
 
 

@@ -99,7 +99,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _search(args: argparse.Namespace, runs: Runs) -> dict[str, Any]:
-    # scikit-learn takes a second to load, and only this needs it.
+    # scipy.stats takes a second to load, and only this needs it.
     from mlprobe.predict.search import first_to_try, offered_counts, rank
 
     machines, currency = read_machines(args.machines)

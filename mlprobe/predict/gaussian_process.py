@@ -9,10 +9,10 @@ of every configuration, and the process has only to learn what all those jobs ge
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr, softmax
 from scipy.stats import norm, qmc
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 from mlprobe.predict.laws import RERUN, Array, picks
 
@@ -75,24 +75,31 @@ def believe(tried: Clusters, times_s: Array, wanted: Clusters) -> Posterior:
     middle = np.exp(wanted.logs.mean(axis=0))
     jobs = qmc.Sobol(len(_COSTS) + 3, seed=0).random(_JOBS_DRAWN)
     surprises = np.log(times_s)[:, None] - _log_times(jobs, tried, middle)
-    kernel = ConstantKernel(_ANY_SCALE**2) + _MISFIT**2 * Matern(_REACH, nu=2.5)
-    processes = [GaussianProcessRegressor(kernel, alpha=n**2, optimizer=None) for n in _NOISES]
-    likelihoods = []
-    for process in processes:
-        process.fit(tried.logs, surprises)
-        squares = (surprises * process.alpha_).sum(axis=0)
-        likelihoods.append(-squares / 2 - np.log(process.L_.diagonal()).sum())
+    among_tried, to_wanted = _covariance(tried, tried), _covariance(tried, wanted)
+    factors = [cholesky(among_tried + n**2 * np.eye(len(times_s)), lower=True) for n in _NOISES]
+    weights = [cho_solve((factor, True), surprises) for factor in factors]
+    likelihoods = [
+        -(surprises * weight).sum(axis=0) / 2 - np.log(factor.diagonal()).sum()
+        for factor, weight in zip(factors, weights, strict=True)
+    ]
     noise_of, job_of = np.divmod(picks(softmax(np.ravel(likelihoods)), _JOBS_KEPT), _JOBS_DRAWN)
 
     means = _log_times(jobs[job_of], wanted, middle)
     deviations = np.empty_like(means)
-    for index, process in enumerate(processes):
-        process.fit(tried.logs, surprises[:, job_of])
-        misfit, doubt = process.predict(wanted.logs, return_std=True)
+    for index, noise in enumerate(_NOISES):
         own = noise_of == index
-        means[:, own] += misfit[:, own]
-        deviations[:, own] = np.hypot(doubt[:, own], _NOISES[index])
+        means[:, own] += to_wanted.T @ weights[index][:, job_of[own]]
+        explained = (solve_triangular(factors[index], to_wanted, lower=True) ** 2).sum(axis=0)
+        variance = np.maximum(_ANY_SCALE**2 + _MISFIT**2 - explained, 0)
+        deviations[:, own] = np.sqrt(variance + noise**2)[:, None]
     return Posterior(means, deviations)
+
+
+def _covariance(some: Clusters, others: Clusters) -> Array:
+    """A constant for the job's unknown scale, plus a Matérn 5/2 kernel for the misfit."""
+    apart = np.sqrt(5) * cdist(some.logs / _REACH, others.logs / _REACH)
+    covariance: Array = _ANY_SCALE**2 + _MISFIT**2 * (1 + apart + apart**2 / 3) * np.exp(-apart)
+    return covariance
 
 
 def _log_times(jobs: Array, clusters: Clusters, middle: Array) -> Array:
