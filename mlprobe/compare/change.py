@@ -1,7 +1,6 @@
 """How one measure of time changed between two sets of runs, and which parts account for it."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.summary import Line, Summary
 from mlprobe.analyzers.vocabulary import Activity, Resource, Section
+from mlprobe.compare.lines import same_lines
 from mlprobe.compare.noise import Difference, difference
 
 Figure = Callable[[Summary], float]
@@ -96,33 +96,20 @@ def _mover(parts: dict[Any, Part] | None, total: Difference) -> Any:
 def _lines(
     before: list[Summary], after: list[Summary], part: Callable[[Figure], Part]
 ) -> list[Part]:
-    """A line is known by its text, because an edit above it changes its number."""
-    was, now = (
-        {_text(line): line for run in side for line in run.lines} for side in (before, after)
-    )
-    # One that was edited in place is still the same line.
-    gone = {_place(line): key for key, line in was.items() if key not in now}
-    became = {
-        gone[_place(line)]: key
-        for key, line in now.items()
-        if key not in was and _place(line) in gone
-    }
-    shares = {id(run): Counter[Any]() for run in (*before, *after)}
-    for run in {id(run): run for run in (*before, *after)}.values():
-        for line in run.lines:
-            shares[id(run)].update({became.get(_text(line), _text(line)): line.share})
+    known: dict[int, Line] = {}  # each as the latest run to have it had it
+    shares: dict[int, dict[int, float]] = {}
+    for run in (*before, *after):
+        if id(run) not in shares:
+            shares[id(run)] = {}
+            same = same_lines(list(known.values()), run.lines)
+            for index, line in enumerate(run.lines):
+                number = same.get(index, len(known))
+                known[number] = line
+                shares[id(run)][number] = line.share
 
-    def row(key: tuple[Any, ...], line: Line) -> Part:
+    def row(number: int, line: Line) -> Part:
         where = {"file": line.file, "line": line.line, "source": line.source or line.function}
-        return where | part(lambda run: shares[id(run)][key])
+        return where | part(lambda run: shares[id(run)].get(number, 0))
 
-    rows = [row(key, line) for key, line in (was | now).items() if key not in became]
+    rows = [row(number, line) for number, line in known.items()]
     return sorted(rows, key=lambda one: -abs(one["change_s"]))[:_MOST_LINES]
-
-
-def _text(line: Line) -> tuple[Any, ...]:
-    return line.function, line.source or _place(line)
-
-
-def _place(line: Line) -> tuple[Any, ...]:
-    return line.file.rpartition("/")[2], line.function, line.line

@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 
 from benchmarks.generate import Job, generate
@@ -166,6 +167,37 @@ def test_fewer_but_slower_steps_fail_the_gate_with_the_section_and_line(
     page = open_page(report, viewport={"width": 360, "height": 740})
     assert "x = load()" in page.inner_text("#lines")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def with_lines(analysis, step_s, times_s):
+    """`times_s` is keyed by file, line and text."""
+    lines = [
+        {"file": file, "function": "main", "line": line, "source": text, "share": time_s / step_s}
+        for (file, line, text), time_s in times_s.items()
+    ]
+    summary = stepping(analysis, 100, step_s - 0.08)
+    return msgspec.convert(summary.as_dict() | {"lines": lines}, type(summary))
+
+
+@pytest.mark.parametrize("moved", [0, 14, -14])
+@pytest.mark.parametrize("seen_before", [True, False])
+@pytest.mark.parametrize(("slowed", "double"), [(163, 177), (177, 163)])
+def test_lines_with_the_same_text_are_told_apart(analysis, moved, seen_before, slowed, double):
+    steady = {("a.py", 150, "x = load()"): 0.05, ("a.py", double, "y = f(x)"): 0.04}
+    was = steady | ({("a.py", slowed, "y = f(x)"): 0.01} if seen_before else {})
+    now = steady | {("a.py", slowed, "y = f(x)"): 0.11}
+    now = {(file, line + moved, text): time_s for (file, line, text), time_s in now.items()}
+    change = compare([with_lines(analysis, 0.1, was)], [with_lines(analysis, 0.2, now)])["per_step"]
+    assert change["line"]["line"] == slowed + moved
+    expected = [0.1 if seen_before else 0.11, 0, 0]
+    assert [line["change_s"] for line in change["lines"]] == pytest.approx(expected)
+
+
+def test_the_same_text_in_two_files_is_two_lines(analysis):
+    first, second = ("/src/encoder.py", 9, "return f(x)"), ("/src/decoder.py", 9, "return f(x)")
+    before = with_lines(analysis, 0.1, {first: 0.05, second: 0.05})
+    after = with_lines(analysis, 0.2, {first: 0.15, second: 0.05})
+    assert compare([before], [after])["per_step"]["line"]["file"] == first[0]
 
 
 def test_marked_samples_decide_where_the_batch_changed(analysis):
