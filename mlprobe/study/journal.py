@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from mlprobe.analyzers.summary import Summary
 from mlprobe.errors import MlprobeError
@@ -31,6 +32,11 @@ class Figures(msgspec.Struct, kw_only=True):
     wire_bytes_per_s: float
     cpu_activities: dict[str, float]  # shares of the workers' time on a CPU
     summary: Summary
+
+    def __post_init__(self) -> None:
+        # A study has one figure of traffic, which is between nodes and needs no guess at roles.
+        if steps := self.summary.steps:
+            self.summary = replace(self.summary, steps=replace(steps, bytes_per_step=None))
 
     @property
     def bytes_per_sample(self) -> float:

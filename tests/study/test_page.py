@@ -31,6 +31,18 @@ def test_the_published_study_is_the_full_preset_and_its_page_is_of_its_data(jour
         assert all(f"<b>{c.figure}</b><small>{c.interval}" in page for c in claim.checks)
 
 
+def test_a_runs_page_gives_the_traffic_that_its_row_in_the_table_does(journal, tmp_path):
+    name = "spark_logreg_10gbit_2w_1"
+    journal.runs = [run for run in journal.runs if run.name == name]
+    index = view.write_study(overview(journal), tmp_path).read_text()
+    # Two workers of 500 rows each trade 10,000 floats both ways, beside Spark's own messages.
+    assert '<td class="n">102 B<small>' in index
+    for folder in tmp_path, PUBLISHED:
+        page = (folder / "runs" / f"{name}.html").read_text()
+        assert 'Bytes per sample</td><td class="n">102 B<' in page
+        assert "exchanged in each" not in page
+
+
 def test_the_page_draws_its_chart_and_marks_what_went_wrong(journal, open_page):  # noqa: F811
     failed, disturbed, absent = journal.runs[:3]
     failed.figures, failed.error, journal.machine = None, HOSTILE, HOSTILE
