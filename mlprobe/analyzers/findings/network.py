@@ -9,6 +9,7 @@ from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.merge.traffic import least_link_rate
 from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
@@ -159,13 +160,8 @@ def _crossing_flows(evidence: Evidence) -> pd.DataFrame:
 
 
 def _ceiling(evidence: Evidence, node: str) -> float:
-    """Bytes a second in the busier direction, over the time for which the wire was busy."""
-    run, flows, bins = evidence.run, _crossing_flows(evidence), evidence.run.flow_bins_in_window()
-    busy_s = max(
-        run.traffic[p].wire[run.window.bins].sum() for p in run.processes if p.node == node
-    )
-    own = bins[bins.flow.isin(flows.index[flows.node == node])]
-    return float(ratio(max(own.sent_bytes.sum(), own.received_bytes.sum()), busy_s))
+    run = evidence.run
+    return least_link_rate(run.flows, run.flow_bins_in_window(), node, run.grid)
 
 
 def wrong_interface(evidence: Evidence) -> Finding | None:

@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.reduce.model import Node, Process, State
 
+# A few bins hold bytes whose time is not known exactly. So a link's rate is not the highest bin's,
+# but the one below which this part of the bytes moved.
+_BELOW_LINK_RATE = 0.75
+
 
 @dataclass(frozen=True)
 class Traffic:
@@ -60,7 +64,33 @@ def merge_flows(nodes: list[Node]) -> tuple[pd.DataFrame, pd.DataFrame]:
     # The receiver's count may include the FIN, and the sender's never does.
     off_by_one = (flows.received_bytes - twins.sent_bytes).abs() == 1
     flows.loc[off_by_one, "received_bytes"] = twins.sent_bytes[off_by_one].astype(np.int64)
-    return flows, bins[bins.flow.isin(flows.index)].reset_index(drop=True)
+    return flows, _timed_by_receivers(flows, bins[bins.flow.isin(flows.index)])
+
+
+def _timed_by_receivers(flows: pd.DataFrame, bins: pd.DataFrame) -> pd.DataFrame:
+    """ACKs come late and in bunches. An end that saw all the bytes arrive knows better when."""
+    received = flows.received_bytes.reindex(flows.twin).to_numpy(float)
+    known = flows[(received == flows.sent_bytes) & ~flows.loopback.astype(bool)]
+    sender_of = pd.Series(known.index, known.twin).groupby(level=0).first()
+    arrivals = bins[bins.flow.isin(sender_of.index)]
+    keys = ["flow", "bin"]
+    own = bins.astype({"asked": int}).set_index(keys)
+    timed = arrivals.assign(flow=arrivals.flow.map(sender_of)).set_index(keys).incoming_bytes
+    own = own.reindex(own.index.union(timed.index), fill_value=0).astype({"asked": bool})
+    replaced = own.index.get_level_values("flow").isin(sender_of)
+    own["outgoing_bytes"] = own.outgoing_bytes.mask(replaced, timed.reindex(own.index).fillna(0))
+    return own.reset_index()
+
+
+def least_link_rate(flows: pd.DataFrame, bins: pd.DataFrame, node: str, grid: Grid) -> float:
+    """Bytes a second that the node's link was seen to carry one way, so its speed is no lower."""
+    own = bins[bins.flow.isin(flows.index[flows.node == node])]
+    moved = own.groupby("bin")[["outgoing_bytes", "incoming_bytes"]].sum().max(axis=1)
+    if not moved.any():
+        return 0
+    amounts = np.sort(moved.to_numpy())
+    usual = amounts[np.searchsorted(amounts.cumsum(), _BELOW_LINK_RATE * amounts.sum())]
+    return float(usual / grid.step_s)
 
 
 def traffic_of(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.reduce import wire
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.model import ProcessLifetime
@@ -15,6 +16,8 @@ from mlprobe.recording.reader import Recording
 
 _FIRST_EPHEMERAL_PORT = 32768
 _FULL_SEGMENT_BYTES = 1448
+# The agent looks for new connections at least this often.
+_TICKS_TO_FIND_A_FLOW = 10
 
 
 class Wire(NamedTuple):
@@ -35,16 +38,50 @@ class FlowReducer:
         self._flows = _owned_flows(recording, lives, parents, lasting)
         self._bins: list[pd.DataFrame] = []
         self._rtts_us: list[pd.Series] = []
+        # At the end of the last piece.
+        self._unacked_bytes = np.zeros(len(self._flows))
+        self._last_ticks_s = np.zeros(0)
 
     def add(self, piece: Recording, clock: Clock) -> dict[int, Wire]:
         """Return each process's wire at each tick of the piece."""
         samples = piece["flow_samples"]
         flow_bins, wires = _reduce_samples(samples, clock, self._flows)
-        self._bins.append(flow_bins)
+        self._bins.append(_with_crossings(flow_bins, self._crossings(samples, clock)))
         self._rtts_us.append(
             samples.rtt_us.where(samples.rtt_us > 0).groupby(samples.flow).median()
         )
         return wires
+
+    def _crossings(self, samples: pd.DataFrame, clock: Clock) -> pd.DataFrame:
+        """The bytes that crossed the link in each bin, out of the node and into it.
+
+        TCP counts a byte as sent when it joins the link's queue, which can hold a whole step's
+        worth. It has crossed once it is acknowledged.
+        """
+        samples = samples[~self._flows.loopback.to_numpy(dtype=bool)[samples.flow]]
+        flows = samples.flow.to_numpy()
+        sent = samples.sent_bytes.groupby(flows).cumsum() + self._unacked_bytes[flows]
+        # Segments need not be full, so this may be too few at first.
+        acked = (sent - samples.unacked_segments * samples.segment_bytes).clip(0)
+        acked = acked.groupby(flows).cummax()
+        left = (sent - acked).groupby(flows).last()
+        self._unacked_bytes[left.index] = left
+        crossed = pd.DataFrame(
+            {
+                "outgoing_bytes": acked - acked.groupby(flows).shift(fill_value=0),
+                "incoming_bytes": samples.received_bytes,
+            }
+        )
+        # Bytes behind a lost segment are counted only once it has been sent again.
+        room = samples.received_segments.clip(1) * samples.segment_bytes.clip(_FULL_SEGMENT_BYTES)
+        ticks = np.ceil(samples.received_bytes / room - 0.1).clip(1, _TICKS_TO_FIND_A_FLOW)
+        # A flow's first sample holds all that it carried before it was found.
+        ticks[samples.t_us.to_numpy() == self._flows.t_us.to_numpy()[flows]] = _TICKS_TO_FIND_A_FLOW
+        ticks_s = np.union1d(self._last_ticks_s, clock.ticks_s)
+        self._last_ticks_s = ticks_s[-_TICKS_TO_FIND_A_FLOW - 1 :]
+        ends_s = clock.seconds(samples.t_us)
+        starts_s = ticks_s[(np.searchsorted(ticks_s, ends_s) - ticks.to_numpy(int)).clip(0)]
+        return _shared_among_bins(crossed, flows, np.minimum(starts_s, ends_s), ends_s, clock.grid)
 
     def tables(self, lives: dict[int, ProcessLifetime]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The flows, and their figures in each bin."""
@@ -55,6 +92,31 @@ class FlowReducer:
         for end in ("owner", "user"):
             flows[end] = pd.Series([*map(lives.get, flows[end])], flows.index, dtype=object)
         return flows, bins
+
+
+def _shared_among_bins(
+    amounts: pd.DataFrame, flows: NDArray[np.int64], starts_s: Series, ends_s: Series, grid: Grid
+) -> pd.DataFrame:
+    """A row for each bin that each interval touches, with its part of the amounts."""
+    first, last, spans_s = grid.bin_of(starts_s), grid.bin_of(ends_s), ends_s - starts_s
+    rows = np.repeat(np.arange(len(flows)), last - first + 1)
+    bins = first[rows] + np.arange(len(rows)) - np.searchsorted(rows, rows)
+
+    def part_after(edges: NDArray[np.int64]) -> Series:
+        return ratio(ends_s[rows] - edges * grid.step_s, spans_s[rows])
+
+    parts = np.where(bins == first[rows], 1, part_after(bins))
+    parts -= np.where(bins == last[rows], 0, part_after(bins + 1))
+    shared = amounts.take(rows).mul(parts, axis=0)
+    return shared.assign(flow=flows[rows], bin=bins)
+
+
+def _with_crossings(flow_bins: pd.DataFrame, crossings: pd.DataFrame) -> pd.DataFrame:
+    keys = ["flow", "bin"]
+    known, crossed = flow_bins.astype({"asked": int}).set_index(keys), crossings.groupby(keys).sum()
+    rows = known.index.union(crossed.index)
+    both = [table.reindex(rows, fill_value=0) for table in (known, crossed)]
+    return pd.concat(both, axis=1).astype({"asked": bool}).reset_index()
 
 
 def _by_bin(figures: pd.DataFrame) -> pd.DataFrame:

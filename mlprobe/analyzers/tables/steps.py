@@ -57,7 +57,7 @@ def step_summary(attribution: Attribution) -> Steps | None:
 
     per_s, line = median(lambda series: series.per_s), next(iter(every)).line
     samples = sum(series.per_s * (series.samples_per_step or 0) for series in every)
-    moved = [run.rate(run.traffic[process].job_bytes) for process in run.ranks]
+    moved = [_exchanged_bytes_per_s(run, process) for process in run.ranks]
     activities: Counter[Activity] = Counter()
     resources: Counter[Resource] = Counter()
     for cell, seconds in attribution.seconds.items():
@@ -82,6 +82,16 @@ def step_summary(attribution: Attribution) -> Steps | None:
         activities_ms={name: round(activities[name], 3) for name in Activity if activities},
         resources_ms={name: round(resources[name], 3) for name in Resource if resources},
     )
+
+
+def _exchanged_bytes_per_s(run: Run, worker: Process) -> float:
+    """An executor's Python processes are part of the worker, so what it hands them is left out."""
+    if worker not in run.executors:
+        return run.rate(run.traffic[worker].job_bytes)
+    flows, pythons = run.flows, run.executors[worker].pythons
+    others = flows[(flows.user == worker) & (flows.twin >= 0) & ~flows.peer.isin(pythons)]
+    rows = run.flow_bins[run.flow_bins.flow.isin(others.index)]
+    return run.rate(np.bincount(rows.bin, rows.sent_bytes + rows.received_bytes, run.grid.bins))
 
 
 def _slow(series: StepSeries) -> pd.DataFrame:

@@ -60,11 +60,13 @@ def usage_table(run: Run) -> pd.DataFrame:
         own["host_cpu_s"] = np.maximum(own["host_cpu_s"], node.machine.cpu)
         own["cpu_s"] += sum(process.cpu for process in node.processes)
     columns = {False: {c: c for c in USAGE[2:4]}, True: {"loopback_bytes": "sent_bytes"}}
+    # TCP's bytes count when they cross the link, and not when they join its queue.
+    of_tcp = columns | {False: {"sent_bytes": "outgoing_bytes", "received_bytes": "incoming_bytes"}}
     about = run.flows.groupby([run.flows.node, run.flows.loopback.astype(bool)])
     rows_of = run.flow_bins.groupby(about.ngroup().reindex(run.flow_bins.flow).to_numpy()).indices
     for group, (name, loopback) in enumerate(about.size().index):
         rows = run.flow_bins.iloc[rows_of.get(group, [])]
-        for column, source in columns[loopback].items():
+        for column, source in of_tcp[loopback].items():
             usage[name][column] += np.bincount(rows.bin, rows[source], grid.bins)
     if len(run.udp_flows):
         ends = run.udp_flows[["node", "local", "remote", "loopback"]]
