@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.summary import Line, Summary
+from mlprobe.analyzers.tables.code import MOST_LINES
 from mlprobe.analyzers.vocabulary import Activity, Resource, Section
 from mlprobe.compare.lines import same_lines
 from mlprobe.compare.noise import Difference, difference
 
 Figure = Callable[[Summary], float]
 Part = dict[str, Any]
-_MOST_LINES = 10
+_MOST_SHOWN = 10
 
 
 class Measure(NamedTuple):
@@ -109,7 +110,15 @@ def _lines(
 
     def row(number: int, line: Line) -> Part:
         where = {"file": line.file, "line": line.line, "source": line.source or line.function}
-        return where | part(lambda run: shares[id(run)].get(number, 0))
+        least = part(lambda run: shares[id(run)].get(number, 0))
+        # A run that does not list the line may have spent as long on it as on its last listed one.
+        most = part(lambda run: shares[id(run)].get(number, _unlisted_share(run)))
+        agree = most["significant"] and most["change_s"] * least["change_s"] > 0
+        return where | least | {"significant": least["significant"] and agree}
 
     rows = [row(number, line) for number, line in known.items()]
-    return sorted(rows, key=lambda one: -abs(one["change_s"]))[:_MOST_LINES]
+    return sorted(rows, key=lambda one: -abs(one["change_s"]))[:_MOST_SHOWN]
+
+
+def _unlisted_share(run: Summary) -> float:
+    return min(line.share for line in run.lines) if len(run.lines) >= MOST_LINES else 0

@@ -193,6 +193,14 @@ def test_lines_with_the_same_text_are_told_apart(analysis, moved, seen_before, s
     assert [line["change_s"] for line in change["lines"]] == pytest.approx(expected)
 
 
+def test_a_line_that_only_enters_the_list_has_not_changed(analysis):
+    def run(lines):
+        return with_lines(analysis, 0.1, {("a.py", n, f"f{n}()"): 0.0045 for n in lines})
+
+    change = compare([run(range(20))] * 3, [run(range(1, 21))] * 3)["per_step"]
+    assert [line for line in change["lines"] if line["significant"]] == []
+
+
 def test_the_same_text_in_two_files_is_two_lines(analysis):
     first, second = ("/src/encoder.py", 9, "return f(x)"), ("/src/decoder.py", 9, "return f(x)")
     before = with_lines(analysis, 0.1, {first: 0.05, second: 0.05})

@@ -13,7 +13,7 @@ from mlprobe.analyzers.reduce.training_thread import StackTimes
 from mlprobe.analyzers.summary import Line, rows_as
 from mlprobe.analyzers.vocabulary import Activity, Role
 
-_MOST_LINES = 20
+MOST_LINES = 20
 # A line of the user's that is under this much of the stacks has handed the whole loop over.
 _WHOLE_LOOP = 0.98
 
@@ -110,7 +110,5 @@ def workers_lines(lines: pd.DataFrame) -> list[Line]:
     own = lines[lines.role == Role.WORKER].groupby(["file", "line"], as_index=False)
     table = own.agg({"function": "first", "source": "first", "share": "sum"})
     return (
-        rows_as(Line, table.nlargest(_MOST_LINES, "share").round({"share": 4}))
-        if len(table)
-        else []
+        rows_as(Line, table.nlargest(MOST_LINES, "share").round({"share": 4})) if len(table) else []
     )

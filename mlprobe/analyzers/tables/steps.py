@@ -91,7 +91,8 @@ def _exchanged_bytes_per_s(run: Run, worker: Process) -> float:
     flows, pythons = run.flows, run.executors[worker].pythons
     others = flows[(flows.user == worker) & (flows.twin >= 0) & ~flows.peer.isin(pythons)]
     rows = run.flow_bins[run.flow_bins.flow.isin(others.index)]
-    return run.rate(np.bincount(rows.bin, rows.sent_bytes + rows.received_bytes, run.grid.bins))
+    moved = np.bincount(rows.bin, rows.sent_bytes + rows.received_bytes, run.grid.bins)
+    return run.rate(moved.astype(float))
 
 
 def _slow(series: StepSeries) -> pd.DataFrame:
