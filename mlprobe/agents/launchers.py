@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Mapping
 
+from mlprobe.recording.masking.labels import mask_job_id
 from mlprobe.recording.ranks import RANK_VARIABLES, RESTARTS_VARIABLE, SIZE_VARIABLES
 
 _KEPT = (
@@ -61,6 +62,8 @@ def run_name(environment: Mapping[str, str]) -> str | None:
     # One batch script may start several torchruns at once, outside any step.
     if (name := job_id(environment)) and name == _scheduled_id(environment):
         return f"{name}-{meets_at}"
+    if name and name == environment[_TORCHRUN_ID]:  # which the user chose, and may be a secret
+        return mask_job_id(name).removeprefix("#")
     return name or meets_at
 
 

@@ -13,6 +13,7 @@ from rich.console import Console
 from mlprobe.commands.run import hosts_from
 from mlprobe.errors import MlprobeError, printable, say
 from mlprobe.lab.plan import MOST_NODES, parse_bandwidth
+from mlprobe.recording.masking.labels import mask_credentials
 from mlprobe.study import journal as journals
 from mlprobe.study import presets, runner
 from mlprobe.study.cells import PLATFORMS, TASKS, Cell
@@ -161,5 +162,5 @@ def _command(args: argparse.Namespace) -> str:
     words = ["mlprobe", "study", *["--quick"] * args.quick]
     for flag in (*_AXES, "repeats", "hosts"):
         if (value := getattr(args, flag)) is not None:
-            words += [f"--{flag}", value]
+            words += [f"--{flag}", mask_credentials(value)]
     return shlex.join(words)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from mlprobe.agents.hosts import connection
 from mlprobe.errors import MlprobeError
 from mlprobe.lab.launch import why_unavailable
+from mlprobe.recording.masking.echoes import mask_echo
 from mlprobe.recording.schema import SUFFIX
 from mlprobe.study import job_runner
 from mlprobe.study.cells import Cell
@@ -27,6 +28,7 @@ _MASTER_PORTS = range(20000, 30000)  # below those that Linux hands out itself
 _STARTUP_LIMIT_S, _SLOWEST = 300, 20
 _ENDING_S = 20  # for a job that has been told to end, and for a host to answer
 _POLL_S = 0.05
+_RESULT_STARTS = '{"platform":'
 
 
 class _Part(NamedTuple):
@@ -85,8 +87,26 @@ class Hosts:
             for rank in range(len(names))
         )
         parts = list(map(self._runner_on, names, map(json.dumps, orders)))
-        for name, output in zip(names, _attend(parts, cell, folder), strict=True):
-            _unpack(name, output)
+        try:
+            for name, output in zip(names, _attend(parts, cell, folder), strict=True):
+                _unpack(name, output)
+        except MlprobeError as error:
+            raise MlprobeError(self._masked(str(error))) from None
+        finally:
+            for log in folder.glob("*.log"):
+                self._mask_log(log)
+
+    def _masked(self, said: str) -> str:
+        return mask_echo(said, self._hosts.ssh, self._hosts.names)
+
+    def _mask_log(self, log: Path) -> None:
+        """The trainer's result is kept as it is. The rest may be the words of `--ssh`."""
+        text = log.read_bytes().partition(job_runner.ARCHIVE_FOLLOWS)[0].decode(errors="replace")
+        lines = []
+        for line in text.split("\n"):
+            said, start, result = line.partition(_RESULT_STARTS)
+            lines.append(self._masked(said) + start + result)
+        log.write_text("\n".join(lines))
 
     def _describe(self, name: str) -> Machine:
         command, script = self._runner_on(name)
@@ -95,13 +115,15 @@ class Hosts:
                 command, input=script, capture_output=True, errors="replace", timeout=_ENDING_S
             )
         except subprocess.TimeoutExpired:
-            raise MlprobeError(f"{name} did not answer within {_ENDING_S} s.") from None
+            late = f"{name} did not answer within {_ENDING_S} s."
+            raise MlprobeError(self._masked(late)) from None
         except OSError as error:
             raise MlprobeError(f"cannot run {command[0]}: {error.strerror}.") from None
         with suppress(ValueError, TypeError):
             return Machine(*json.loads(_last_line(done.stdout)))
+        said = self._masked(f"{name}: {_last_line(done.stderr) or 'it gave no answer.'}")
         raise MlprobeError(
-            f"cannot run mlprobe on {name}: {_last_line(done.stderr) or 'it gave no answer.'}\n"
+            f"cannot run mlprobe on {said}\n"
             "Each host must let you in without a prompt, and have this version of mlprobe."
         )
 

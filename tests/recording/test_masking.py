@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import re
 import shlex
 import sys
 
@@ -14,19 +15,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlprobe as api
+from mlprobe.agents.hosts import connection
 from mlprobe.agents.sensors.python.source import SourceFiles
+from mlprobe.errors import MlprobeError
+from mlprobe.importers.traces.trace import read_trace
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.framing import Framing, expand
 from mlprobe.recording.masking.commands import mask_command
+from mlprobe.recording.masking.echoes import mask_echo
+from mlprobe.recording.masking.files import mask_file
 from mlprobe.recording.masking.labels import mask_job_id, mask_message, mask_stage_name
 from mlprobe.recording.masking.source import mask_source
 from mlprobe.recording.tail import Tail
 from mlprobe.recording.writer import chunk_of
+from mlprobe.study.cells import Cell
+from mlprobe.study.places import Hosts
 from tests.harness import mlprobe, profile, verdict
+from tests.recording import masking_samples as samples
 from tests.recording.credentials import MESSAGES, STAGES, Planter
 from tests.recording.test_format import FORMAT_1
 
-TEXT_MASKS = (mask_source, mask_message, mask_stage_name, mask_job_id)
+TEXT_MASKS = (mask_source, mask_message, mask_stage_name, mask_job_id, mask_file)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +103,49 @@ def test_ordinary_lines_stay_whole(line):
 )
 def test_what_is_left_of_a_line(line, kept):
     assert mask_source(line) == kept
+
+
+def masked_command(line):
+    return shlex.join(mask_command(shlex.split(line)))
+
+
+@pytest.mark.parametrize(
+    ("mask", "forms", "secrets"),
+    [
+        (masked_command, samples.SECRET_COMMANDS, samples.CHOSEN + samples.DRAWN),
+        (mask_source, samples.SECRET_LINES, samples.CHOSEN + samples.DRAWN),
+        (mask_message, samples.SECRET_MESSAGES, samples.CHOSEN + samples.DRAWN),
+        (mask_file, samples.SECRET_FILES, samples.CHOSEN + samples.DRAWN),
+        (mask_file, samples.DRAWN_FILES, samples.DRAWN),
+    ],
+)
+def test_no_made_up_secret_survives(mask, forms, secrets):
+    kept = [(secret, mask(form.format(secret))) for form in forms for secret in secrets]
+    assert [text for secret, text in kept if secret in text] == []
+    assert [text for _, text in kept if mask(text) != text] == []
+
+
+def test_what_training_programs_are_given_and_say_stays_whole():
+    lines = [f"python a.py --x 1 {arguments}" for arguments in samples.ORDINARY_ARGUMENTS]
+    commands = [shlex.split(line) for line in lines + samples.ORDINARY_COMMANDS]
+    assert list(map(mask_command, commands)) == commands
+    assert list(map(mask_source, samples.ORDINARY_LINES)) == samples.ORDINARY_LINES
+
+
+def test_ordinary_files_keep_their_names_and_masked_ones_stay_apart():
+    for file in (
+        *("/home/jo/My Project (v2)/train_gpt2xl.py", "<string>", "<eval_with_key>.12"),
+        *("/tmp/ipykernel_4711/2837465019.py", "<ipython-input-3-5f2b9c0d1e7a>", "jvm:a.B$1"),
+        "/opt/env/lib/python3.11/site-packages/81d243bd2c585b0f4821__mypyc/_C.py",
+    ):
+        assert mask_file(file) == file
+    assert len({mask_file(f"/srv/{secret}/train.py") for secret in samples.DRAWN}) == 5
+
+
+def test_an_echo_keeps_the_cause_and_the_host():
+    said = "ssh: connect to host gpu-node17 port 22: Connection refused"
+    assert mask_echo(said, ["ssh", "-o", "BatchMode=yes"], ["gpu-node17"]) == said
+    assert mask_echo("bad login Falcon2024.", ["connect"], ["far"]) == "bad login ***."
 
 
 def test_a_line_inside_a_literal_is_not_taken_for_code():
@@ -189,6 +241,61 @@ def test_no_planted_credential_reaches_the_recording_the_report_or_an_export(tmp
     contents = contents_of(out)
     assert 'f(url="' in contents and "--db-pass" in contents
     assert planter.found_in(contents) == []
+
+
+COMPILES = """
+import time
+while time.process_time() < 0.6:
+    exec(compile("sum(range(1_000_000))", "https://bob:Falcon2024@git.example/{}", "exec"))
+"""
+
+
+def test_no_secret_in_a_files_name_or_a_rendezvous_id_is_kept_or_shown(tmp_path):
+    folder, name, rendezvous = samples.DRAWN[:3]
+    (tmp_path / folder).mkdir()
+    (script := tmp_path / folder / "job.py").write_text(COMPILES.format(name))
+    environment = os.environ | {"TORCHELASTIC_RUN_ID": rendezvous}
+    done = mlprobe("run", "--", sys.executable, script, cwd=tmp_path, env=environment)
+    [run] = (tmp_path / "reports").iterdir()
+    shown = contents_of(run) + run.name + done.stderr
+    assert done.returncode == 0 and "/job.py" in contents_of(run)
+    assert [secret for secret in (folder, name, rendezvous, "Falcon2024") if secret in shown] == []
+
+
+@pytest.mark.parametrize("verb", ["run", "study"])
+def test_what_an_ssh_program_echoes_is_masked(tmp_path, verb):
+    ssh = """sh -c 'echo "Permission denied for $0 and $WORD" >&2' swordfish"""
+    arguments = [verb, "-o", tmp_path, "--hosts", "far", "--ssh", ssh]
+    if verb == "run":
+        arguments += ["--", "sleep", "1"]
+    done = mlprobe(*arguments, env=os.environ | {"WORD": "Falcon2024"})
+    shown = done.stderr + contents_of(tmp_path)
+    assert "Permission denied for" in shown
+    assert "swordfish" not in shown and "Falcon2024" not in shown
+
+
+def test_a_studys_logs_of_a_host_are_masked(tmp_path):
+    ssh = ["sh", "-c", 'echo "Welcome $0"; echo "Refused $0" >&2; exit 1', "swordfish"]
+    with pytest.raises(MlprobeError, match=r"\*\*\*"):
+        Hosts(connection.Hosts(["far"], ssh, None)).run(Cell("pmls", "logreg", None, 1), tmp_path)
+    assert "***" in contents_of(tmp_path) and "swordfish" not in contents_of(tmp_path)
+
+
+@pytest.mark.parametrize("category", ["user_annotation", "cpu_op"])
+def test_the_names_in_a_trace_are_masked(tmp_path, category):
+    names = [
+        (category, "fetch https://bob:Falcon2024@data.example/a"),
+        ("python_function", f"/srv/{samples.DRAWN[0]}/train.py(3): main"),
+        ("cpu_op", "aten::mm"),
+    ]
+    events = [
+        {"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": 1, "ts": 100 * at, "dur": 90}
+        for at, (cat, name) in enumerate(names, start=1)
+    ]
+    (path := tmp_path / "a.json").write_text(json.dumps({"traceEvents": events}))
+    fetch, function, operator = (label.name for label in read_trace(path).labels)
+    assert (fetch, operator) == ("fetch https://***@data.example/***", "aten::mm")
+    assert re.fullmatch(r"/srv/\*{3}\w{4}/train.py\(3\): main", function)
 
 
 def test_an_older_recording_is_masked_as_it_is_read(tmp_path):

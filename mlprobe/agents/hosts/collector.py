@@ -31,7 +31,8 @@ from mlprobe.recording import staging
 from mlprobe.recording.framing import BY_FIRST_LINE, CURRENT
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.commands import mask_command
-from mlprobe.recording.masking.labels import mask_message
+from mlprobe.recording.masking.echoes import mask_echo
+from mlprobe.recording.masking.labels import mask_credentials, mask_message
 from mlprobe.recording.writer import Writer, chunk_of
 
 SENSOR = "remote_agent"
@@ -83,7 +84,7 @@ class _Link:
             self._place.keep()
 
     def _open(self) -> BinaryIO:
-        self._place = RecordingFile.create(self._folder, self._host)
+        self._place = RecordingFile.create(self._folder, mask_credentials(self._host))
         return open(os.dup(self._place.descriptor), "wb")
 
     def _send(self, words: bytes) -> None:
@@ -110,7 +111,8 @@ class _Link:
         except EOFError:
             await asyncio.sleep(_LOOK_S)  # ssh says why as it exits
             said = os.pread(self._complaints, 1 << 16, 0).decode(errors="replace").strip()
-            self._give_up(said.rpartition("\n")[2][:300] or "the connection closed")
+            last = mask_echo(said.rpartition("\n")[2], self._brief["hosts"]["ssh"], [self._host])
+            self._give_up(last[:300] or "the connection closed")
         except (ValueError, asyncio.LimitOverrunError):
             self._give_up("what came back is no recording. The connection must not be a terminal")
         except OSError as error:
@@ -161,7 +163,8 @@ class _Link:
     def _give_up(self, cause: str) -> None:
         """Say so now, and leave word in the run's folder for its report."""
         how = f"lost after {self._recorded_us / 1e6:.0f} s" if self._file else "not recorded"
-        reason = printable(f"{self._host} was {how}: {cause.strip().rstrip('.')}.")
+        host = mask_credentials(self._host)
+        reason = printable(f"{host} was {how}: {cause.strip().rstrip('.')}.")
         say(reason, "The job and the other hosts are not affected.")
         with contextlib.suppress(OSError):
             if self._file:

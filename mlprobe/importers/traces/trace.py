@@ -14,6 +14,8 @@ from mlprobe.errors import MlprobeError, printable
 from mlprobe.importers.traces.collectives import Collective, collective_of
 from mlprobe.importers.traces.kinds import ON_GPU, EventKind, kind_of
 from mlprobe.importers.traces.stream import SHORTER, Event, Stream
+from mlprobe.recording.masking.files import mask_file
+from mlprobe.recording.masking.labels import mask_credentials, mask_message
 
 MOST_EVENTS = 40_000_000
 MOST_NAMES = 300_000
@@ -162,9 +164,9 @@ class _Columns:
             self._known_length = 0
         # Before Kineto, events had no category.
         category = "cpu_op" if event.pid == "CPU functions" else event.cat or ""
-        name, found = printable(event.name[:_NAME_LENGTH]), None
-        if kind := kind_of(category, name):
-            label = Label(kind, name, event.pid, event.tid)
+        name, found = printable(event.name[: 4 * _NAME_LENGTH]), None
+        if kind := kind_of(category, name[:_NAME_LENGTH]):
+            label = Label(kind, _masked(kind, name)[:_NAME_LENGTH], event.pid, event.tid)
             found = label, self._number(label)
         self._known[key] = found
         return found
@@ -184,6 +186,18 @@ class _Columns:
         if args is not None:
             number = self._number(label._replace(collective=collective_of(label.name, args)))
         return number, link.correlation & 0xFFFFFFFF
+
+
+def _masked(kind: EventKind, name: str) -> str:
+    """A name may be the user's own text, from `record_function`, or hold the path of a file."""
+    if kind in ON_GPU:
+        return name
+    if kind is EventKind.FUNCTION:
+        file, bracket, rest = name.rpartition("(")
+        return mask_file(file) + bracket + rest
+    if kind in (EventKind.ANNOTATION, EventKind.INPUT):
+        return mask_message(name)
+    return mask_credentials(name)  # early versions list annotations among the operators
 
 
 def _source(path: Path, stream: Stream, columns: _Columns) -> Source:

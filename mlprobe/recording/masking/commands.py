@@ -11,6 +11,7 @@ from mlprobe.recording.masking.shapes import (
     is_harmless,
     is_name,
     is_small_number,
+    is_switch,
     mask_path,
     mask_value,
     names_credential,
@@ -77,7 +78,8 @@ def _mask_argument(argument: str, before: list[str]) -> str:
     previous = before[-1]
     flag = previous if _is_flag(previous) and "=" not in previous else ""
     # As in `--token X`, and in `config set password X`.
-    if _announces_credential(previous) and not _is_flag_name(argument.partition("=")[0]):
+    announced = _announces_credential(previous) and not is_switch(argument)
+    if announced and not _is_flag_name(argument.partition("=")[0]):
         return "-" + MASK if _is_flag(argument) else MASK
     if _TAKES_CODE.fullmatch(flag) and (found := _IMPORT.match(argument)):
         return f"{found[0]}; {MASK}" if all(map(is_name, found.groups())) else MASK
@@ -95,7 +97,8 @@ def _mask_argument(argument: str, before: list[str]) -> str:
 
 
 def _announces_credential(argument: str) -> bool:
-    named = is_name(argument) and not is_file(argument) and names_credential(argument)
+    name = argument.removesuffix(":")
+    named = is_name(name) and not is_file(name) and names_credential(name)
     return named or argument == "-p"
 
 
@@ -114,7 +117,8 @@ def _mask_flag(argument: str) -> str:
 
 
 def _is_setting(name: str) -> bool:
-    return is_name(name) and not (name.startswith("-p") and not is_harmless(name))
+    attached_password = name.startswith("-p") and not is_harmless(name)
+    return is_name(name.removeprefix("-XX:").lstrip("+")) and not attached_password
 
 
 def _mask_setting(name: str, value: str) -> str:

@@ -8,16 +8,28 @@ import re
 from mlprobe.recording.masking.shapes import (
     MASK,
     is_name,
+    is_place,
+    is_term,
     is_words,
     mask_path,
     mask_url,
     names_credential,
 )
+from mlprobe.recording.masking.vocabulary import ACCOUNTS
 
 _LONGEST_MESSAGE = 1000
 _URL = re.compile(r"\b([a-z][a-z0-9+]{1,15}://)(\S*[^\s.,)'\"`])")
 _LOGIN = re.compile(r"[^\s:/]+:(?!//)\S+@")
-_SETTING = re.compile(r"(?<![\w.-])(?:([\w.-]+)=|(--[\w-]+) (?!--))(?=(\S+))")
+# A name, and what comes between it and its value.
+_SETTING = re.compile(
+    r"""(?<![\w.-])(?:([\w.-]+)["']?(?:=|:(?!:))|(--[\w-]+) (?!--))(?=\S)"""
+    r"""|(?<![\w.-])([\w.-]+)["']?(?:: | = | is (?=\S+$))(?:Bearer |Basic )?(?=\S)"""
+)
+_ALWAYS_SECRET = re.compile(
+    rf"(?i)(\bBearer |\bsshpass -p ?|(?<![\w/.-])(?:{'|'.join(sorted(ACCOUNTS))}):(?!:))\S+"
+)
+# A word and a number, which is how most people make a password.
+_CHOSEN = re.compile(r"(?<=\w:)([A-Za-z]{4,})[_.-]?\d{2,}\S*")
 # Shorter stretches are left alone, so that a message's paths and abbreviations survive.
 _LONG_STRETCH = re.compile(r"[^\s/]{12,}")
 _SYMBOL = re.compile(r"[!#$%&*?^~;]")
@@ -30,13 +42,21 @@ _NUMBERED_JOB = re.compile(r"\d{1,10}(?:[._]r?\d{1,10}){0,3}|#[\da-f]{16}")
 @functools.lru_cache(maxsize=4096)
 def mask_message(text: str) -> str:
     """Our own sentences, which may quote another program's, and the names of threads."""
-    text = _URL.sub(lambda url: mask_url(*url.groups()), text[: 4 * _LONGEST_MESSAGE])
-    text = _LOGIN.sub(f"{MASK}@", text)
+    text = mask_credentials(text[: 4 * _LONGEST_MESSAGE])
     text = _LONG_STRETCH.sub(lambda found: found[0] if _is_plain(found[0]) else MASK, text)
-    for found in reversed(list(_SETTING.finditer(text))):
-        if names_credential(found[1] or found[2]):
-            text = text[: found.end()] + re.sub(r"\S+", MASK, text[found.end() :], count=1)
     return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE].rpartition(" ")[0]
+
+
+def mask_credentials(text: str) -> str:
+    """Only what its place shows to be one: in a URL, in a login, or behind a name that says so."""
+    text = _URL.sub(lambda url: mask_url(*url.groups()), text)
+    text = _LOGIN.sub(f"{MASK}@", text)
+    text = _ALWAYS_SECRET.sub(rf"\1{MASK}", text)
+    text = _CHOSEN.sub(lambda found: found[0] if is_term(found[1]) else MASK, text)
+    for found in reversed(list(_SETTING.finditer(text))):
+        if names_credential(found[1] or found[2] or found[3]):
+            text = text[: found.end()] + re.sub(r"\S+", MASK, text[found.end() :], count=1)
+    return text
 
 
 def _is_plain(stretch: str) -> bool:
@@ -59,9 +79,10 @@ def mask_module_name(name: str) -> str:
 
 def mask_setting(value: str) -> str:
     """A setting is JSON. Numbers and flags are kept, and of text only a name or a version."""
-    if value.startswith('"') and not (is_name(value[1:-1]) or _VERSION.fullmatch(value[1:-1])):
-        return f'"{MASK}"'
-    return value
+    text = value[1:-1]
+    if not value.startswith('"') or is_name(text) or is_place(text) or _VERSION.fullmatch(text):
+        return value
+    return f'"{MASK}"'
 
 
 def mask_job_id(job_id: str) -> str:

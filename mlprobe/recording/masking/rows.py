@@ -8,6 +8,7 @@ import msgspec
 from mlprobe.errors import printable
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.commands import mask_command
+from mlprobe.recording.masking.files import mask_file, mask_module
 from mlprobe.recording.masking.labels import (
     mask_job_id,
     mask_message,
@@ -23,7 +24,7 @@ def _mask_variables(variables: dict[str, str]) -> dict[str, str]:
     return {name: mask_value("", value) for name, value in dict(variables).items()}
 
 
-# The other columns of text hold addresses, the kernel's words, and the names of code and its files.
+# The other columns of text hold addresses, the kernel's words, and the names of functions.
 _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
     "processes": {
         "command:list": mask_command,
@@ -33,7 +34,7 @@ _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
     "threads": {"name:str": mask_message},
     "sources": {"text:str": mask_source, "calls:list": lambda calls: [*map(mask_source, calls)]},
     "insides": {"module:str": mask_module_name},
-    "settings": {"value:str": mask_setting},
+    "settings": {"value:str": mask_setting, "file:str": mask_file},
     "spark_executors": {"id:str": mask_message},
     "spark_stages": {"name:str": mask_stage_name},
     "sensors": {"reason:str": mask_message},
@@ -42,12 +43,22 @@ _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
 
 def mask_cells(table: str, cells: list[Any], layouts: Mapping[str, str]) -> list[Any]:
     """Mask a table's rows, which are laid end to end, in place."""
-    if masks := _MASKS.get(table):
+    if table == "frames":
+        _mask_frames(cells, layouts[table].split())
+    elif masks := _MASKS.get(table):
         columns = layouts[table].split()
         for index, column in enumerate(columns):
             if mask := masks.get(column):
                 cells[index :: len(columns)] = map(mask, cells[index :: len(columns)])
     return cells
+
+
+def _mask_frames(cells: list[Any], columns: list[str]) -> None:
+    file_at, module_at = columns.index("file:str"), columns.index("module:str")
+    for row in range(0, len(cells) - len(columns) + 1, len(columns)):
+        if (file := mask_file(cells[row + file_at])) != cells[row + file_at]:
+            cells[row + file_at] = file
+            cells[row + module_at] = mask_module(cells[row + module_at], file)
 
 
 def mask_header(header: Header) -> Header:

@@ -1,13 +1,15 @@
-"""The shapes of value that are kept: small numbers, plain names, paths and the hosts of URLs."""
+"""The shapes of value that are kept: numbers, known words, plain names, paths and URLs' hosts."""
 
 import functools
 import re
 
 from mlprobe.recording.masking.vocabulary import (
+    ACCOUNTS,
     COMMON_WORDS,
     CREDENTIALS,
     FILE_ENDINGS,
     HARMLESS_SETTINGS,
+    TERMS,
 )
 
 MASK = "***"
@@ -24,18 +26,31 @@ _LONGEST_ACRONYM = 4
 _LETTERS_PER_RUN = 4
 _LONGEST_VALUE = 200
 
-_NAME = re.compile(r"(?:[\w.,:-]|\\x[0-9a-f]{2})*")
-# Up to five digits that matter, as in a port, then perhaps a unit.
-_NUMBER = r"[-+]?(?:\d{1,5}(?:0*|\.\d{0,6})|\.\d{1,6})(?:[eE][-+]?\d{1,2})?"
+# A single colon is no part of a name: it is what parts a user from a password.
+_NAME = re.compile(r"(?:[\w.,-]|::|\\x[0-9a-f]{2})*")
+# Up to five digits that matter, as in a port, or a fraction. Then perhaps a unit.
+_NUMBER = r"[-+]?(?:\d{1,5}(?:0*|\.\d{0,17})|\.\d{1,17}|\d{1,3}(?:_000)+)(?:[eE][-+]?\d{1,2})?"
 _UNIT = r"(?i:[kmgt]i?(?:b|bit)?|[mu]?s|[hdx%])?"
-_QUANTITIES = re.compile(rf"{_NUMBER}{_UNIT}(?:,\d{{1,3}})*")
-_PLACE = re.compile(r"(?:\d{1,3}(?:\.\d{1,3}){3}|localhost|cuda)(?::\d{1,5})?|local\[[\d*,]{1,9}]")
+_QUANTITY = re.compile(rf"{_NUMBER}{_UNIT}|\d{{1,4}}(?:x\d{{1,4}}){{1,3}}|\d\d?(?::\d\d?){{1,2}}")
+_PLACE = re.compile(
+    r"(?:\d{1,3}(?:\.\d{1,3}){3}|localhost|cuda)(?::\d{1,5})?|local\[[\d*,]{1,9}]"
+    r"|(?:(?:cpu|cuda|xpu):(?:gloo|nccl|xccl|mpi),?){1,3}"
+    r"|gpu:(?:[a-z]\d{1,4}:)?\d{1,2}|(?:train|test|validation)\[\d{0,6}%?:\d{0,6}%?]"
+)
+# What may follow a name and a colon: a port, a count or a version.
+_AFTER_COLON = re.compile(r"\d{0,5}|v?\d{1,3}(?:\.\d{1,3}){1,2}|latest|True|False")
+# Settings whose values are two words with a colon, as XGBoost's objectives are.
+_OBJECTIVE = re.compile(r"(?:binary|multi|reg|rank|count|survival):[a-z]+")
+_PHRASE = re.compile(r"(?:[A-Za-z\d \t_./,=|%()\[\]{}<>+-]|\\[nrt]|:(?![^\s.,{%\\])|!(?!\S))*")
+_PLACEHOLDER = re.compile(r"%[-\d.]{0,5}[sdfgeir]|{:?[\d.,<>]{0,6}[dfge%]?}|\\[nrt]")
+_KNOWN = (HARMLESS_SETTINGS | COMMON_WORDS | TERMS) - ACCOUNTS
+_LONGEST_LIST, _LONGEST_COUNT = 32, 12
 _ROOTED = re.compile(r"(?:\.{1,2}|~|/[A-Za-z][a-z_*-]+\d?|/\*{3})/")
 _URL = re.compile(r"((?:jdbc:)?[a-z][a-z0-9+]{1,15}://)(.*)", re.DOTALL)
 _HOST = re.compile(r"([\w.-]*|\[[\da-f:]+]|\*\*\*)(:\d{1,5})?")
 # In these, what follows the host is a file's path. Elsewhere it may be a key, as in a webhook.
 _STORAGE = re.compile(r"(?:s3[an]?|gs|hdfs|file|dbfs|abfss?|wasbs?|oss)://")
-_SECRET = re.compile(r"pass(?!es|thr)|pwd|secret", re.IGNORECASE)
+_SECRET = re.compile(r"pass(?!es|thr|age)|pwd|secret|credential|(?<![a-z])(?:creds?|auth)(?![a-z])")
 
 
 @functools.lru_cache(maxsize=8192)
@@ -68,7 +83,51 @@ def is_name(text: str) -> bool:
 
 
 def is_small_number(text: str) -> bool:
-    return bool(_QUANTITIES.fullmatch(text))
+    """Or a large one that is round in binary, as sizes are and secrets are not."""
+    if text.isascii() and text.isdecimal() and len(text) <= len(str(2**64)):
+        number = int(text)
+        if number % 1024 == 0 or (number + 1).bit_count() == 1:
+            return True
+    return bool(_QUANTITY.fullmatch(text))
+
+
+def is_phrase(text: str) -> bool:
+    """Whether it is made of the field's own words, as `max_length` and `train/loss` are."""
+    if len(text) > _LONGEST_VALUE or not _PHRASE.fullmatch(text):
+        return False
+    pieces = _PIECE.findall(_PLACEHOLDER.sub(" ", text))
+    if any(piece.lower() in ACCOUNTS or names_credential(piece) for piece in pieces[:-1]):
+        return False
+    words = [word for piece in pieces for word in _words_in(piece)]
+    known = sum(map(is_term, words))
+    # An initial or a small number says nothing either way.
+    short = sum(len(word) <= 2 and not is_term(word) for word in words)
+    others = [word for word in words if len(word) > 2 and not is_term(word)]
+    if not words:
+        return len(set(text)) <= _ABBREVIATION  # a ruler, or a format
+    if not others:
+        return known > 0 and short <= known + 1
+    # A long name may have a word that we lack. In a sentence or a list, that may be a password.
+    one_name = re.fullmatch(r"[A-Za-z][\w.]*", text) and is_words(text)
+    return bool(one_name) and known >= 2 * len(others) and all(map(str.isalpha, others))
+
+
+def _words_in(piece: str) -> list[str]:
+    return [piece] if is_term(piece) else _RUN.findall(piece) or [piece]
+
+
+def is_term(word: str) -> bool:
+    word = word.lower()
+    return word in _KNOWN or word.removesuffix("s") in _KNOWN
+
+
+def is_place(text: str) -> bool:
+    """Such as an address, a device, or a backend for each device."""
+    return bool(_PLACE.fullmatch(text))
+
+
+def is_switch(text: str) -> bool:
+    return text.lower() in ("true", "false")
 
 
 def is_file(text: str) -> bool:
@@ -77,12 +136,14 @@ def is_file(text: str) -> bool:
 
 
 def names_credential(name: str) -> bool:
-    return bool(_SECRET.search(name)) or _last_word(name) in CREDENTIALS
+    return bool(_SECRET.search(name.lower())) or _last_word(name) in CREDENTIALS
 
 
 def is_harmless(name: str) -> bool:
-    word = _last_word(name)
+    # An id is as harmless as what it is the id of.
+    word = _last_word(re.sub(r"(?i)[-_.]ids?$", "", name))
     known = not HARMLESS_SETTINGS.isdisjoint((word, word.removesuffix("s")))
+    known |= word == "env" and word != _last_word(name)  # a simulator's, and no variable
     return known and not names_credential(name)
 
 
@@ -93,13 +154,33 @@ def _last_word(name: str) -> str:
 
 def mask_value(name: str, value: str) -> str:
     """What is kept of the value of a flag or a variable. Without one, `name` is empty."""
+    if is_switch(value):
+        return value
     if not value or names_credential(name) or len(value) > 20 * _LONGEST_VALUE:
         return value and MASK
-    if is_small_number(value) or value.lower() in COMMON_WORDS or _PLACE.fullmatch(value):
+    if value.isdecimal() and len(value) <= _LONGEST_COUNT and is_harmless(name):
+        return value
+    if is_small_number(value) or value.lower() in COMMON_WORDS or is_place(value):
         return value
     if url := _URL.fullmatch(value):
         return mask_url(*url.groups())
+    if is_phrase(value) or (_last_word(name) == "objective" and _OBJECTIVE.fullmatch(value)):
+        return value
+    if "," in value:
+        return value if _is_harmless_list(name, value) else MASK
     return mask_path(value) if _ROOTED.match(value) or is_file(value) or is_harmless(name) else MASK
+
+
+def _is_harmless_list(name: str, value: str) -> bool:
+    """All of a list is kept or none, since the commas may be a password's own."""
+    items = [item.strip() for item in value.strip("[]()").split(",")]
+    for item in items:
+        key, equals, given = item.rpartition("=")
+        if given.lower() in ACCOUNTS or names_credential(given) or not is_name(key):
+            return False
+        if mask_value(key if equals else name, given) != given:
+            return False
+    return len(items) <= _LONGEST_LIST
 
 
 def mask_path(path: str) -> str:
@@ -108,8 +189,19 @@ def mask_path(path: str) -> str:
     if len(path) > _LONGEST_VALUE or re.search(r"[\s@?&;#]|:.*/", path):
         ends_in_file = len(parts) > 1 and is_file(parts[-1]) and is_name(parts[-1])
         return f"{MASK}/{parts[-1]}" if ends_in_file and len(parts[-1]) < 100 else MASK
-    masked = "/".join(part if part == "~" or is_name(part) else _ending(part) for part in parts)
+    masked = "/".join(part if _is_plain_part(part) else _ending(part) for part in parts)
     return masked if len(masked) <= _LONGEST_VALUE else MASK
+
+
+def _is_plain_part(part: str) -> bool:
+    if part == "~" or is_name(part):
+        return True
+    if part.count("*") == 1:  # a pattern of files
+        return is_file(part) and is_name(part.replace("*", ""))
+    name, colon, rest = part.partition(":")
+    if name.lower() in ACCOUNTS or names_credential(name):
+        return False
+    return bool(colon and is_name(name) and _AFTER_COLON.fullmatch(rest))
 
 
 def _ending(part: str) -> str:
