@@ -4,6 +4,7 @@
 CHOSEN = [
     *("Falcon2024", "hunter2", "swordfish", "Summer_2023", "correct-horse-battery", "Tr0ub4dor"),
     *("changeme", "P@ssw0rd!", "letmein99", "blue.Whale7", "Spark2024", "test1234", "48151623"),
+    "scDToEMA8",  # drawn, and yet made of short words
 ]
 DRAWN = [
     "hf_" + "QzXvKpLmWnRtYbGhJdFsAcEuIoNxMqTzVw",

@@ -98,6 +98,8 @@ def is_phrase(text: str) -> bool:
     pieces = _PIECE.findall(_PLACEHOLDER.sub(" ", text))
     if any(piece.lower() in ACCOUNTS or names_credential(piece) for piece in pieces[:-1]):
         return False
+    if not all(is_term(piece) or is_wordlike(piece) for piece in pieces):
+        return False
     words = [word for piece in pieces for word in _words_in(piece)]
     known = sum(map(is_term, words))
     # An initial or a small number says nothing either way.
