@@ -25,7 +25,9 @@ from mlprobe.recording.masking.commands import mask_command
 from mlprobe.recording.masking.echoes import mask_echo
 from mlprobe.recording.masking.files import mask_file
 from mlprobe.recording.masking.labels import mask_job_id, mask_message, mask_stage_name
+from mlprobe.recording.masking.rows import mask_cells
 from mlprobe.recording.masking.source import mask_source
+from mlprobe.recording.schema import TABLES
 from mlprobe.recording.tail import Tail
 from mlprobe.recording.writer import chunk_of
 from mlprobe.study.cells import Cell
@@ -140,6 +142,13 @@ def test_ordinary_files_keep_their_names_and_masked_ones_stay_apart():
     ):
         assert mask_file(file) == file
     assert len({mask_file(f"/srv/{secret}/train.py") for secret in samples.DRAWN}) == 5
+
+
+def test_a_frames_module_keeps_no_more_than_its_file():
+    cells = [0, "f", "https://hooks.example/swordfish", "__main__.swordfish", 1]
+    cells += [1, "g", f"/srv/{samples.DRAWN[0]}/site-packages/torch/a.py", "torch.a", 2]
+    assert mask_cells("frames", cells, TABLES)[3::5] == ["__main__.***", "torch.a"]
+    assert "swordfish" not in cells[2] and samples.DRAWN[0] not in cells[7]
 
 
 def test_an_echo_keeps_the_cause_and_the_host():
