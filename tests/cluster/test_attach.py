@@ -7,6 +7,7 @@ import pytest
 
 from mlprobe.agents.scopes import Wrapped
 from mlprobe.recording.chunks import ChunkFile
+from mlprobe.recording.staging import recordings_in
 from tests import harness
 from tests.cluster.places import JOBS
 from tests.harness import MLPROBE, is_running, mlprobe, require_program, summary_in, wait_until
@@ -23,7 +24,7 @@ def running():
 def attached(folder, pid, until=lambda chunk: "stack_samples" in chunk):
     command = [*MLPROBE, "attach", "-o", folder, str(pid)]
     attach = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-    path = wait_until(lambda: next((p for p in folder.glob("*.mlprobe") if p.stat().st_size), None))
+    path = wait_until(lambda: next((p for p in recordings_in(folder) if p.stat().st_size), None))
     wait_until(lambda: any(map(until, ChunkFile(path).chunks())))
     return attach
 
