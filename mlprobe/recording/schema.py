@@ -109,12 +109,16 @@ TABLES: dict[str, str] = {
     # The tightest limit on the job's memory, and all that is held under it: `of_cgroup` is 0 where
     # that is the machine's. The last two are of the job's innermost cgroup, or -1.
     "memory": "t_us limit_bytes used_bytes of_cgroup own_cgroup_bytes stalled_us",
-    # Written when it changes. A fork's `inherited_bytes` are the most that it may still share with
-    # its parent. `fork_memory` has the true figure now and then, unless the fork is `too_large`.
+    # Written when it changes. A fork's `inherited_bytes` are those that another process of its
+    # family is charged for. If `too_large` is 1, its pages could not be read, and that is the most
+    # that they may be.
     "process_memory": (
         "t_us process anonymous_bytes inherited_bytes shmem_bytes swapped_bytes too_large"
     ),
+    # Only in older recordings, which have an upper bound above, and the true figure here.
     "fork_memory": "t_us process inherited_bytes",
+    # The most shared memory that the job's processes can hold between them. Written on a change.
+    "shared_memory": "t_us most_bytes",
     # In the job's cgroup, during the `span_us` before `t_us`.
     "oom_kills": "t_us span_us count",
     # Added by the wrapper if memory ran out and the agent was killed: the job's end, and the kills

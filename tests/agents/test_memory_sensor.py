@@ -1,14 +1,17 @@
 """The memory sensor, on real processes and in a real cgroup."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from mlprobe.agents.kernel import memory_limits
+from mlprobe import load
+from mlprobe.agents.kernel import memory_limits, pages
 from tests.harm.conditions import after
 from tests.harness import MLPROBE, job, mlprobe, profile, require, summary_in, wait_until
 
@@ -41,6 +44,50 @@ def test_pages_that_forks_share_count_once(tmp_path):
     summary = profile(tmp_path, *job("memory.py", "--hold=150", "--shared=50", "--forks=3"))
     assert 190 * MB < summary["memory"][0]["peak_bytes"] < 250 * MB  # resident sizes add to 750
     assert not any(row["kind"] == "memory_growth" for row in summary["findings"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--forks=1 --items=500000 --array=20",
+        "--forks=8 --items=300000",
+        "--forks=100 --items=30000 --seconds=3",
+        "--forks=4 --items=1000000 --read=0 --parent-reads",
+        "--forks=4 --items=1000 --own-shared=40",
+    ],
+)
+def test_the_peak_is_what_the_kernel_charges_forked_loaders(tmp_path, options):
+    loaders = job("forked_loaders.py", "--seconds=1.5", *options.split())
+    done = mlprobe("run", "--without", "report", "-o", tmp_path, "--", *loaders)
+    peak_bytes = load(tmp_path).summary["memory"][0]["peak_bytes"]
+    assert peak_bytes == pytest.approx(json.loads(done.stdout)["held_bytes"], rel=0.15)
+
+
+def test_a_sample_finds_the_part_of_its_pages_that_a_fork_has_copied():
+    program = """if True:
+        import os, sys
+        held = bytearray(b"x") * (200 << 20)
+        if os.fork():
+            sys.exit(os.wait()[1])
+        print(os.getpid(), flush=True)
+        input()
+        held[: 50 << 20 : 4096] = bytes((50 << 20) // 4096)
+        print(flush=True)
+        input()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as parent:
+        pid = int(parent.stdout.readline())
+        sample = pages.choose_sample(pid, 128)
+        before = pages.shared_part(sample.places, pid)
+        print(file=parent.stdin, flush=True)
+        parent.stdout.readline()
+        after = pages.shared_part(sample.places, pid)
+        parent.communicate("\n")
+    assert sample.resident_bytes == pytest.approx(205 * MB, rel=0.1)
+    assert (before, after) == pytest.approx((1, 0.75), abs=0.04)
+    with pytest.raises(OSError):
+        pages.shared_part(sample.places, pid)
 
 
 def test_a_kill_is_reported_although_the_kernel_takes_the_agent_first(tmp_path, limited):

@@ -48,7 +48,7 @@ class _Held(NamedTuple):
     during: slice  # of the readings
     own: Series
     shmem: Series
-    unread: Series  # inherited by a fork that is too large to check, so perhaps copied since
+    unread: Series  # inherited by a fork whose pages could not be read, so perhaps copied since
 
 
 def reduce_memory(
@@ -69,7 +69,8 @@ def reduce_memory(
         limit_bytes, of_cgroup = int(last.limit_bytes), bool(last.of_cgroup)
         # Until the job entered its cgroup, another limit was read.
         used = np.where(limits.limit_bytes == limit_bytes, used, 0)
-        own = _counted_once(held, limits.own_cgroup_bytes.to_numpy())
+        mapped_bytes = _mapped_bytes(recording, times_us)
+        own = _counted_once(held, limits.own_cgroup_bytes.to_numpy(), mapped_bytes)
     else:
         used = header.memory_bytes - host.available_bytes.to_numpy()
         limit_bytes, of_cgroup = header.memory_bytes, False
@@ -148,17 +149,27 @@ def _resident(recording: Recording, times_us: NDArray[np.int64]) -> Iterator[tup
         yield serial, _Held(during, own, own * 0, own * 0)
 
 
-def _counted_once(held: dict[int, _Held], cgroup_bytes: NDArray[np.int64]) -> dict[int, Series]:
+def _mapped_bytes(recording: Recording, times_us: NDArray[np.int64]) -> Series:
+    """At each reading, the size of all the pieces of shared memory. It is 0 where not known."""
+    rows = recording["shared_memory"]
+    sizes = np.concatenate([[0.0], rows.most_bytes])
+    return sizes[np.searchsorted(rows.t_us, times_us, side="right")]
+
+
+def _counted_once(
+    held: dict[int, _Held], cgroup_bytes: NDArray[np.int64], mapped_bytes: Series
+) -> dict[int, Series]:
     own, shmem, most_shmem, unread = np.zeros((4, len(cgroup_bytes)))
     for one in held.values():
         own[one.during] += one.own
         shmem[one.during] += one.shmem
         most_shmem[one.during] = np.maximum(most_shmem[one.during], one.shmem)
         unread[one.during] += one.unread
-    # Processes are taken to map the same shared memory, so the most that one maps is all of it.
-    shmem_part = ratio(most_shmem, shmem)
-    # What the cgroup gains beyond its known processes is the pages that large forks have copied.
-    beyond = cgroup_bytes - own - most_shmem
+    # Between them, processes hold at least what one does, and at most the sum.
+    all_shmem = mapped_bytes.clip(most_shmem, shmem)
+    shmem_part = ratio(all_shmem, shmem)
+    # What the cgroup gains beyond its known processes is the pages that those forks have copied.
+    beyond = cgroup_bytes - own - all_shmem
     copied_part = ratio(beyond - max(beyond[0] - unread[0], 0), unread).clip(0, 1)
     return {
         serial: one.own + one.shmem * shmem_part[one.during] + one.unread * copied_part[one.during]

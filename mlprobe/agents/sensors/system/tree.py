@@ -35,6 +35,7 @@ class Stat(NamedTuple):
     born: int
     rss_bytes: int
     stack_address: int
+    page_faults: int
 
 
 def parse_stat(content: bytes) -> Stat:
@@ -51,6 +52,7 @@ def parse_stat(content: bytes) -> Stat:
         born=int(fields[19]),
         rss_bytes=int(fields[21]) * _PAGE_BYTES,
         stack_address=int(fields[25]),
+        page_faults=int(fields[7]),
     )
 
 
