@@ -36,7 +36,7 @@ def advice_on_size(analysis: Analysis) -> list[Advice]:
             f"the run trained for under {_SHORTEST_S:g} s, too short to say what it needs."
         )
     nodes = table_of(analysis, "nodes").set_index("node")
-    return [_cores(summary, usage, nodes), _memory(nodes), _bandwidth(summary, usage)]
+    return [_cores(summary, usage, nodes), _memory(summary, nodes), _bandwidth(summary, usage)]
 
 
 def _row(resource: str, message: str, node: str | None = None, **figures: float | None) -> Advice:
@@ -84,24 +84,32 @@ def _cores(summary: Summary, usage: pd.DataFrame, nodes: pd.DataFrame) -> Advice
     )
 
 
-def _memory(nodes: pd.DataFrame) -> Advice:
-    memory = nodes.memory_bytes.where(nodes.memory_bytes > 0)
-    if (fullness := (nodes.peak_rss_bytes / memory).dropna()).empty:
+def _memory(summary: Summary, nodes: pd.DataFrame) -> Advice:
+    if not summary.memory:
         return _row("memory", "The recording does not say how much memory the job held.")
-    node = str(fullness.idxmax())
-    available = memory[node]
-    used = min(nodes.peak_rss_bytes[node], available)
-    gibibytes = 2 ** max(math.ceil(math.log2(used * _HEADROOM / 2**30)), 0)
-    smaller = gibibytes * 2**30 <= _WORTH_SHRINKING * available
-    advice = f"{gibibytes} GiB would do, plus room for files that it rereads."
+    worst = summary.memory_worst_first[0]
+    available, used = worst.limit_bytes, worst.peak_bytes
+    if not worst.shared_once:  # the pages that forks copied are unknown, so count them all
+        used = max(used, int(nodes.peak_rss_bytes.fillna(0)[worst.node]))
+    used = min(used, available)
+    gibibytes = 2 ** math.ceil(math.log2(max(used * _HEADROOM / 2**30, 1)))
+    enough = None
+    if worst.oom_kill:
+        advice = "It ran out, so it needs more."
+    elif worst.full_in_s is not None:
+        advice = "It was still growing, so a longer run needs more."
+    elif gibibytes * 2**30 <= _WORTH_SHRINKING * available:
+        enough = gibibytes * 2**30
+        advice = f"{gibibytes} GiB would do, plus room for files that it rereads."
+    else:
+        advice = "Keep it."
     return _row(
         "memory",
-        f"The job held at most {size(used)} of {size(available)}. "
-        + (advice if smaller else "Keep it."),
-        node,
+        f"The job held at most {size(used)} of {size(available)}. {advice}",
+        worst.node,
         available=available,
         used=used,
-        enough=gibibytes * 2**30 if smaller else None,
+        enough=enough,
         unused_share=1 - used / available,
     )
 

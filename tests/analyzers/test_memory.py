@@ -1,12 +1,18 @@
 """Memory, on generated recordings whose answers are known."""
 
+import json
 import math
 import random
+import re
+import signal
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import mlprobe
 from benchmarks.generate import Job, SyntheticNode
+from mlprobe.analyzers.judge.memory import Host, Trend, horizon_s, trend_of
 from tests import harness
 
 MB, LIMIT = 10**6, 8000 * 10**6
@@ -61,6 +67,8 @@ SHAPES = {
     "an allocator's warm-up": (noisy(lambda t: 500 + 200 * min(t, 8)), False),
     "a sawtooth": (lambda t: 500 + 100 * (t % 13), False),
     "a buffer for the last checkpoint": (lambda t: 500 + 2000 * (t > 50), False),
+    "a cache that is full just before the end": (lambda t: 500 + 40 * min(t, 51), False),
+    "a return to where it began": (lambda t: 606 if t < 12 else 367 + 5 * (t - 12), False),
     "a trickle": (lambda t: 500 + 0.3 * t, False),
 }
 
@@ -71,6 +79,75 @@ def test_only_growth_that_does_not_level_off_is_a_finding(tmp_path, name):
     summary = recorded(tmp_path, shape)
     assert on_memory(summary) == ["memory_growth"] * leaks
     assert (summary["memory"][0]["full_in_s"] is not None) == leaks
+
+
+def test_a_leak_in_jumps_or_under_noise_is_not_taken_to_have_stopped():
+    draw = np.random.default_rng(0)
+    times_s = np.arange(0, 120, 0.25)
+    for _ in range(200):
+        epoch_s, noise_mb = draw.uniform(0.25, 15), draw.choice([0, 30, 100])
+        kept_mb = 10 * epoch_s * ((times_s + draw.uniform(0, epoch_s)) // epoch_s)
+        values = (500 + kept_mb + draw.uniform(0, noise_mb, len(times_s))) * MB
+        assert trend_of(values, 0.25, 0.25, LIMIT).lasting, (epoch_s, noise_mb)
+
+
+def test_a_cache_is_no_leak_once_it_has_been_full_for_an_eighth_of_training():
+    draw = np.random.default_rng(0)
+    times_s = np.arange(0, 120, 0.25)
+    for _ in range(200):
+        full_s, noise_mb = draw.uniform(5, 105), draw.choice([0, 10])
+        values = (500 + 10 * times_s.clip(0, full_s) + draw.uniform(0, noise_mb, 480)) * MB
+        assert not trend_of(values, 0.25, 0.25, LIMIT).lasting, (full_s, noise_mb)
+
+
+@pytest.mark.parametrize(
+    ("mb_per_s", "exit_code", "first"),
+    [
+        (10, 0, False),  # it has ended, with room to spare
+        (100, 0, False),
+        (10, -signal.SIGINT, True),  # stopped after a minute, and full in eleven
+        (2, -signal.SIGINT, False),  # full in an hour, of which a minute says little
+    ],
+)
+def test_a_leak_is_the_first_advice_only_if_the_job_would_run_out(
+    tmp_path, mb_per_s, exit_code, first
+):
+    summary = recorded(tmp_path, lambda t: 1000 + mb_per_s * t, exit_code=exit_code)
+    (leak,) = (row for row in summary["findings"] if row["kind"] == "memory_growth")
+    assert (summary["verdict"]["advice"] == leak["fix"]) == first
+
+
+@pytest.mark.parametrize(("total", "runs_out"), [(600, False), (100_000, True)])
+def test_a_stopped_loop_that_says_how_long_it_is_decides_whether_it_would_run_out(total, runs_out):
+    """At a step a second, the first has nine minutes to go, and memory is full in eleven."""
+    series = SimpleNamespace(total=total, done=60, count=60, per_s=1.0)
+    steps, window = SimpleNamespace(series={0: series}), SimpleNamespace(length_s=60)
+    run = SimpleNamespace(exit_code=None, steps=steps, window=window)
+    memory = SimpleNamespace(kill=None, agent_killed_s=None)
+    host = Host("node0", memory, Trend(10 * MB, 0, 0, True), {}, 6600 * MB, horizon_s(run))
+    assert (host.leaks, host.runs_out) == (True, runs_out)
+
+
+def test_a_leak_is_quoted_from_its_ends(tmp_path):
+    (leak,) = recorded(tmp_path, lambda t: 200 + 10 * t)["findings"]
+    first_mb, last_mb = map(int, re.search(r"from (\d+) MB to (\d+) MB", leak["message"]).groups())
+    assert (first_mb, last_mb) == pytest.approx((200, 790), abs=15)
+
+
+def memory_advice(folder):
+    return json.loads(harness.mlprobe("predict", folder, "--json").stdout)["size"][1]
+
+
+def test_predict_counts_shared_pages_once_against_the_jobs_own_limit(tmp_path):
+    recorded(tmp_path, lambda t: 700, 10, forks=[(700 * MB, 600 * MB, 0, 0, 0)] * 8)
+    row = memory_advice(tmp_path)
+    assert (row["used"], row["available"], row["enough"]) == (1500 * MB, LIMIT, 2**31)
+
+
+def test_predict_offers_no_smaller_machine_to_a_job_that_still_grows(tmp_path):
+    recorded(tmp_path, lambda t: 1000 + 10 * t)
+    row = memory_advice(tmp_path)
+    assert (row["enough"], "still growing" in row["message"]) == (None, True)
 
 
 def test_a_job_near_its_limit_is_told_before_it_costs_time(tmp_path):

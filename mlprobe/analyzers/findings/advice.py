@@ -20,6 +20,10 @@ def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
         return findings[0].fix or ""
     if hang := next((row for row in findings if row.stacks), None):
         return hang.fix or ""
+    if any(host.runs_out for host in evidence.memory.values()) and (
+        leak := next((row for row in findings if row.kind == "memory_growth"), None)
+    ):
+        return leak.fix or ""
     # What is too little for a verdict is too little to act on.
     if verdict.reason and evidence.path.ticks < FEWEST_TICKS:
         return verdict.reason
@@ -47,7 +51,7 @@ def _options(evidence: Evidence, findings: list[FindingRow]) -> Iterator[tuple[f
     """Each with the share of training that it should save. With no figure, half its cost."""
     training_s, share = max(evidence.run.window.length_s, 1e-9), evidence.causes.share
     for row in findings:
-        if row.fix:
+        if row.fix and row.kind != "memory_growth":
             half = (row.cost_s or 0) / training_s / 2
             yield half if row.saved_share is None else row.saved_share, row.fix
     if (evaluating := evidence.section(Section.EVALUATION)) >= PLAIN:

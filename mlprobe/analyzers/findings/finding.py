@@ -41,7 +41,7 @@ class Finding:
     explains: tuple[str, ...] = ()
     # Changes to the software, for the table of what-ifs: each with its label and what it saves.
     what_ifs: dict[Change, tuple[str, float]] = field(default_factory=dict)
-    fatal: bool = False  # it killed a process, and so comes before all that only cost time
+    fatal: bool = False  # it kills a process, and so comes before all that only cost time
     stacks: list[LastStack] = field(default_factory=list)
 
 

@@ -39,7 +39,8 @@ def memory_growth(evidence: Evidence) -> Finding | None:
             f" {duration(host.full_in_s(trend) or 0)} later."
         )
     message += f" It grows on {others} more {'node' if others == 1 else 'nodes'}." * bool(others)
-    return Finding(0, message, _growth_fix(life, run), host.name)
+    fatal = host.runs_out and not any(one.memory.kill for one in evidence.memory.values())
+    return Finding(0, message, _growth_fix(life, run), host.name, fatal=fatal)
 
 
 def memory_pressure(evidence: Evidence) -> Finding | None:

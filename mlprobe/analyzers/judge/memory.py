@@ -24,6 +24,11 @@ _PART_OF_SIZE, _PART_OF_ROOM = 0.05, 0.01
 _KEPT_PACE, _LEAST_PACE = 0.6, 0.2
 # Each reading catches some of a step's buffers. Growth must stand this far clear of that.
 _SURE_ERRORS = 3
+# The end of training is looked at in finer parts, for growth that has only just stopped.
+_FINE_PARTS = 24
+# Where the job's end is not known, growth is trusted to go on for this many times as long as it was
+# watched. A minute then speaks for twenty minutes, and eight hours for a week.
+_TRUSTED_SPANS = 20
 
 
 class Trend(NamedTuple):
@@ -42,6 +47,20 @@ class Host:
     trend: Trend | None
     trends: dict[ProcessLifetime, Trend]  # of the processes that lived through most of training
     room_bytes: float
+    horizon_s: float  # for how long the job is taken to go on after the recording
+
+    @property
+    def leaks(self) -> bool:
+        """Whether memory went on growing after the warm-up, to the end of training."""
+        return self.growth is not None and self.growth.lasting
+
+    @property
+    def runs_out(self) -> bool:
+        """Whether the job ran out of memory, or its leak would make it before it ends."""
+        if self.memory.kill or self.memory.agent_killed_s is not None:
+            return True
+        full_in_s = self.full_in_s(self.growth)
+        return full_in_s is not None and full_in_s < self.horizon_s
 
     @property
     def growers(self) -> list[ProcessLifetime]:
@@ -119,7 +138,19 @@ def _host(name: str, memory: Memory[ProcessLifetime], run: Run) -> Host:
     whole = trend(memory.job)
     if whole and sum(trends[life].bytes_per_s for life in jvms) > whole.bytes_per_s / 2:
         whole = whole._replace(lasting=False)
-    return Host(name, memory, whole, trends, room_bytes)
+    return Host(name, memory, whole, trends, room_bytes, horizon_s(run))
+
+
+def horizon_s(run: Run) -> float:
+    """A job that failed or was stopped would have gone on, as one that still runs will."""
+    if run.exit_code == 0:
+        return 0
+    remaining_s = [
+        (series.total - series.done) / series.per_s
+        for series in (run.steps.series.values() if run.steps else ())
+        if series.total and series.done is not None and series.count
+    ]
+    return max(remaining_s, default=_TRUSTED_SPANS * run.window.length_s)
 
 
 def _read(series: Series) -> Series:
@@ -142,13 +173,32 @@ def trend_of(values: Series, step_s: float, pause_s: float, room_bytes: float) -
     error = _error_of_a_rise(values[:: max(round(pause_s / step_s), 1)])
     matters = max(_LEAST_RISE_BYTES, min(_PART_OF_SIZE * levels[-1], _PART_OF_ROOM * room_bytes))
     lasting = (
-        rise >= matters
+        # Memory that only comes back to where it has been is not growing.
+        levels[-1] - levels[:half].max() >= matters
         and levels[-2:].mean() - levels[1:3].mean() > _SURE_ERRORS * error / np.sqrt(2)
         and rises[-2:].mean() + error >= _KEPT_PACE * usual
         and rises[-half:].min() + 2 * error > _LEAST_PACE * rise / half
+        and not _has_just_stopped(values, error)
     )
     bytes_per_s = float(rise / (middles_s[-1] - middles_s[-1 - half]))
-    return Trend(bytes_per_s, float(levels[0]), float(levels[-1]), bool(lasting))
+    end = max(len(values) // _PARTS**2, 1)
+    first_bytes, last_bytes = np.median(values[:end]), np.median(values[-end:])
+    return Trend(bytes_per_s, float(first_bytes), float(last_bytes), bool(lasting))
+
+
+def _has_just_stopped(values: Series, error: float) -> bool:
+    """Whether some last stretch rose far less than every earlier one of its length did.
+
+    A leak that comes in jumps has stood still before, so one more pause does not clear it.
+    """
+    parts = np.array_split(values, min(_FINE_PARTS, len(values)))
+    levels = np.array([np.median(part) for part in parts[len(parts) // _PARTS :]])
+    fine_error = error * np.sqrt(len(parts) / _PARTS)
+    for length in range(2, len(levels) // 3 + 1):
+        rises = levels[length:] - levels[:-length]
+        if rises[-1] + fine_error < _LEAST_PACE * rises[:-length].min():
+            return True
+    return False
 
 
 def _error_of_a_rise(readings: Series) -> float:
