@@ -38,5 +38,5 @@ class JobEnding:
         elif not (recorded.closed or recorded.damage):
             # The chunk keeps the time of the last, because nothing was sampled after that.
             row = [t_us, exit_code, max(kills - sum(killed), 0)]
-            chunk = chunk_of({"ending": row}, recorded.end_us)
+            chunk = chunk_of({"aftermath": row}, recorded.end_us)
             os.pwrite(file.descriptor, chunk, recorded.end_offset)
