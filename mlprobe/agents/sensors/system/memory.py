@@ -239,7 +239,7 @@ class Memory(Sensor):
         if sum(seen.shmem_bytes >= _SHMEM_GRAIN_BYTES for seen in self._seen.values()) < 2:
             most_bytes = 0
         else:
-            pieces = {}
+            pieces: dict[tuple[bytes, bytes], int] = {}
             for process, seen in self._seen.items():
                 grain_bytes = max(_SHMEM_GRAIN_BYTES, _SHMEM_GRAIN_PART * seen.listed_shmem_bytes)
                 if abs(seen.shmem_bytes - seen.listed_shmem_bytes) >= grain_bytes:
