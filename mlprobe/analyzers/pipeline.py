@@ -16,6 +16,7 @@ from mlprobe.analyzers.findings import find_all
 from mlprobe.analyzers.findings.advice import advice
 from mlprobe.analyzers.findings.finding import Evidence
 from mlprobe.analyzers.grid import Grid, ratio
+from mlprobe.analyzers.judge.ending import failed_before_training
 from mlprobe.analyzers.judge.judgement import judge
 from mlprobe.analyzers.judge.memory import Host, assess, node_row
 from mlprobe.analyzers.merge import clocks
@@ -115,6 +116,9 @@ def analyze_nodes(
 ) -> Analysis:
     run = merge(nodes, grid)
     attribution = attribute(run)
+    if failed_before_training(attribution):
+        run = run.without_training()
+        attribution = attribute(run)
     judgement = judge(attribution)
 
     tables = {axis: timeline.axis_table(attribution, axis) for axis in timeline.AXES} | {
@@ -146,10 +150,13 @@ def analyze_nodes(
     jobs = pd.concat([node.jobs for node in nodes])
     summary = Summary(
         exit_code=run.exit_code,
+        restarts=run.restarts,
         complete=all(node.closed for node in nodes),
         started_at=timestamp(grid.origin) if grid.origin else None,
         wall_s=round(grid.wall_s, 3),
-        training=Training(round(run.window.start_s, 3), round(run.window.end_s, 3)),
+        training=Training(
+            *(round(time_s, 3) for time_s in (*run.window.span, run.window.paused_s))
+        ),
         workers=run.worker_count(),
         verdict=replace(judgement.verdict, advice=advice(evidence, findings)),
         phases=judgement.phases,
@@ -161,6 +168,7 @@ def analyze_nodes(
         steps=step_summary(attribution),
         steps_reason=run.steps_reason,
         lines=code.workers_lines(lines),
+        lines_reason=run.lines_reason,
         memory=[node_row(host, grid) for host in hosts.values()],
         gpus=gpu_rows(run),
         serialization_within=_serialization_within(attribution.seconds),

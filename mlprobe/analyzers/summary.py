@@ -47,6 +47,7 @@ class Record(msgspec.Struct, frozen=True):
 class Training(Record, frozen=True):
     start_s: Seconds | None = None
     end_s: Seconds | None = None
+    paused_s: Seconds = 0.0  # between those two, while its ranks were being restarted
 
 
 class Verdict(Record, frozen=True):
@@ -97,7 +98,7 @@ class Steps(Record, frozen=True, kw_only=True):
     count: int
     per_s: float
     median_s: float
-    p95_s: float
+    p95_s: float | None  # unless steps were too fast to time one by one
     first_tenth_s: float
     last_tenth_s: float
     slowest: list[SlowStep] = []
@@ -357,6 +358,7 @@ class Traced(Record, frozen=True):
 class Summary(Record, frozen=True, kw_only=True):
     format: int = FORMAT
     exit_code: int | None = None
+    restarts: int = 0  # of its ranks by their launcher, after a failure
     complete: bool
     started_at: str | None = None
     wall_s: Seconds | None
@@ -373,6 +375,7 @@ class Summary(Record, frozen=True, kw_only=True):
     sections: dict[Section, Share] | None = None
     sections_seen: Share = 1.0  # the share of the workers' time that `sections` divides
     lines: list[Line] = []
+    lines_reason: str | None = None  # why `lines` is empty, though stacks were taken
     memory: list[NodeMemory] = []
     gpus: list[GpuRow] = []
     serialization_within: dict[Activity, float] | None = None
@@ -396,7 +399,9 @@ class Summary(Record, frozen=True, kw_only=True):
     @property
     def training_s(self) -> float | None:
         start_s, end_s = self.training.start_s, self.training.end_s
-        return None if start_s is None or end_s is None else end_s - start_s
+        if start_s is None or end_s is None:
+            return None
+        return end_s - start_s - self.training.paused_s
 
     @property
     def sections_of_training(self) -> dict[str, float]:

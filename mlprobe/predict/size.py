@@ -31,7 +31,7 @@ def advice_on_size(analysis: Analysis) -> list[Advice]:
     summary, usage = analysis.summary, table_of(analysis, "usage")
     start_s, end_s = summary.training.start_s or 0, summary.training.end_s or 0
     usage = usage[((usage.start_s + usage.end_s) / 2).between(start_s, end_s)]
-    if end_s - start_s < _SHORTEST_S or usage.empty:
+    if (summary.training_s or 0) < _SHORTEST_S or usage.empty:
         raise MlprobeError(
             f"the run trained for under {_SHORTEST_S:g} s, too short to say what it needs."
         )

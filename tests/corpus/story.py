@@ -20,6 +20,7 @@ LEADS = {
     "gpu": "GPU-bound",
     "idle": "Idle",
 }
+ENDING = re.compile(r"^(Failed|Stopped|Crashed) [^.]*\. ?")
 # The causes that each change can shorten. Time that waits for input or a straggler may be of any.
 SHORTENED = {
     "bandwidth": ("network", "input"),
@@ -50,9 +51,11 @@ def _of_the_bar(summary):
         yield "the causes do not sum to 1"
     if verdict.share != causes[verdict.bottleneck]:
         yield "the verdict's share is not its cause's"
+    if bool(ENDING.match(verdict.headline)) != bool(summary.exit_code or summary.restarts):
+        yield "the headline does not begin with how the job ended"
     figure = points(percent(verdict.share))
     if verdict.bottleneck in LEADS:
-        if not verdict.headline.startswith(LEADS[verdict.bottleneck]):
+        if not ENDING.sub("", verdict.headline).startswith(LEADS[verdict.bottleneck]):
             yield "the headline names another bottleneck"
         if next(iter(story.causes.items())) != (verdict.bottleneck, verdict.share):
             yield "the bar does not begin with the headline's cause"

@@ -114,7 +114,9 @@ def _of_the_sensors(choice: Choice, attribution: Attribution) -> Iterator[Doubt]
         yield _low("MPI spins while it waits, and without stacks that reads as work.")
     elif unseen > _HIGH_LEAD:
         yield _medium(f"No stack says what the code was doing for {percent(unseen)} of the time.")
-    if (lost := run.mean(lambda process: process.code.lost)) > MEDIUM_LEAD:
+    if run.lines_reason:
+        yield _medium(run.lines_reason)
+    elif (lost := run.mean(lambda process: process.code.lost)) > MEDIUM_LEAD:
         yield _medium(
             f"{percent(lost)} of the stacks were lost, so lines and activities may be off."
         )

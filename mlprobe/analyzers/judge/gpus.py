@@ -41,7 +41,7 @@ def pacing(run: Run) -> list[Process]:
 def share_in(run: Run, wanted: Callable[[Stack], object]) -> float:
     """Of the time of the workers that set the pace."""
     workers = pacing(run)
-    seconds = sum(s for p in workers for stack, s in run.stack_seconds(p) if wanted(stack))
+    seconds = sum(s for p in workers for stack, s in run.rough_stack_seconds(p) if wanted(stack))
     return float(ratio(seconds, sum(p.alive @ run.counted[p] for p in workers)))
 
 

@@ -10,6 +10,7 @@ from mlprobe.analyzers.judge import wording
 from mlprobe.analyzers.judge.bottleneck import Choice, choose
 from mlprobe.analyzers.judge.bridge import bridge, with_straggler
 from mlprobe.analyzers.judge.confidence import doubts_about, weigh
+from mlprobe.analyzers.judge.ending import with_ending
 from mlprobe.analyzers.judge.phases import find_phases
 from mlprobe.analyzers.judge.prediction import new_length
 from mlprobe.analyzers.judge.stalls import find_stalls
@@ -67,4 +68,5 @@ def judge(attribution: Attribution) -> Judgement:
         share=choice.share,
         bridge=bridge(choice.bottleneck, choice.share, followed, run),
     )
+    verdict = with_ending(verdict, run)
     return Judgement(verdict, causes, phases, stalls, model.rows(known), model, straggling)

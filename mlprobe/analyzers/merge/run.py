@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,9 @@ from mlprobe.analyzers.merge.datagrams import merge_datagrams
 from mlprobe.analyzers.merge.executors import Executor, find_executors, start_of_call_s
 from mlprobe.analyzers.merge.family import Family, without_copies
 from mlprobe.analyzers.merge.gpu_ranks import waiting_parts
+from mlprobe.analyzers.merge.line_accuracy import why_no_lines
+from mlprobe.analyzers.merge.main_stretch import Span
+from mlprobe.analyzers.merge.restarts import attempts, gaps_between, restart_count
 from mlprobe.analyzers.merge.roles import Behaviour, Decision, decide_roles
 from mlprobe.analyzers.merge.steps import JobSteps, merge_steps
 from mlprobe.analyzers.merge.traffic import Traffic, merge_flows, traffic_of
@@ -57,6 +60,15 @@ class Run:
     @property
     def processes(self) -> list[Process]:
         return list(self.decisions)
+
+    @cached_property
+    def restarts(self) -> int:
+        return restart_count(self.nodes, self.ranks)
+
+    def without_training(self) -> "Run":
+        reason = "The job failed before its first step."
+        window = Window.of_bins(0, 0, self.grid)
+        return replace(self, steps=None, steps_reason=reason, window=window, counted={})
 
     @cached_property
     def tasks(self) -> pd.DataFrame:
@@ -115,8 +127,12 @@ class Run:
     def rate(self, series: Series) -> float:
         """Its mean for each second of training."""
         bins = self.window.bins
-        length_s = self.grid.time_s(bins.stop) - self.grid.time_s(bins.start)
-        return float(ratio(series[bins].sum(), length_s))
+        length_s = self.grid.time_s(bins.stop) - self.grid.time_s(bins.start) - self.window.paused_s
+        return float(ratio(series[bins] @ self._training_parts[bins], length_s))
+
+    @cached_property
+    def _training_parts(self) -> Series:
+        return self.window.parts(self.grid)
 
     def mean(self, seconds: Callable[[Process], Series], bins: slice = slice(None)) -> float:
         """As a share of the workers' time during training."""
@@ -124,10 +140,27 @@ class Run:
         whole = sum(process.alive[bins] @ part[bins] for process, part in parts)
         return float(ratio(sum(seconds(p)[bins] @ part[bins] for p, part in parts), whole))
 
+    @cached_property
+    def lines_reason(self) -> str | None:
+        """Why the workers' lines are left out."""
+        return why_no_lines(self.counted)
+
     def stack_seconds(self, process: Process) -> list[tuple[Stack, float]]:
-        """During training."""
+        """During training, if they can be trusted line by line."""
+        if self.lines_reason and process in self.counted:
+            return []
+        return self.rough_stack_seconds(process)
+
+    def rough_stack_seconds(self, process: Process) -> list[tuple[Stack, float]]:
+        """During training, however many were lost."""
         ready_s = self.grid.time_s(self.behaviours[process].ready)
-        return process.code.stack_seconds(max(self.window.start_s, ready_s), self.window.end_s)
+        start_s, end_s = max(self.window.start_s, ready_s), self.window.end_s
+        for gap in self.window.gaps:  # a worker lives through one attempt
+            if process in self.ranks and process.start_s < gap.start_s:
+                end_s = min(end_s, gap.start_s)
+            elif process in self.ranks:
+                start_s = max(start_s, gap.end_s)
+        return process.code.stack_seconds(start_s, end_s)
 
     def foreign_cores(self, node: Node) -> float:
         """What other programs used of a machine, if that left it full."""
@@ -195,6 +228,15 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
         begun_s = start_of_call_s(processes, window.start_s, window.end_s)
         if begun_s < window.start_s:
             window = Window.of_times(begun_s, window.end_s, grid)
+    if not executors and len(teams := attempts(ranks)) > 1:
+        by_steps = isinstance(steps, JobSteps) and steps.fixes_window
+        spans = [
+            _counted_span(team, nodes)
+            if by_steps
+            else training_window({behaviours[p]: Role.WORKER for p in team}, grid, True).span
+            for team in teams
+        ]
+        window = window._replace(gaps=gaps_between([*filter(None, spans)], window.span))
     counted = {p: part * window.stretch for p, part in counted_time(roles, window, grid).items()}
     if executors:
         slots = {p: np.round(ratio(e.slot_time, p.alive), 6) for p, e in executors.items()}
@@ -208,6 +250,13 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
         window=window,
         counted=counted,
     )
+
+
+def _counted_span(team: list[Process], nodes: list[Node]) -> Span | None:
+    found = (node.steps.get(worker) for node in nodes for worker in team)
+    if not (series := [one for one in found if isinstance(one, StepSeries)]):
+        return None
+    return Span(min(one.start_s for one in series), max(one.end_s for one in series))
 
 
 def _exit_code(nodes: list[Node]) -> int | None:

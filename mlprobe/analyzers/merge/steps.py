@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from mlprobe.analyzers.merge.main_stretch import MAIN_SPAN
 from mlprobe.analyzers.merge.window import Window
 from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
@@ -15,9 +16,6 @@ from mlprobe.analyzers.reduce.tasks import actions, aggregating, only_caches
 from mlprobe.analyzers.reduce.training_thread import share
 from mlprobe.analyzers.vocabulary import Role, Unit
 
-# A loop that no framework vouches for is the training if it spans this part of the job's work.
-# Otherwise it is one phase among others, or prepares the data for a single native call.
-_PLAIN_SPAN = 2 / 3
 # Spark loads and caches its data first, which can take longer than a short job's rounds.
 _SPARK_SPAN = 0.25
 _FEWEST_JOBS = 3
@@ -79,7 +77,7 @@ def merge_steps(
         unit = Counter(one.unit for one in series.values()).most_common(1)[0][0]
         steps = JobSteps(_by_rank({p: s for p, s in series.items() if s.unit == unit}, ranks))
         start_s, end_s = steps.span_s(work, 0)
-        enough_s = _PLAIN_SPAN * work.length_s
+        enough_s = MAIN_SPAN * work.length_s
         if is_spark:
             inside = jobs.start_s.between(start_s, end_s)
             enough_s = _SPARK_SPAN * work.length_s * (2 * inside.sum() <= len(jobs))
@@ -121,6 +119,7 @@ def _by_rank(
             joined[later] = replace(
                 after,
                 stretches=pd.concat([before.stretches, moved], ignore_index=True),
+                paused_s=before.paused_s + after.start_s - before.end_s,
                 start_s=joined.pop(earlier).start_s,
                 backward_passes=(before.backward_passes or 0) + (after.backward_passes or 0)
                 or None,
@@ -148,7 +147,7 @@ def _of_jobs(jobs: pd.DataFrame, work: Window) -> StepSeries | None:
     table = pd.DataFrame({"start_s": edges_s[:-1], "end_s": edges_s[1:], "first": range(len(rows))})
     table = table.assign(count=1, busy_s=np.diff(edges_s), error_s=0.0)
     most_calls = 2 * len(rows) > len(calls)
-    confirmed = bool(aggregating(rows).all() or most_calls or span_s >= _PLAIN_SPAN * work.length_s)
+    confirmed = bool(aggregating(rows).all() or most_calls or span_s >= MAIN_SPAN * work.length_s)
     return StepSeries(Unit.SPARK_JOB, table, start_s, end_s, confirmed)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Set
 from importlib import import_module
 
-from mlprobe.analyzers.platforms.rules import Platform, Rule
+from mlprobe.analyzers.platforms.rules import Period, Platform, Rule
 from mlprobe.analyzers.vocabulary import Role, Section, Unit
 
 # Each module has a `PLATFORM`. One that is built on another comes before it.
@@ -32,6 +32,14 @@ _MODULES = (
 )
 _PLATFORMS: list[Platform] = [import_module(f"{__name__}.{name}").PLATFORM for name in _MODULES]
 PACKAGES = {package for platform in _PLATFORMS for package in platform.packages.split()}
+# Those whose training can be told from their other code.
+WITH_KNOWN_STEPS = {
+    name.partition(".")[0]
+    for platform in _PLATFORMS
+    for rule in platform.frames
+    if rule.period is Period.STEP
+    for name in rule.names.split()
+}
 
 
 @functools.cache

@@ -77,6 +77,7 @@ class Code:
     stepping: Series
     lost: Series  # for which the sampler lost or cut the stack
     samples: pd.DataFrame  # `start_s`, `span_s`, and `stack`, a key of `stacks`
+    rounds: Series | None = None  # a count of the times that its Python stacks were read
     stacks: dict[int, Stack] = field(default_factory=dict)
     # How often each label was seen with each `State`, where both were read at one instant.
     paired: dict[Label, NDArray[np.float64]] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlprobe.analyzers import platforms
+from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.platforms.rules import Period
 from mlprobe.analyzers.reduce import sections
 from mlprobe.analyzers.reduce.loops import Loop, Turns
@@ -46,7 +47,16 @@ class LoopEvidence:
         if not self.backward:
             return 0.0
         passes = np.diff(np.interp(loop.times_s, self.backward.times_s, self.backward.begun))
-        return float(passes[loop.inside[1:] | loop.inside[:-1]].sum() / max(passes.sum(), 1))
+        # The process counts them, so another thread may make more after this one's last look.
+        total = max(np.ptp(self.backward.begun), 1)
+        counted = passes[loop.inside[1:] | loop.inside[:-1]].sum() / total
+
+        def is_backward(stack: Stack) -> bool:
+            return stack.section is Section.BACKWARD
+
+        # A whole run of a short loop can fall between two looks, and the stacks still place it.
+        sampled = ratio(self.seconds(loop, is_backward), self.seconds(None, is_backward))
+        return float(max(counted, sampled))
 
     def weight(self, loop: Loop) -> float:
         return self.backward_share(loop) if self.backward else loop.open_s

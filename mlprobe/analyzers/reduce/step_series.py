@@ -25,14 +25,20 @@ class StepSeries:
     total: int | None = None
     samples_per_step: float | None = None
     backward_passes: int | None = None
+    paused_s: float = 0.0  # while its rank was being restarted
 
     @property
     def count(self) -> int:
         return int(self.stretches["count"].sum())
 
     @property
+    def timed_singly(self) -> bool:
+        """Whether most of its steps were, as opposed to in groups."""
+        return bool(2 * (self.stretches["count"] == 1).sum() > self.count)
+
+    @property
     def per_s(self) -> float:
-        return self.count / max(np.ptp(self.span_s()), 1e-9)
+        return self.count / max(np.ptp(self.span_s()) - self.paused_s, 1e-9)
 
     def span_s(self, since: float = 0, until: float = 1) -> tuple[float, float]:
         rows = self.stretches

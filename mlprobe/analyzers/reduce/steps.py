@@ -121,7 +121,10 @@ def _of_backward(passes: Turns, loop: Loop | None) -> StepSeries:
     last_s = float(passes.times_s[changes[-1] + 1])
     end_s = last_s + step_s / 2
     if loop:
-        start_s, end_s = outermost(loop).span_s
+        epochs = outermost(loop)
+        # A new thread is first looked at when its loop is already under way.
+        start_s = min(start_s, epochs.span_s[0]) if epochs.inside[0] else epochs.span_s[0]
+        end_s = epochs.span_s[1]
     if passes.begun[0]:
         start_s = max(start_s, passes.times_s[0])
     looks = slice(changes[-1] + 2)

@@ -27,6 +27,8 @@ from mlprobe.recording.reader import Recording
 STILL_CORES = 0.05
 # Shorter pauses are part of any step.
 _SHORTEST_PAUSE_S = 0.5
+# Half of the time that a sampler takes to come to a new process, on a machine that is not full.
+LONGEST_GUESS_S = 0.2
 _OPENMP = {"gomp", "iomp", "omp"}
 # How much a process's usual waits count in a bin, against those seen in that bin.
 _USUAL_WAITS_WEIGHT = 0.02
@@ -58,6 +60,7 @@ class ThreadReducer:
         by_thread = samples.groupby("thread")
         samples["until_tick"] = by_thread.tick.shift(-1, fill_value=len(clock.ticks_s))
         ended_us = samples[samples.meaning == Wait.GONE].groupby("thread").t_us.min()
+        self._ended_us = ended_us
         on_sockets = (samples.meaning == Wait.EVENTS) * 1 - (samples.meaning == Wait.LOCK)
         awaits_sockets = on_sockets.groupby(samples.thread).sum() > 0
         self._threads = threads.assign(
@@ -172,9 +175,13 @@ class ThreadReducer:
     ) -> Code:
         clock, rows = self._clock, self._stack_samples.of(leads)
         rows = rows[rows.thread.to_numpy() == lead_at[clock.tick_of(rows.t_us + rows.span_us // 2)]]
+        rows = self._reaching_back(rows, lead_at)
         codes, serials = pd.factorize(rows["stack"].to_numpy())
         stacks = {serial: self._stacks[serial] for serial in serials.tolist()}
         start_s, span_s = clock.seconds(rows.t_us), rows.span_us.to_numpy() / 1e6
+        # py-spy holds a thread's last stack until its window ends, though the thread is gone.
+        ended_s = clock.seconds(rows.thread.map(self._ended_us).fillna(np.inf))
+        span_s = np.minimum(span_s, ended_s - start_s).clip(0)
 
         def time_in(wanted: ArrayLike) -> Series:
             chosen = np.flatnonzero(np.asarray(wanted, bool)[codes])
@@ -207,9 +214,26 @@ class ThreadReducer:
             stepping=time_in([stack.period is Period.STEP for stack in stacks.values()]),
             lost=np.minimum(clock.grid.spread(opens_s, opens_s + lengths_s, lost_s), alive),
             samples=pd.DataFrame({"start_s": start_s, "span_s": span_s, "stack": serials[codes]}),
+            rounds=clock.grid.spread(opens_s, opens_s + lengths_s, windows.taken),
             stacks=stacks,
             paired=dict(zip(numbers, paired, strict=True)),
         )
+
+    def _reaching_back(self, rows: pd.DataFrame, lead_at: Numbers) -> pd.DataFrame:
+        """If a process is past its imports when the sampler comes, they ended some time before.
+
+        The middle is the best guess, and the first samples stand for the time since then too.
+        """
+        if rows.empty:
+            return rows
+        first_us = rows.t_us.min()
+        unseen_s = self._clock.seconds(first_us) - self._clock.ticks_s[np.argmax(lead_at >= 0)]
+        back_us = int(min(unseen_s / 2, LONGEST_GUESS_S) * 1e6)
+        first = rows[rows.t_us < first_us + back_us]
+        if first.empty or any(self._stacks[n].period is Period.STARTUP for n in first["stack"]):
+            return rows
+        spans_us = np.minimum(first.span_us, first_us + back_us - first.t_us)
+        return pd.concat([first.assign(t_us=first.t_us - back_us, span_us=spans_us), rows])
 
     def _pauses(self, still: Flags, alive: Flags) -> Iterable[tuple[float, float]]:
         """A pause that the process did not outlive is not one."""

@@ -86,9 +86,10 @@ def _telling_frame(stack: Stack, hands_over: Frame | None) -> Frame:
 def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
     """The hottest lines, each with its share of the time of the processes in that role."""
     time_s: Counter[str] = Counter()
+    parts = run.window.parts(run.grid)
     for process, behaviour in run.behaviours.items():
         during = slice(max(run.window.bins.start, behaviour.ready), run.window.bins.stop)
-        alive_s = process.alive[during].sum() * run.window.stretch
+        alive_s = (process.alive * parts)[during].sum() * run.window.stretch
         time_s[run.role(process)] += alive_s * run.slots(process)
     # A comprehension is a function of its own, on the same line as the one that holds it.
     line = [code.role, code.file, code.line, code.source, code.activity]

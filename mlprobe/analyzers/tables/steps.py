@@ -65,12 +65,14 @@ def step_summary(attribution: Attribution) -> Steps | None:
         activities.update({cell.activity: step_ms})
         resources.update({cell.resource: step_ms})
     sees_flows = moved and not run.is_log and not run.sensor_is("flows", "off")
+    # A group's mean hides its slow steps.
+    timed_singly = all(series.timed_singly for series in every)
     return Steps(
         unit=str(run.steps.unit),
         count=run.steps.count,
         per_s=per_s,
         median_s=median(lambda series: series.step_s(0.5)),
-        p95_s=median(lambda series: series.step_s(0.95)),
+        p95_s=median(lambda series: series.step_s(0.95)) if timed_singly else None,
         first_tenth_s=median(lambda series: series.mean_s(0, 0.1)),
         last_tenth_s=median(lambda series: series.mean_s(0.9, 1)),
         slowest=_slowest(attribution),

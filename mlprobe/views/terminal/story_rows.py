@@ -56,6 +56,8 @@ def story_rows(summary: Summary, story: Story, console: Console, width: int) -> 
         *(("doubts", "" if n else "Doubt", plain(doubt)) for n, doubt in enumerate(story.doubts)),
         *(("evidence", "" if n else "Seen", plain(line)) for n, line in enumerate(story.evidence)),
     ]
+    if summary.exit_code or summary.restarts:  # the headline says so, and must come first
+        rows.sort(key=lambda row: row[1] != "Killed" and row[0] not in ("headline", "bar"))
     return [Row(part, label, text) for part, label, text in rows if isinstance(text, Text)]
 
 

@@ -53,10 +53,12 @@ def step_facts(steps: Steps) -> list[str]:
     facts = [f"{plural(steps.count, steps.unit)}, median {brief(steps.median_s)}"]
     if steps.samples_per_s:
         facts.append(f"{rate(steps.samples_per_s)} samples/s")
-    facts += [f"{rate(steps.per_s)} a second", f"p95 {brief(steps.p95_s)}"]
-    return facts + [f"{size(steps.bytes_per_step or 0)} exchanged in each"] * bool(
-        steps.bytes_per_step
-    )
+    facts.append(f"{rate(steps.per_s)} a second")
+    if steps.p95_s is not None:
+        facts.append(f"p95 {brief(steps.p95_s)}")
+    if steps.bytes_per_step:
+        facts.append(f"{size(steps.bytes_per_step)} exchanged in each")
+    return facts
 
 
 def progress(steps: Steps) -> str:

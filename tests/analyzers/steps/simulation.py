@@ -20,6 +20,7 @@ LIBRARY_FRAMES = {
     "data": ("__next__", "torch.utils.data.dataloader"),
     "exchange": ("all_reduce", "torch.distributed.distributed_c10d"),
     "checkpoint": ("save", "torch.serialization"),
+    "import": ("_find_and_load", "importlib._bootstrap"),
     "progress": ("refresh", "tqdm.std"),
 }
 NO_LOOP = (-1, 0, -1, -1)
@@ -32,6 +33,7 @@ class Recorder:
         self.folder, self.hz, self.since_us = folder, hz, int(since_s * 1e6)
         self.writer = Writer(folder / "0.mlprobe", header)
         self.writer.add("waits", 0, "R", "")
+        self.writer.add("waits", 1, "X", "")
         self.random = random.Random(seed)
         self.workers, self.numbers = [], {"frames": {}, "stacks": {}, "loops": {}}
 
@@ -50,8 +52,8 @@ class Recorder:
             stack = self.number("stacks", stack, self.number("frames", function, file, module, 1))
         return stack
 
-    def worker(self, rank=None, start_s=0.0, frames=True):
-        self.workers.append(Worker(self, len(self.workers), rank, start_s, frames))
+    def worker(self, rank=None, start_s=0.0, frames=True, restarts=None):
+        self.workers.append(Worker(self, len(self.workers), rank, start_s, frames, restarts))
         return self.workers[-1]
 
     def load(self, exit_code=0):
@@ -63,7 +65,7 @@ class Recorder:
 
 
 class Worker:
-    def __init__(self, recorder, serial, rank, start_s, frames):
+    def __init__(self, recorder, serial, rank, start_s, frames, restarts):
         self.now_s, self.passes, self.marks = start_s, 0, 0
         self._recorder, self._serial, self._add = recorder, serial, recorder.writer.add
         self._sees_frames = frames
@@ -73,6 +75,8 @@ class Worker:
         self._loops = Thinner(self._write_loops)
         self._counts = [Thinner(partial(self._write_count, marked)) for marked in (0, 1)]
         variables = {} if rank is None else {"RANK": str(rank)}
+        if restarts is not None:
+            variables["TORCHELASTIC_RESTART_COUNT"] = str(restarts)
         self._add("processes", self._looked_us, serial, -1, 100 + serial, ["python"], "", variables)
         self._add("threads", self._looked_us, serial, serial, 100 + serial, "python")
         if not recorder.since_us:
@@ -98,11 +102,17 @@ class Worker:
             self._look(self._us(self._look_s), self._recorder.stack(line, part))
             self._look_s += self._recorder.random.uniform(0.5, 1.5) / self._recorder.hz
 
+    def hand_over(self):
+        """The thread whose loops were watched blocks for good, and another makes the steps."""
+        self._loops.close()
+        self._loops = Thinner(lambda *_: None)
+
     def close(self):
         self.spend(0.3, 99)
         for thinner in (self._loops, *self._counts):
             thinner.close()
         self._add("usage", self._looked_us, self._serial, self._looked_us, 0, 1, 0, 0)
+        self._add("thread_samples", self._ran_us + 100_000, self._serial, 100_000, 0, 0, 1)
         self._add("exits", self._looked_us, self._serial)
         return self._looked_us
 
