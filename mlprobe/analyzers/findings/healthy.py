@@ -37,6 +37,8 @@ def where_time_goes(evidence: Evidence) -> str:
             f"No fault was found: {percent(native)} of the time is the framework's own native step."
             f" {_inside(evidence)}"
         )
+    if evidence.run.lines_reason:
+        return "To see which lines take the time, run it for longer on Python 3.11 or later."
     return _dearest_line(evidence) or (
         "No fault was found, and no one line stands out. Faster CPUs would help."
     )

@@ -24,7 +24,7 @@ def test_lost_or_few_stacks_give_no_lines_and_no_high_confidence(tmp_path, taken
     assert summary["lines"] == [] and reason in summary["lines_reason"]
     assert verdict["bottleneck"] == "cpu" and verdict["confidence"] != "high"
     assert summary["lines_reason"] in verdict["doubts"]
-    assert "train.py" not in verdict["advice"]
+    assert "train.py" not in verdict["advice"] and "Python 3.11" in verdict["advice"]
 
 
 @pytest.mark.parametrize(("direct", "taken", "lost"), [(0, 500, 5), (1, 60, 0)])
