@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import struct
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 _MAGIC = b"\x7fELF\2\1"  # 64 bits, little-endian
@@ -15,8 +15,8 @@ _SYMBOL = struct.Struct("<I2xHQ8x")  # name, section, address
 _LOADED, _ALL_SYMBOLS, _NOTES, _DYNAMIC_SYMBOLS = 1, 2, 7, 11
 _RELOCATIONS = 4
 _SIZED_SYMBOL = struct.Struct("<IBxHQQ")  # name, kind, section, address, size
-_VARIABLE = re.compile(rb"[\x01\x11\x06\x16]")  # a symbol's kind, whether it is private or not
-_THREAD_LOCAL = 6
+_KIND_AT, _SIZE_AT, _OBJECT = 4, 16, 1
+_THREAD_LOCAL, _SMALL = re.compile(rb"[\x06\x16]"), re.compile(rb"[\x01\x04]")
 _RELOCATION = struct.Struct("<QQq")  # address, symbol and type, addend
 _OWN_MODULE = struct.pack("<Qq", 16, 0)  # R_X86_64_DTPMOD64, with no symbol
 _LONGEST_NAME = 256
@@ -71,7 +71,7 @@ def private(path: str, name: str) -> Generator[None, None, list[int]]:
 
 
 def small_variables(path: str) -> Generator[None, None, tuple[list[Variable], list[Variable]]]:
-    """Return the thread-local variables, and the others of four bytes or fewer.
+    """Return the thread-local variables, and the others of one byte or four.
 
     They are few, so this reads only their names, and is far quicker than `private`.
     """
@@ -83,17 +83,12 @@ def small_variables(path: str) -> Generator[None, None, tuple[list[Variable], li
         for _, table_at, table_size, linked in tables:
             for offset in range(0, min(table_size, os.fstat(fd).st_size), _PIECE_BYTES):
                 piece = os.pread(fd, min(_PIECE_BYTES, table_size - offset), table_at + offset)
-                for match in _VARIABLE.finditer(piece[4 :: _SYMBOL.size]):
-                    row = _SIZED_SYMBOL.unpack_from(piece, match.start() * _SYMBOL.size)
-                    name_at, kind, section, address, size = row
-                    is_thread_local = kind & 15 == _THREAD_LOCAL
-                    if not section or not (is_thread_local or 0 < size <= 4):
-                        continue
-                    text = os.pread(fd, _LONGEST_NAME, sections[linked][1] + name_at)
-                    name = os.fsdecode(text.partition(b"\0")[0])
-                    if is_thread_local:
-                        thread_locals.append(Variable(name, address, size))
-                    else:
+                strings_at = sections[linked][1]
+                for name_at, _, address, size in _matching(piece, _KIND_AT, _THREAD_LOCAL):
+                    thread_locals.append(Variable(_name(fd, strings_at + name_at), address, size))
+                for name_at, kind, address, size in _matching(piece, _SIZE_AT, _SMALL):
+                    if kind & 15 == _OBJECT and size <= 4:
+                        name = _name(fd, strings_at + name_at)
                         others.append(Variable(name, address - origin, size))
                 yield
     return thread_locals, others
@@ -111,6 +106,19 @@ def module_number_at(path: str) -> Generator[None, None, int | None]:
                         row = os.pread(fd, _RELOCATION.size, table_at + place - 8)
                         return int(_RELOCATION.unpack(row)[0]) - origin
     return None
+
+
+def _matching(table: bytes, column: int, wanted: re.Pattern[bytes]) -> Iterator[tuple[int, ...]]:
+    """The name, kind, address and size of each defined symbol that has such a byte there."""
+    for match in wanted.finditer(table[column :: _SYMBOL.size]):
+        row = _SIZED_SYMBOL.unpack_from(table, match.start() * _SYMBOL.size)
+        name_at, kind, section, address, size = row
+        if section:
+            yield name_at, kind, address, size
+
+
+def _name(fd: int, place: int) -> str:
+    return os.fsdecode(os.pread(fd, _LONGEST_NAME, place).partition(b"\0")[0])
 
 
 def _search(fd: int, start: int, size: int, wanted: bytes) -> Generator[None, None, list[int]]:

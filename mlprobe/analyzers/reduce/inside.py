@@ -29,7 +29,8 @@ class Inside:
     device: str | None = None
     # A dtype, or "off". The `dtypes` of a forward call are from before autocast's casts.
     autocast: str | None = None
-    # Not read for autograd's operators. An optimizer's step also turns gradients off.
+    # Not read for autograd's operators, or within an `autograd.Function` such as a compiled model.
+    # An optimizer's step also turns gradients off.
     grad: bool | None = None
     training: bool | None = None
 

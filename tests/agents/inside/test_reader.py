@@ -98,9 +98,9 @@ class Job:
 
 
 @contextlib.contextmanager
-def started(python, *arguments):
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    command = [python, JOB, *arguments]
+def started(python, *arguments, script=JOB):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    command = [python, script, *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
             job = Job(process)
@@ -249,3 +249,33 @@ def test_garbage_gives_no_crash_and_no_name_that_the_job_does_not_have(job):
     )
     unknown = {name for name in operators if name not in ours and name.encode() not in text}
     assert {name for name in unknown if not name.startswith("numpy.")} == set()
+
+
+WRAPPED = """
+import torch
+from torch import distributed, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+
+torch.set_num_threads(1)
+distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+# Only the first layer learns, so no parameter is near the later layers' nodes.
+frozen = nn.Sequential(*(nn.Tanh() for _ in range(40)), nn.Linear(128, 2048, bias=False))
+net = nn.Sequential(nn.Linear(128, 128), frozen.requires_grad_(False))
+model = nn.parallel.DistributedDataParallel(net, bucket_cap_mb=5)
+model.register_comm_hook(None, fp16_compress_hook)
+print(flush=True)
+while True:
+    model(torch.ones(128, 128)).mean().backward()
+"""
+
+
+def test_a_wrapper_has_its_settings_and_a_frozen_layer_its_backward_operator(tmp_path):
+    (script := tmp_path / "wrapped.py").write_text(WRAPPED)
+    wanted = {("module.0", "AddmmBackward0"), ("module.1.40", "MmBackward0")}
+    with started(sys.executable, script=script) as job:
+        seen = job.until(reader := job.reader(), lambda seen: wanted - named(seen))
+    assert {module for module, name in named(seen) if name == "MmBackward0"} == {"module.1.40"}
+    (wrapper,) = reader.settings.found.values()
+    assert (wrapper.owner, wrapper.variable) == ("DistributedDataParallel", "model")
+    settings = {"comm_hook": "fp16_compress_hook", "bucket_bytes_cap": 5 << 20}
+    assert wrapper.settings.items() >= settings.items()

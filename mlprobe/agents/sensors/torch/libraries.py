@@ -34,6 +34,7 @@ _GLOBALS = {
     "num_threads": "_ZN2at12_GLOBAL__N_111num_threadsE",
     "num_interop_threads": "_ZN2at12_GLOBAL__N_119num_interop_threadsE",
 }
+_MOST_THREADS = 1024
 _NO_BLOCK = (0, (1 << 64) - 1)
 
 
@@ -112,10 +113,10 @@ class Variables:
         self.addresses: dict[str, int] = {}
         # By role: the library's number among a thread's blocks, and the variables that may be it.
         self.thread_locals: dict[str, tuple[int, list[elf.Variable]]] = {}
-        self._table = 0
-        self._blocks: dict[int, int] = {}
+        self._threads: dict[bytes, dict[str, list[int]]] = {}
 
     def add(self, base: int, symbols: Symbols) -> None:
+        self._threads.clear()
         self.addresses |= {role: base + place for role, place in symbols.variables.items()}
         if symbols.module_number_at is not None:
             number = self._interpreter.word(base + symbols.module_number_at)
@@ -134,21 +135,26 @@ class Variables:
                 found[name] = count if count > 0 else None
         return found
 
-    def turn_to(self, state: int) -> None:
-        """Choose the thread whose variables `places` gives."""
-        self._blocks = {}
-        if self.thread_locals:
-            word = self._interpreter.word
-            # Python keeps glibc's control block of the thread, whose second word is its table.
-            self._table = word(word(state + self._interpreter.layout.thread_id - 8) + 8)
-
-    def places(self, role: str) -> list[int]:
-        """Empty if the variable is unknown, or the thread has not yet used its library."""
-        if role not in self.thread_locals:
-            return []
-        number, variables = self.thread_locals[role]
-        if (block := self._blocks.get(number)) is None:
-            word = self._interpreter.word
-            block = word(self._table + 16 * number) if number <= word(self._table - 16) else 0
-            self._blocks[number] = block
-        return [] if block in _NO_BLOCK else [block + variable.offset for variable in variables]
+    def of_thread(self, state: int) -> dict[str, list[int]]:
+        """By role, the addresses that a thread's variable may have. Only those that it has yet."""
+        if not self.thread_locals:
+            return {}
+        interpreter = self._interpreter
+        # Python keeps glibc's control block of the thread, and then the kernel's id for it.
+        ids = interpreter.read(state + interpreter.layout.thread_id - 8, 16)
+        if places := self._threads.get(ids):
+            return places
+        # The block's second word leads to the thread's memory for each library that it has used.
+        table = interpreter.word(int.from_bytes(ids[:8], "little") + 8)
+        count, places = interpreter.word(table - 16), {}
+        for role, (number, variables) in self.thread_locals.items():
+            if (
+                number <= count
+                and (block := interpreter.word(table + 16 * number)) not in _NO_BLOCK
+            ):
+                places[role] = [block + variable.offset for variable in variables]
+        if len(places) == len(self.thread_locals):
+            if len(self._threads) >= _MOST_THREADS:
+                self._threads.clear()
+            self._threads[ids] = places
+        return places

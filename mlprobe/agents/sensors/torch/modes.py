@@ -18,24 +18,26 @@ class Modes:
         self.misfits = 0
         self._autocasts: dict[tuple[int, int], str] = {}
 
-    def grad(self) -> int:
-        if not (places := self._variables.places("autograd_state")):
+    def grad(self, thread: dict[str, list[int]]) -> int:
+        if not (places := thread.get("autograd_state")):
             return UNREAD
         # In newer releases other fields come first, and the flags are in its last word.
         size = self._variables.thread_locals["autograd_state"][1][0].size
         flags = self._interpreter.read(places[0] + max(size - 8, 0), 1)[0]
+        if not flags:  # the thread has not used it yet
+            return UNREAD
         self.knows_grad = self.knows_grad or flags & 15 in _USUAL_STATES
         self.misfits += not self.knows_grad
         return flags & 1 if self.knows_grad else UNREAD
 
-    def autocast(self, site: int, in_operator: bool) -> str:
+    def autocast(self, thread: dict[str, list[int]], site: int, in_operator: bool) -> str:
         """A dtype, "off", or empty. `site` is the instruction that the model was called from."""
-        variables, read = self._variables, self._interpreter.read
-        if not (places := variables.places("autocast_nesting")):
+        read = self._interpreter.read
+        if not (places := thread.get("autocast_nesting")):
             return ""
         if not (nesting := int.from_bytes(read(places[0], 4), "little")):
             return "off"
-        keys, dtypes = variables.places("dispatch_keys"), variables.places("autocast_dtypes")
+        keys, dtypes = thread.get("dispatch_keys"), thread.get("autocast_dtypes")
         if nesting > _MOST_NESTING or not (keys and dtypes and self._tensors.autocast_bits):
             return ""
         changed = self._interpreter.word(keys[0] + 8)  # from the keys that are excluded by default

@@ -1,5 +1,6 @@
 """The names of a process's modules, as `named_modules` gives them, and who owns each parameter."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from mlprobe.agents.sensors.python.cpython.interpreter import TORN
 from mlprobe.agents.sensors.python.cpython.values import Class, Values
 from mlprobe.agents.sensors.torch.tensors import Tensors, is_tensor
 
-_MOST_MODULES = 20_000
+_MOST_MODULES, _DEEPEST = 20_000, 64
 # Walking models takes at most about this part of a core, once the first few have been walked.
 _WALKING_CORES, _FREE_WALKING_US = 0.001, 100_000
 
@@ -30,15 +31,19 @@ class Modules:
         self._values, self.tensors = values, tensors
         self.known: dict[int, Module] = {}
         self.owners: dict[int, Module] = {}  # by the `TensorImpl` of each parameter
+        self.shared: set[int] = set()  # the parameters that several modules have
+        self._flags: dict[int, int] = {}  # by the addresses of `True` and `False`
         self.compiled = False
         self._trees: dict[int, list[int]] = {}
-        self._paid_us = 0.0
+        self._paid_us = -math.inf
 
     def innermost(self, running: list[int], t_us: int) -> Module | None:
         """`running` has the modules on a stack, outermost first.
 
         One that belongs to no model, as in `nn.ReLU()(x)`, goes with the module that called it.
         """
+        if running[0] in self.known and (module := self._current(running[-1])):
+            return module
         if not self._current(running[0]):
             self.walk(running[0], t_us)
         for place in reversed(range(len(running))):
@@ -48,9 +53,26 @@ class Modules:
                 return module
         return None
 
+    def around(self, modules: set[Module]) -> Module | None:
+        """The innermost module that holds all of these."""
+        paths = []
+        for module in modules:
+            path = [module]
+            while len(path) < _DEEPEST and (parent := self.known.get(path[-1].parent)):
+                path.append(parent)
+            paths.append(path)
+        return next((module for module in paths[0] if all(module in p for p in paths)), None)
+
     def training(self, module: Module) -> int:
-        flag = self._values.attribute(module.address, "training")
-        return int(bool(self._values.scalar(flag)))
+        values, address = self._values, module.address
+        if module.kind.name == "OptimizedModule":  # it has a property in its place
+            address = values.lookup(values.attribute(address, "_modules"), "_orig_mod")
+        flag = values.attribute(address, "training")
+        if flag not in self._flags:
+            if not flag or not isinstance(value := self._values.scalar(flag), bool):
+                return -1
+            self._flags[flag] = int(value)
+        return self._flags[flag]
 
     def walk(self, root: int, t_us: int) -> bool:
         """Name the modules under this one, unless too much time has gone on that lately."""
@@ -88,7 +110,8 @@ class Modules:
             module = found[address] = Module(address, name, kind, model, root, parent)
             self.compiled |= kind.name == "OptimizedModule" or "_compiled_call_impl" in attributes
             for impl in self._parameters(attributes):
-                owners.setdefault(impl, module)
+                if owners.setdefault(impl, module) is not module:
+                    self.shared.add(impl)
             for key, child in reversed(values.items(attributes["_modules"]).items()):
                 pending.append((child, f"{name}.{key}" if name else key, address))
         if len(self.known) + len(found) > _MOST_MODULES:
@@ -102,7 +125,7 @@ class Modules:
             if not self._is_in_larger_tree(address, len(found)):
                 self.known[address] = module
         if len(self.owners) > 4 * _MOST_MODULES:
-            self.owners = {}
+            self.owners, self.shared = {}, set()
         self.owners |= {impl: self.known[module.address] for impl, module in owners.items()}
 
     def _is_in_larger_tree(self, address: int, size: int) -> bool:

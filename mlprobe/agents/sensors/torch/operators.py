@@ -92,6 +92,10 @@ class Operators:
             return None
         if kind != "method_descriptor" and (owner := word(function + _BOUND_SELF)):
             arguments = [owner, *arguments]
+        # As in `add.reduce`.
+        if "." in name and arguments and values.class_of(arguments[0]).name == "numpy.ufunc":
+            ufunc = values.c_string(word(arguments[0] + _UFUNC_NAME))
+            name = name.replace(".", f".{ufunc}.") if ufunc.isidentifier() else name
         return Call(name, arguments, "." not in name)
 
     def _native_name(self, definition: int, t_us: int) -> str:

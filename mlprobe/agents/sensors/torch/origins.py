@@ -4,6 +4,8 @@ A node does not say. But a thread numbers its nodes as it makes them, so a node 
 in every step: so many after the latest one before it that uses a parameter. Samples of the forward
 pass show which module makes the node at each place. Until one has, only a node that uses a
 parameter has a module, which is that parameter's.
+
+In a frozen model no parameter may be near. A node's place is then told from its inputs' heights.
 """
 
 import heapq
@@ -15,10 +17,15 @@ from mlprobe.agents.sensors.torch.modules import Module, Modules
 
 # The nodes that are read in search of a parameter, and the operands that one is sought from.
 _MOST_HOPS, _MOST_OPERANDS = 32, 3
+_END_EDGES = 8
+# A call may reshape or cast its input this often before the node that does its work.
+_MOST_VIEWS = 4
 # A parameter may be cast and transposed before it is used.
 _MOST_PREPARATIONS = 2
 _PREPARATIONS = ("TBackward0", "ToCopyBackward0")
 _MOST_PLACES = 50_000
+# Once an operator has shown nothing new so many times, only some of its samples are studied.
+_EAGER_REPEATS, _RELEARN_EVERY = 3, 8
 # One call of a recurrent module makes nodes for every time step, all at the same few places.
 _RECURRENT = frozenset({"RNNBase", "RNNCellBase"})
 _CELL_NODES = (*("Add", "Cat", "Mul", "Sigmoid", "Stack", "Sub", "Tanh", "Unbind", "UnsafeSplit"),)
@@ -30,32 +37,62 @@ class Origins:
         self._values, self._graph, self._modules = values, graph, modules
         # By a parameter, then by the distance from its node: the modules that were seen there.
         self._seen: dict[int, dict[int, Counter[int]]] = {}
+        # The same by an input's height and name, and the distance from it.
+        self._seen_by_height: dict[tuple[int, str, int], set[int]] = {}
         self._places = 0
+        self._callers: set[int] = set()  # the modules that were seen to run an operator
+        self._repeats: Counter[tuple[int, str]] = Counter()  # samples that showed no new place
         self._parameter_at = 0
 
-    def learn(self, module: Module | None, makers: list[int], made: int) -> None:
-        """An operator runs in this module, on the outputs of `makers`. `made` counts the nodes."""
-        nodes = [self._graph.node(maker) for maker in makers[:_MOST_OPERANDS]]
-        newest = max(node.sequence for node in nodes)
+    def learn(self, module: Module | None, operator: str, tensors: list[int], made: int) -> None:
+        """An operator runs in this module, on these tensors. `made` counts the thread's nodes."""
+        caller = module.address if module else _OUTSIDE
+        if self._places >= _MOST_PLACES or len(self._repeats) >= _MOST_PLACES:
+            self._seen, self._places = {}, 0
+            self._seen_by_height.clear()
+            self._repeats.clear()
+            self._callers.clear()
+        self._callers.add(caller)
+        self._repeats[caller, operator] += 1
+        repeats = self._repeats[caller, operator]
+        if repeats > _EAGER_REPEATS and repeats % _RELEARN_EVERY:
+            return
+        metas = filter(None, map(self._modules.tensors.autograd_meta, tensors[:_MOST_OPERANDS]))
+        nodes = [self._graph.node(maker) for maker in map(self._graph.made_by, metas) if maker]
+        newest = max((node.sequence for node in nodes), default=made)
+        if newest >= made:  # it has no such input, or another thread made that
+            return
         # An operator makes its node before it computes, unless it is built of several others.
         sequence = max(made - 1, newest + 1)
-        if self._places >= _MOST_PLACES:
-            self._seen, self._places = {}, 0
-        for anchor in {self._anchor([node]) for node in nodes}:
-            if anchor and newest < made:
-                places = self._seen.setdefault(anchor[0], {})
-                if (distance := sequence - anchor[1]) not in places:
-                    places[distance] = Counter()
-                    self._places += 1
-                places[distance][module.address if module else _OUTSIDE] += 1
+        by_height = self._seen_by_height
+        for node in nodes:
+            if (place := (node.height, node.name, sequence - node.sequence)) not in by_height:
+                by_height[place] = set()
+                self._places += 1
+                self._repeats[caller, operator] = 0
+            by_height[place].add(caller)
+        for parameter, anchor in filter(None, {self._anchor([node]) for node in nodes}):
+            places = self._seen.setdefault(parameter, {})
+            if sequence - anchor not in places:
+                places[sequence - anchor] = Counter()
+                self._places += 1
+                self._repeats[caller, operator] = 0
+            places[sequence - anchor][caller] += 1
 
-    def module_of(self, node: Node, following: list[Node]) -> Module | None:
-        """`following` has the nodes that its edges lead to."""
+    def module_of(self, node: Node) -> Module | None:
         modules = self._modules
         if node.name == ACCUMULATE:
             return modules.owners.get(self._parameter(node))
-        own = self._own_parameter(following)
-        if own and _RECURRENT & modules.owners[own].kind.bases:
+        # A compiled graph may have hundreds, and its first and last span its modules.
+        edges = node.edges[:_END_EDGES] + node.edges[_END_EDGES:][-_END_EDGES:]
+        following = [self._graph.node(edge) for edge in edges if edge]
+        parameters = list(filter(None, map(self._prepared_parameter, following)))
+        owners = {modules.owners[parameter] for parameter in parameters}
+        if len(owners) > 1 and modules.shared.isdisjoint(parameters):  # as in a compiled graph
+            return modules.around(owners)
+        own = parameters[-1] if parameters else 0
+        # Where modules share a parameter, or use a child's without calling it, only samples tell.
+        if own and own not in modules.shared and modules.owners[own].address in self._callers:
             return modules.owners[own]
         # Its own parameters were prepared by the same call, so they say nothing of its place.
         anchor = self._anchor([n for n in following if not self._prepared_parameter(n)])
@@ -65,13 +102,27 @@ class Origins:
             return modules.known.get(_commonest(places[distance]))
         if own:
             return modules.owners[own]
+        if not anchor:
+            return self._by_height(node, following)
         before = max((place for place in places if place < distance), default=None)
         after = min((place for place in places if place > distance), default=None)
         if before and after and _commonest(places[before]) == _commonest(places[after]):
             return modules.known.get(_commonest(places[before]))
-        owner = modules.owners.get(anchor[0]) if anchor else None
+        owner = modules.owners.get(anchor[0])
         if owner and _RECURRENT & owner.kind.bases and node.name.startswith(_CELL_NODES):
             return owner
+        return None
+
+    def _by_height(self, node: Node, following: list[Node]) -> Module | None:
+        """Heights shift in a graph that varies, so a place counts only if its samples all agree."""
+        inputs = following
+        for _ in range(_MOST_VIEWS):
+            for other in inputs:
+                place = (other.height, other.name, node.sequence - other.sequence)
+                if callers := self._seen_by_height.get(place):
+                    return self._modules.known.get(min(callers)) if len(callers) == 1 else None
+            edges = [edge for other in inputs for edge in other.edges if edge]
+            inputs = [self._graph.node(edge) for edge in edges[:_MOST_OPERANDS]]
         return None
 
     def _anchor(self, starts: list[Node]) -> tuple[int, int] | None:
@@ -81,7 +132,7 @@ class Origins:
         visited: set[int] = set()
         while pending and len(visited) < _MOST_HOPS:
             _, node = heapq.heappop(pending)
-            for edge in reversed(node.edges):  # a layer's weight and bias come after its input
+            for edge in reversed(node.edges[:_MOST_HOPS]):  # a weight and bias follow the input
                 if not edge or edge in visited:
                     continue
                 visited.add(edge)
@@ -91,9 +142,6 @@ class Origins:
                 elif parameter := self._parameter(following):
                     return parameter, node.sequence
         return None
-
-    def _own_parameter(self, following: list[Node]) -> int:
-        return next(filter(None, map(self._prepared_parameter, following)), 0)
 
     def _prepared_parameter(self, node: Node) -> int:
         """The parameter that this node accumulates for, or only casts or transposes. Else 0."""

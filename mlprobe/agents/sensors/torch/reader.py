@@ -17,9 +17,10 @@ from mlprobe.agents.sensors.torch.settings import Settings
 from mlprobe.agents.sensors.torch.tensors import Shape, Tensor, Tensors, is_array, is_tensor
 
 _MODULE_CALL, _IMPORT, _LOADER = "_wrapped_call_impl", "_find_and_load", "_worker_loop"
-_NOTABLE = {_MODULE_CALL, _IMPORT, _LOADER, "_engine_run_backward", "compile_wrapper"}
+_COMPILED, _AUTOGRAD_FILE = "compile_wrapper", "/torch/autograd/__init__.py"
+_FUNCTION_FILE = "/torch/autograd/function.py"
+_NOTABLE = {_MODULE_CALL, _IMPORT, _LOADER, _COMPILED, "backward", "grad", "apply"}
 _CONVOLUTIONS = {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
-_ENGINE = "run_backward"
 _MOST_TENSORS, _MOST_OPTIONS, _CONVOLUTION_ARGUMENTS = 8, 5, 7
 # The keywords under which models take a mask, and whether its ones are the padding.
 _MASKS = {"attention_mask": False, "src_key_padding_mask": True, "key_padding_mask": True}
@@ -64,74 +65,86 @@ class InsideReader:
         self.backward_samples = self.named_backward_samples = 0
         self.padded = self.masked = 0  # elements of the masks that were seen
         self._next_mask_us = 0
+        self._thread: dict[str, list[int]] = {}  # the variables of the one that is being read
 
     def read(self, state: int, copies: list[FrameCopy], t_us: int) -> Inside | None:
         """`copies` are the frames that were just read from the thread that has this state."""
         calls: list[int] = []  # the places of the frames that call a module
-        engine, loads = -1, False
+        backward = loads = in_function = False
         for place, (code, _, _, _) in enumerate(copies):
-            if (name := code.name) in _NOTABLE:
-                if name == _MODULE_CALL:
-                    calls.append(place)
-                elif name == _IMPORT:
-                    return None
-                elif name == _LOADER:
-                    loads = True
-                elif name == "compile_wrapper":
-                    self.compiles = True
-                else:
-                    engine, calls = place, []
-        node, made, grad, call = 0, 0, UNREAD, None
-        # What changes soonest is read first.
+            if code.name not in _NOTABLE:
+                continue
+            if code.name == _MODULE_CALL:
+                calls.append(place)
+            elif code.name == _IMPORT:
+                return None
+            elif code.name == _LOADER:
+                loads = True
+            elif code.name == _COMPILED:
+                self.compiles = True
+            elif code.file.endswith(_FUNCTION_FILE):
+                in_function = True
+            elif code.file.endswith(_AUTOGRAD_FILE):
+                backward = True
+                calls = []  # any that follow are recomputing what a checkpoint left out
+        self._thread = {}
         with contextlib.suppress(*TORN):
-            self.variables.turn_to(state)
-            node = self._current_node()
-            if places := self.variables.places("sequence"):
-                made = self._interpreter.word(places[0])
-            grad = self.modes.grad()
-        if copies and (calls or not node):
-            with contextlib.suppress(*TORN):
-                call = self._operators.running(copies, t_us)
-        backward = bool(node or engine >= 0 or (call and call.name == _ENGINE))
-        is_torch = bool(backward or calls or (call and call.is_torch))
+            self._thread = self.variables.of_thread(state)
+        inside: Inside | None
         if backward and not calls:
-            inside, grad = self._backward(node), UNREAD
-        elif is_torch or call:
-            inside = self._forward(copies, calls, call, 0 if backward else made, t_us)
-        elif grad == 0:
-            return Inside(grad=grad)
+            inside, is_torch = self._backward(), True
         else:
-            return None
-        if not is_torch:
-            return inside._replace(grad=grad) if grad == 0 else inside
-        if not loads:
+            inside, is_torch = self._outside_autograd(copies, calls, backward, t_us)
+        # Gradients are off within any `autograd.Function`, and a compiled model trains as one.
+        if inside and in_function and not inside.grad:
+            inside = inside._replace(grad=UNREAD)
+        if is_torch and not loads:  # a loader's worker has a copy of all its parent's objects
             self.uses_torch = True
             self.settings.look_if_due(copies, t_us, backward)
-        return inside._replace(backward=int(backward), grad=grad)
+        return inside
+
+    def _outside_autograd(
+        self, copies: list[FrameCopy], calls: list[int], backward: bool, t_us: int
+    ) -> tuple[Inside | None, bool]:
+        """The inside, and whether it is PyTorch's."""
+        made, grad, call = 0, UNREAD, None
+        # What changes soonest is read first.
+        with contextlib.suppress(*TORN):
+            grad = self.modes.grad(self._thread)
+            if grad == 1 and (places := self._thread.get("sequence")):
+                made = self._interpreter.word(places[0])
+        with contextlib.suppress(*TORN):
+            call = self._operators.running(copies, t_us)
+        is_torch = bool(calls or (call and call.is_torch))
+        inside = self._forward(copies, calls, call, made, t_us) if calls or call else Inside()
+        if is_torch or grad == 0:
+            return inside._replace(backward=int(backward), grad=grad), is_torch
+        return inside if call else None, False
 
     def _current_node(self) -> int:
-        for place in self.variables.places("node"):
-            if (node := self._interpreter.word(place)) and self.graph.is_node(node):
-                return node
+        with contextlib.suppress(*TORN):
+            for place in self._thread.get("node", ()):
+                if (node := self._interpreter.word(place)) and self.graph.is_node(node):
+                    return node
         return 0
 
-    def _backward(self, address: int) -> Inside:
-        inside, graph = Inside(), self.graph
+    def _backward(self) -> Inside:
+        address = self._current_node()
+        inside, graph = Inside(backward=1), self.graph
         self.backward_samples += 1
         if not address:
             return inside
         with contextlib.suppress(*TORN):
-            inside = Inside(operator=graph.name(address))
+            inside = Inside(operator=graph.name(address), backward=1)
             self.named_backward_samples += 1
             node = graph.node(address)
-            following = [graph.node(edge) for edge in node.edges[:_MOST_TENSORS] if edge]
             gradients = [graph.gradient(address)]
             for edge, number in zip(node.edges[: _MOST_TENSORS - 1], node.inputs, strict=False):
                 gradients.append(graph.gradient(edge, number) if edge else None)
             # A shape that is missing must mean that the gradient is not computed.
             if all(g or not e for g, e in zip(gradients, [address, *node.edges], strict=False)):
                 inside = _with_tensors(inside, gradients)
-            inside = self._with_module(inside, self._origins.module_of(node, following))
+            inside = self._with_module(inside, self._origins.module_of(node))
         return inside
 
     def _forward(
@@ -149,22 +162,21 @@ class InsideReader:
                     inside = _with_tensors(inside, found)._replace(options=options)
         if call and not call.is_torch and not calls:
             return inside
+        _, _, words, place = copies[calls[0] - 1 if calls else -1]
+        site = words[place + _INSTRUCTION]
         with contextlib.suppress(*TORN):
-            site = copies[calls[0] - 1 if calls else -1]
-            autocast = self.modes.autocast(site[2][site[3] + _INSTRUCTION], bool(call))
+            autocast = self.modes.autocast(self._thread, site, bool(call))
             inside = inside._replace(autocast=autocast)
         with contextlib.suppress(*TORN):
             if calls:
                 running = [self._local(copies[place], 0) for place in calls]
-                if running[0] not in self.modules.known:  # it may be part of a larger model
-                    self.settings.look_for_models(copies, t_us)
+                if running[0] not in self.modules.known:
+                    self.settings.meet_model(site, copies, t_us)
                 module = self.modules.innermost(running, t_us)
                 inside = self._with_module(inside, module)
                 self._count_padding([copies[place] for place in calls], t_us)
-            if made and (module or not calls):
-                metas = filter(None, map(self.tensors.autograd_meta, tensors))
-                if makers := list(filter(None, map(self.graph.made_by, metas))):
-                    self._origins.learn(module, makers, made)
+            if made and tensors and (module or not calls):
+                self._origins.learn(module, inside.operator, tensors, made)
         return inside
 
     def _with_module(self, inside: Inside, module: Module | None) -> Inside:

@@ -1,6 +1,7 @@
 """Finds the loaders, optimizers, wrappers and models that a thread's variables lead to."""
 
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -18,10 +19,11 @@ from mlprobe.agents.sensors.torch.owners import OWNERS, Owner
 from mlprobe.agents.sensors.torch.tensors import Tensors, is_tensor
 
 # One search looks at so many objects, so far from a variable, and into containers this small.
-_MOST_OBJECTS, _DEEPEST, _SMALL = 2000, 3, 8
+_MOST_OBJECTS, _DEEPEST, _SMALL = 1200, 3, 8
 # Searches come ever more seldom, and take no more than this part of a core after the first few.
 _FIRST_GAP_US, _LONGEST_GAP_US, _GAP_GROWTH = 1_000_000, 120_000_000, 3
-_SEARCHING_CORES, _FREE_SEARCHING_US = 0.0003, 30_000
+_SEARCHING_CORES, _FREE_SEARCHING_US = 0.0003, 200_000
+_RESERVE_US = 140_000  # of that, for the searches that a new model sets off
 _MOST_OWNERS = 64
 _FUNCTION_NAME, _DTYPE_NAME = 32, 17
 _LONGEST_TEXT = 64
@@ -52,23 +54,27 @@ class Settings:
         self.found: dict[int, Found] = {}  # by the owner's address
         self._due_us = 0
         self._gap_us = _FIRST_GAP_US
-        self._paid_us = 0.0
+        self._paid_us = -math.inf  # the time by which the searches so far are paid for
         self._has_seen_backward = False
+        self._model_sites: set[int] = set()
 
     def look_if_due(self, copies: list[FrameCopy], t_us: int, backward: bool) -> None:
         if backward and not self._has_seen_backward:  # by now, all that training needs is made
             self._has_seen_backward = True
-            self._gap_us = _FIRST_GAP_US
             self._look(copies, t_us)
-        elif t_us >= self._due_us:
-            self.look_for_models(copies, t_us)
+        elif t_us >= self._due_us and self._paid_us <= t_us - _RESERVE_US / _SEARCHING_CORES:
+            self._look(copies, t_us)
 
-    def look_for_models(self, copies: list[FrameCopy], t_us: int) -> None:
-        """Search now, unless too much time has gone on that lately."""
-        if self._paid_us <= t_us:
+    def meet_model(self, site: int, copies: list[FrameCopy], t_us: int) -> None:
+        """This instruction calls an unknown module, which may be a part of a new model."""
+        if site not in self._model_sites and len(self._model_sites) < _MOST_OBJECTS:
+            self._model_sites.add(site)
+            self._has_seen_backward = False
             self._look(copies, t_us)
 
     def _look(self, copies: list[FrameCopy], t_us: int) -> None:
+        if self._paid_us > t_us:
+            return
         self._due_us = t_us + self._gap_us
         self._gap_us = min(self._gap_us * _GAP_GROWTH, _LONGEST_GAP_US)
         began_s = time.thread_time()

@@ -98,9 +98,9 @@ class Tensors:
         dtype, device, index, has_device, keys = fields[-5:]
         if has_device != 1 or device not in DEVICES:
             return Tensor(shape, DTYPES.get(dtype, ""), "")
-        if self._values.class_of(address).name == "Parameter":
+        if device not in self.autocast_bits and self._values.class_of(address).name == "Parameter":
             # Of a plain tensor's keys, autocast's is the highest.
-            self.autocast_bits.setdefault(device, keys.bit_length() - 1)
+            self.autocast_bits[device] = keys.bit_length() - 1
         name = DEVICES[device] if index < 0 else f"{DEVICES[device]}:{index}"
         return Tensor(shape, DTYPES.get(dtype, ""), name)
 
