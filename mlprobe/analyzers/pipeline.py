@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from mlprobe.analyzers import engines
 from mlprobe.analyzers.attribute.attribution import Attribution, attribute
 from mlprobe.analyzers.attribute.cells import Cell
-from mlprobe.analyzers.findings import find_all
-from mlprobe.analyzers.findings.advice import advice
-from mlprobe.analyzers.findings.finding import Evidence
-from mlprobe.analyzers.grid import Grid, ratio
+from mlprobe.analyzers.costs.build import costs_of
+from mlprobe.analyzers.costs.stragglers import find_straggling
+from mlprobe.analyzers.costs.table import Cost
+from mlprobe.analyzers.findings import conclude
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.judge.ending import failed_before_training
 from mlprobe.analyzers.judge.judgement import judge
 from mlprobe.analyzers.judge.memory import Host, assess, node_row
@@ -40,7 +42,7 @@ from mlprobe.analyzers.summary import (
     shares,
     timestamp,
 )
-from mlprobe.analyzers.tables import build, code, timeline
+from mlprobe.analyzers.tables import build, call_tree, code, timeline
 from mlprobe.analyzers.tables.gpus import gpu_rows
 from mlprobe.analyzers.tables.memory import memory_tables
 from mlprobe.analyzers.tables.messages import message_table
@@ -83,10 +85,10 @@ def analyze(
     for node in each("Reducing recordings", partial(_reduce_file, grid, ahead_s)):
         nodes.append(node)
         # Nodes mostly run the same code, so one copy of each stack saves most of their memory.
-        own = {n: stack for p in node.processes for n, stack in p.code.stacks.items()}
-        own = {n: shared.setdefault(stack, stack) for n, stack in own.items()}
+        own = {id(stack): stack for p in node.processes for stack in p.code.stacks.values()}
+        copies = {key: shared.setdefault(stack, stack) for key, stack in own.items()}
         for stacks in (process.code.stacks for process in node.processes):
-            stacks.update({n: own[n] for n in stacks})
+            stacks.update({serial: copies[id(stack)] for serial, stack in stacks.items()})
     progress("Following the waits", 0, 0)
     damage = [file.damage for file in files if file.damage]
     return replace(analyze_nodes(nodes, grid, offsets), notes=damage)
@@ -105,7 +107,10 @@ def analyze_spark_log(log: SparkLog) -> Analysis:
     # A log has no processes, and does not show what serialization was for or what traffic hid.
     summary = replace(analysis.summary, processes=[], serialization_within=None, overlap=None)
     return Analysis(
-        summary, [], {name: analysis.tables[name] for name in ("ledger", "steps")}, log.notes
+        summary,
+        [],
+        {name: analysis.tables[name] for name in ("ledger", "costs", "steps")},
+        log.notes,
     )
 
 
@@ -119,18 +124,21 @@ def analyze_nodes(
     if failed_before_training(attribution):
         run = run.without_training()
         attribution = attribute(run)
-    judgement = judge(attribution)
+    straggling = find_straggling(attribution)
+    costs, beside = costs_of(attribution, straggling)
+    judgement = judge(attribution, costs, straggling)
 
     tables = {axis: timeline.axis_table(attribution, axis) for axis in timeline.AXES} | {
-        "ledger": build.ledger_table(attribution),
+        "ledger": build.ledger_table(costs),
+        "costs": call_tree.cost_table(costs, run),
         "flows": build.flow_table(attribution),
-        "code": code.code_table(attribution),
+        "code": code.code_table(costs, beside, run),
         "sections": timeline.section_table(run),
         "steps": step_table(run),
         "usage": timeline.usage_table(run),
         "nodes": build.node_table(run),
     }
-    lines = tables["lines"] = code.line_table(tables["code"], run)
+    lines = tables["lines"] = code.line_table(tables["code"], costs, run)
     hosts = assess(run)
     tables |= memory_tables(hosts, grid)
     packets = None
@@ -142,8 +150,9 @@ def analyze_nodes(
             int(sum(t.fillna(0)[name] for t in totals)) for name in ("read", "dropped")
         )
         packets = Packets(count, dropped, rows_as(Messages, tables["messages"]))
-    evidence = Evidence(attribution, judgement, lines, hosts)
-    findings, software = find_all(evidence)
+    conclusions = conclude(Evidence(costs, attribution, judgement, hosts))
+    cells = costs.by(lambda cost: cost.own.cell)
+    sections = costs.where(_has_section).by(lambda cost: cost.own.stack.section)
     # Agents that share a host mostly have the same to say.
     sensors = dict.fromkeys(sensor for node in nodes for sensor in node.sensors)
     stages = stage_rows(run.all_tasks)
@@ -158,20 +167,20 @@ def analyze_nodes(
             *(round(time_s, 3) for time_s in (*run.window.span, run.window.paused_s))
         ),
         workers=run.worker_count(),
-        verdict=replace(judgement.verdict, advice=advice(evidence, findings)),
+        verdict=conclusions.verdict,
         phases=judgement.phases,
         stalls=judgement.stalls,
         causes=judgement.causes,
-        **_both_axes(attribution.seconds),
-        sections=shares(seconds, Section) if (seconds := run.section_seconds()) else None,
-        sections_seen=round(min(float(ratio(seconds.total(), attribution.seconds.total())), 1), 4),
+        **_both_axes(cells),
+        sections=shares(sections, Section) if sections and not run.executors else None,
+        sections_seen=0.0 if run.executors else round(min(sections.total(), 1), 4),
         steps=step_summary(attribution),
         steps_reason=run.steps_reason,
         lines=code.workers_lines(lines),
         lines_reason=run.lines_reason,
         memory=[node_row(host, grid) for host in hosts.values()],
         gpus=gpu_rows(run),
-        serialization_within=_serialization_within(attribution.seconds),
+        serialization_within=_serialization_within(cells),
         overlap=round(attribution.overlap(), 4) if run.counted else None,
         processes=[
             _process_row(life, attribution, hosts) for node in run.nodes for life in node.lives
@@ -180,12 +189,18 @@ def analyze_nodes(
         packets=packets,
         stages=stages,
         spark=spark_totals(stages, jobs, [cause for node in nodes for cause in node.task_failures]),
-        what_if=[*judgement.what_ifs, *software],
-        findings=findings,
+        what_if=[*judgement.what_ifs, *conclusions.what_ifs],
+        findings=conclusions.findings,
         sensors=[*sensors, *clocks.clock_sensors(offsets or [])],
         clocks=offsets or [],
     )
     return Analysis(summary, nodes[0].header.command, tables)
+
+
+def _has_section(cost: Cost) -> bool:
+    """Only Python's stacks show the parts of a loop."""
+    frames = cost.own.stack.frames
+    return bool(frames) and not frames[-1].in_jvm
 
 
 def _both_axes(seconds: Mapping[Cell, float]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from mlprobe.analyzers.vocabulary import (
     Activity,
     Bottleneck,
     Confidence,
+    Effect,
     Resource,
     Role,
     Section,
@@ -64,6 +65,12 @@ class Verdict(Record, frozen=True):
     advice: str | None = None
     share: Share | None = None  # the headline's figure, which is `causes[bottleneck]`
     bridge: str | None = None  # how that divides into the workers' own time and their waits
+    # Of the advice. All but `at` are `None` where it has no remedy.
+    remedy: str | None = None
+    effect: Effect | None = None
+    change: str | None = None  # the code to paste
+    at: str | None = None  # the user's line, as file:line
+    finding: int | None = None  # the place in `findings` of the one that it is for
 
 
 class Phase(Record, frozen=True):
@@ -266,6 +273,7 @@ class WhatIf(Record, frozen=True):
     high_s: float | None = None
     saved_share: float | None = None
     reason: str | None = None
+    remedy: str | None = None  # if a finding suggests it
 
 
 class LastStack(Record, frozen=True):
@@ -283,6 +291,11 @@ class FindingRow(Record, frozen=True):
     fix: str | None
     saved_share: float | None = None
     stacks: list[LastStack] = []
+    remedy: str | None = None
+    effect: Effect | None = None
+    change: str | None = None
+    at: str | None = None
+    ranks: list[int] = []  # those at fault
 
 
 class Sensor(Record, frozen=True):

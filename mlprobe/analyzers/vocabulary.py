@@ -93,12 +93,21 @@ class Role(StrEnum):
     OTHER = auto()
 
 
+class Effect(StrEnum):
+    """What a remedy does to what the model learns."""
+
+    NONE = auto()
+    ROUNDING = auto()  # the same mathematics, in another precision or random order
+    CHANGES = auto()
+
+
 class Confidence(StrEnum):
     LOW = auto()
     MEDIUM = auto()
     HIGH = auto()
 
 
+MODEL = (Section.FORWARD, Section.BACKWARD, Section.OPTIMIZER)
 EXCHANGES = (Activity.PARAMETER_EXCHANGE, Activity.SHUFFLE)
 ON_CPU = (Resource.CPU, Resource.CPU_QUEUE)
 # Those that train, and those that they exchange with.
@@ -111,5 +120,5 @@ def place_of(file: str, line: int, function: str = "") -> str:
         return function
     # cloudpickle sends a script's functions to workers with this in place of their file.
     if file == "<dynamic-code>":
-        return f"line {line}" + f" (in {function})" * bool(function)
+        return f"line {line} (in {function})" if function else f"line {line}"
     return f"{file.rpartition('/')[2]}:{line}"

@@ -14,7 +14,7 @@ from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.staging import staged_in
 from mlprobe.views import files
-from mlprobe.views.terminal import verdict_panel
+from mlprobe.views.terminal import call_tree, verdict_panel
 from mlprobe.views.terminal.status_line import StatusLine
 
 
@@ -27,8 +27,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="run folders, recordings and PyTorch profiler traces, to be merged; or a Spark event"
         " log; or packet captures",
     )
-    parser.add_argument(
+    shown = parser.add_mutually_exclusive_group()
+    shown.add_argument(
         "--json", action="store_true", help="print the summary as JSON, and nothing else"
+    )
+    shown.add_argument(
+        "--tree", action="store_true", help="print where the time went, as a call tree"
     )
     parser.add_argument(
         "-o",
@@ -78,6 +82,8 @@ def execute(args: argparse.Namespace) -> int:
         for note in analysis.notes:
             say(note)
         sys.stdout.write(files.summary_json(analysis))
+    elif args.tree:
+        call_tree.print_tree(analysis, Console())
     else:
         verdict_panel.print_summary(analysis, report, Console())
     return 0

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from mlprobe.analyzers.attribute.attribution import attribute
+from mlprobe.analyzers.costs.stragglers import find_straggling
 from mlprobe.analyzers.grid import Grid
-from mlprobe.analyzers.judge.stragglers import find_straggling
 from mlprobe.analyzers.merge.run import merge
 from mlprobe.analyzers.merge.window import Window
 from mlprobe.analyzers.reduce.node import reduce

@@ -196,7 +196,7 @@ def test_a_kill_in_the_first_moment_has_a_report_and_blames_no_other_program(tmp
     assert harness.mlprobe("report", tmp_path).returncode == 0
     summary = harness.summary_in(tmp_path)
     assert "It came suddenly" in summary["findings"][0]["message"]
-    assert "raise the limit" in summary["verdict"]["advice"]
+    assert summary["verdict"]["remedy"] == "raise_memory_limit"
 
 
 def test_a_recording_of_resident_sizes_gives_what_it_can(tmp_path):

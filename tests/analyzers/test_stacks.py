@@ -41,7 +41,10 @@ BACKWARD = "torch._tensor.backward torch.autograd.backward"
     ("stack", "section"),
     [
         (f"train.main {CALL} train.forward", "forward"),
-        (f"train.main train.evaluate {CALL}", "evaluation"),
+        (f"train.main train.evaluate {CALL}", "forward"),  # until the samples' order says more
+        (f"train.main train.log_mel_spectrogram {CALL}", "forward"),
+        (f"train.main train.gradient_checkpoint {CALL}", "forward"),
+        ("train.main train.log_scores http.client.getresponse", "logging"),
         (f"train.main {BACKWARD} {CALL}", "backward"),  # activation checkpointing
         (f"train.main torch.optim.adam.step train.closure {BACKWARD}", "backward"),
         (f"train.main torch.utils.data.dataloader.__next__ {CALL}", "data"),  # a transform

@@ -1,12 +1,12 @@
 """What can be asked of a case. Each function is a key of `answer`, and judges summary.json."""
 
-import re
 from collections import Counter
 from datetime import datetime
 from pathlib import PurePath
 from statistics import mean, median
 from typing import Any, NamedTuple
 
+from tests.corpus.case import CUTS
 from tests.corpus.story import faults_of
 
 # A few seconds give a few hundred samples, whose standard error is about two points.
@@ -176,6 +176,25 @@ def shares(case, ranges):
     return _within(ranges, {key: total(key) for key in ranges})
 
 
+def costs(case, _):
+    """The table of costs holds the workers' time once, and the summary's shares are cuts of it."""
+    summary, training = case.summary, case.summary["training"]
+    if not case.costs_s:
+        return _equal("unknown", summary["verdict"]["bottleneck"])
+    faults = [
+        f"{key}.{name}"
+        for axis, key in CUTS.items()
+        for name, share in summary[key].items()
+        if abs(case.cuts[axis].get(name, 0) - share) > 0.001
+    ]
+    if abs(sum(case.cuts["cause"].values()) - 1) > 1e-6:
+        faults.append("the shares do not sum to 1")
+    # Workers may start late or be replaced, so the time can be less than this.
+    if case.costs_s > 1.01 * summary["workers"] * (training["end_s"] - training["start_s"]):
+        faults.append("the costs exceed the workers' time")
+    return Outcome(not faults, "shares that are cuts of the costs", faults)
+
+
 def own_activities(case, _):
     expected, actual = {}, {}
     for entry in _noted(case, "activities"):
@@ -269,19 +288,22 @@ def removing_saves(case, expected):
     return _near(expected, {change: ours.get(change) or 0 for change in expected}, SAVING_TOLERANCE)
 
 
-def advice(case, pattern):
-    """There is advice, and it matches the regular expression if one is given."""
-    text = case.summary["verdict"]["advice"]
-    pattern = r"\w" if pattern is True else pattern
-    return Outcome(bool(re.search(pattern, text or "", re.IGNORECASE)), pattern, text)
+def remedy(case, allowed):
+    """The id of the first advice, or one of several. `none` is advice that has no remedy."""
+    actual = case.summary["verdict"]["remedy"] or "none"
+    return Outcome(actual in ([allowed] if isinstance(allowed, str) else allowed), allowed, actual)
 
 
-def advice_avoids(case, patterns):
-    """No fix suggests what the job does already, or what was tried and did not help."""
-    fixes = [finding["fix"] for finding in case.summary["findings"]]
-    text = " ".join([case.summary["verdict"].get("advice") or "", *fixes])
-    right = not any(re.search(pattern, text, re.IGNORECASE) for pattern in patterns)
-    return Outcome(right, f"none of {patterns}", text)
+def advice_at(case, places):
+    """The first advice names this line, or one of these, as file:line."""
+    actual = case.summary["verdict"]["at"]
+    return Outcome(actual in ([places] if isinstance(places, str) else places), places, actual)
+
+
+def not_advised(case, remedies):
+    """No finding has a remedy that the job has already, or that was tried and did not help."""
+    actual = [finding["remedy"] for finding in case.summary["findings"]]
+    return Outcome(set(remedies).isdisjoint(actual), f"none of {remedies}", actual)
 
 
 def story(case, _):
@@ -306,7 +328,7 @@ def aspects_of(case):
     implied = [aspect for key, aspect in _FROM_CLOCK.items() if _noted(case, key)]
     if not case.has_step_counter:
         implied = [aspect for aspect in implied if aspect != "steps"]
-    answers = dict.fromkeys([*implied, "doubts", "advice", "story"], True) | case.answer
+    answers = dict.fromkeys([*implied, "doubts", "costs", "story"], True) | case.answer
     return {aspect: answer for aspect, answer in answers.items() if answer is not False}
 
 

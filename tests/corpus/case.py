@@ -12,6 +12,8 @@ from mlprobe.recording.chunks import ChunkFile
 
 HERE = Path(__file__).parent
 RECORDINGS = HERE / "recordings"
+# Each axis of the table of costs, with the key of the summary that is a cut along it.
+CUTS = {"activity": "activities", "resource": "resources", "cause": "causes"}
 CLOCK_FILE = "clock.jsonl"
 
 
@@ -45,8 +47,25 @@ class Case:
         return any("loop_samples" in ChunkFile(path).header.tables for path in paths)
 
     @cached_property
+    def _loaded(self):
+        """Only the small tables are kept, since every case stays in memory."""
+        profile = mlprobe.load(self.folder)
+        costs = profile.tables["costs"]
+        cuts = {axis: costs.groupby(axis).share.sum().to_dict() for axis in CUTS}
+        return profile.summary, cuts, costs.seconds.sum()
+
+    @property
     def summary(self):
-        return mlprobe.load(self.folder).summary
+        return self._loaded[0]
+
+    @property
+    def cuts(self):
+        """The shares of the table of costs, by each of its axes."""
+        return self._loaded[1]
+
+    @property
+    def costs_s(self):
+        return self._loaded[2]
 
 
 def _read_cases():

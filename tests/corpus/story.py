@@ -94,6 +94,14 @@ def _of_the_gains(summary):
     predicted = cures and all(row.saved_share is not None for row in cures)
     if predicted and not any(row in cures for row in gains.worthwhile(summary)):
         yield "relieving the bottleneck buys nothing"
+    if sum(row.cost_s or 0 for row in summary.findings) > (summary.training_s or 0) + 0.01:
+        yield "the findings cost more than all of training"
+    advised = gains.advised(summary)
+    if advised and (advised.fix, advised.remedy) != (verdict.advice, verdict.remedy):
+        yield "the advice is not its finding's"
+    for row in (row for row in summary.findings if row.remedy and not row.effect):
+        yield f"the fix of {row.kind} does not say what it does to learning"
+    yield from _of_repeated_figures(summary)
     for row in summary.findings:
         cost = (row.cost_s or 0) / (summary.training_s or 1)
         if row.cost_s and (row.saved_share or 0) > cost + SLACK:
@@ -102,6 +110,26 @@ def _of_the_gains(summary):
             yield f"{row.kind} costs more than the network takes"
         if row.kind == "straggler" and verdict.bottleneck == "straggler" and not causes[row.kind]:
             yield "a straggler has no segment"
+
+
+def _of_repeated_figures(summary):
+    """What a screen says twice, it says the same."""
+    for row in summary.findings:
+        cost = (row.cost_s or 0) / (summary.training_s or 1)
+        said = re.search(r"(\d+)% of (training|it)\b", row.message)
+        if said and row.kind != "gpu_throttled" and abs(int(said[1]) - 100 * cost) > 0.6:
+            yield f"the message of {row.kind} is not of its cost"
+        if row.kind in ("straggler", "uneven_work") and summary.causes["straggler"]:
+            [cured] = (one for one in summary.what_if if one.change == "straggler")
+            is_whole = abs(cost - summary.causes["straggler"]) < 0.002
+            if cost > summary.causes["straggler"] + 0.002:
+                yield "a straggler costs more than is waited for it"
+            if is_whole and cured.saved_share and abs(cured.saved_share - row.saved_share) > 0.002:
+                yield "curing the straggler has two savings"
+    rows = {row.remedy: row.saved_share for row in summary.what_if if row.remedy}
+    advised = gains.advised(summary)
+    if advised and rows.get(advised.remedy, advised.saved_share) != advised.saved_share:
+        yield "the advice has two savings"
 
 
 def _of_the_words(summary):

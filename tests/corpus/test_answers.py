@@ -4,6 +4,7 @@ from fnmatch import fnmatch
 
 import pytest
 
+from mlprobe.analyzers.findings import KINDS
 from tests.corpus.aspects import aspects_of, judge
 from tests.corpus.case import CASES
 from tests.corpus.expected_failures import REASONS, why_it_fails
@@ -27,3 +28,11 @@ def test_the_answer_is_right(case, aspect):
 
 def test_each_expected_failure_names_an_aspect_that_is_asked():
     assert [p for p in REASONS if not any(fnmatch(name, p) for name in ASKED)] == []
+
+
+def test_every_kind_of_finding_is_required_by_a_case():
+    answers = [case.answer for case in CASES.values()]
+    required = {kind for a in answers for kind in (*a.get("found", ()), *a.get("findings", ()))}
+    # No case was recorded on a GPU. Theirs are built, in tests/gpus.
+    on_gpus = {"launch_bound", "gpu_sync", "gpu_copies", "gpu_shared", "gpu_throttled"}
+    assert KINDS - required == {*on_gpus, "full_precision"}

@@ -69,6 +69,7 @@ def analyzed(folder, ranks, gpus, on_host=False):
         variables = {"RANK": str(n), "WORLD_SIZE": str(len(ranks))} | rank.variables
         add("processes", 0, n, -1, PID + n, header.command, "/bin/python", variables)
         add("threads", 0, n, n, PID + n, "python")
+        add("settings", 0, n, 0, "DataLoader", "loader", "iterable", "false", "", 0)
         add("holdings", 0, n, 32, list(rank.libraries), list(range(len(gpus))), [], 0, 0, [], 0, 0)
         if rank.visible is not None:
             add("gpu_visible", 0, n, rank.visible)

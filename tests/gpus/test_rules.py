@@ -91,21 +91,21 @@ def test_an_idle_program_on_the_jobs_gpu_is_no_rival(tmp_path):
 
 
 STARVED = {
-    "slow_input": ({"input": 0.7, "forward": 0.15, "backward": 0.15}, "input", "num_workers"),
-    "launch_bound": (MODEL, None, "torch.compile"),
-    "gpu_sync": ({"forward": 0.2, "backward": 0.2, "item": 0.6}, "item", "loss.detach()"),
-    "gpu_copies": ({"copy": 0.6, "forward": 0.2, "backward": 0.2}, "copy", "pin_memory=True"),
-    "hot_line": ({"python": 0.7, "forward": 0.15, "backward": 0.15}, "python", "out of the loop"),
+    "slow_input": ({"input": 0.7, "forward": 0.15, "backward": 0.15}, "input", "more_loaders"),
+    "launch_bound": (MODEL, None, "fewer_launches"),
+    "gpu_sync": ({"forward": 0.2, "backward": 0.2, "item": 0.6}, "item", "sync_less"),
+    "gpu_copies": ({"copy": 0.6, "forward": 0.2, "backward": 0.2}, "copy", "copy_ahead"),
+    "hot_line": ({"python": 0.7, "forward": 0.15, "backward": 0.15}, "python", "run_line_less"),
 }
 
 
 @pytest.mark.parametrize("kind", STARVED)
 def test_what_starves_a_gpu_is_named_at_the_users_line(tmp_path, kind):
-    shares, part, fix = STARVED[kind]
+    shares, part, remedy = STARVED[kind]
     summary = alone(tmp_path, shares, busy=25)
     assert kinds(summary) == [kind]
     assert call(summary) == ("input" if kind == "slow_input" else "cpu", "medium")
-    assert fix in summary.verdict.advice
+    assert summary.verdict.remedy == remedy
     assert not part or place(part) in summary.findings[0].message
     faster_cpus = next(row.saved_share for row in summary.what_if if row.change == "cpu")
     assert (faster_cpus is None) is (kind in ("gpu_sync", "gpu_copies"))
@@ -150,7 +150,7 @@ def test_a_clock_that_is_held_down_is_a_fault_unless_by_design(tmp_path, events,
 @pytest.mark.parametrize(("tensor", "advised"), [(0, True), (45, False)])
 def test_mixed_precision_is_advised_only_where_it_is_missing(tmp_path, tensor, advised):
     summary = alone(tmp_path, WAITS, 98, counters={"tensor_percent": tensor})
-    assert ("autocast" in summary.verdict.advice) is advised
+    assert (summary.verdict.remedy == "mixed_precision") is advised
 
 
 LATE = {"input": 0.5, "forward": 0.1, "backward": 0.1, "item": 0.3}
@@ -169,7 +169,7 @@ def test_the_rank_that_comes_late_to_a_collective_is_named(tmp_path, shares, bus
     gpus = [Gpu(busy[n], {PID + n: busy[n]}, counters={"sm_percent": sm[n]}) for n in range(3)]
     verdict = analyzed(tmp_path, [Rank(WAITS), Rank(WAITS), Rank(shares)], gpus).summary.verdict
     # The others wait for it at their `.item()`, which is no fault of that line.
-    assert ("num_workers" in verdict.advice) is (shares is LATE)
+    assert (verdict.remedy == "more_loaders") is (shares is LATE)
     assert (verdict.bottleneck, verdict.pid) == (("straggler", PID + 2) if late else ("gpu", None))
     assert verdict.confidence == ("medium" if late else "low")
 

@@ -76,7 +76,7 @@ def summary_of(trace, tmp_path):
     [
         (gpu_bound, "gpu", 0.99, [], "mixed precision"),
         (input_bound, "input", 0.7, ["slow_input"], "num_workers"),
-        (launch_bound, "cpu", 0.9, ["launch_bound"], "larger batches"),
+        (launch_bound, "cpu", 0.9, ["launch_bound"], "reduce-overhead"),
         (sync_bound, "cpu", 0.6, ["gpu_sync", "launch_bound"], ".item()"),
         (copy_bound, "cpu", 0.6, ["gpu_copies"], "pin_memory"),
         (sleeping, "idle", 0.8, [], "sleep"),

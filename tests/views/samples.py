@@ -30,6 +30,9 @@ def stage(number, start_s, end_s, name="treeAggregate at train.py:9"):
 
 def changed(analysis, **keys):
     """The same run, with these keys of summary.json replaced."""
+    if keys.get("findings") == []:
+        verdict = keys.get("verdict", analysis.summary.verdict.as_dict())
+        keys["verdict"] = verdict | {"finding": None}
     summary = msgspec.convert(analysis.summary.as_dict() | keys, Summary)
     return msgspec.structs.replace(analysis, summary=summary)
 

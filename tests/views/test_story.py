@@ -6,7 +6,6 @@ from mlprobe.analyzers import findings
 from mlprobe.analyzers.summary import Stage
 from mlprobe.analyzers.tables import gains
 from mlprobe.analyzers.tables.stage_chart import stage_chart
-from mlprobe.analyzers.traces.findings import KINDS
 from mlprobe.views.html import manual, report_page
 from tests.corpus.story import faults_of
 from tests.views.samples import changed, stage
@@ -43,8 +42,7 @@ def test_an_older_summary_has_no_bar_of_causes(analysis):
 
 
 def test_every_kind_of_finding_has_its_section_in_the_manual():
-    kinds = {*(detector.__name__ for detector in findings._DETECTORS), *findings._OF_MEMORY}
-    assert (kinds | set(KINDS.values())) - manual.sections().keys() == set()
+    assert manual.sections().keys() == findings.KINDS
 
 
 def test_stages_that_overlap_get_rows_of_their_own_and_gaps_lie_between():

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from mlprobe.analyzers.attribute.cells import Cell
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.reduce.model import Process
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
+from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource
 
 
 class Via(Enum):
@@ -32,6 +33,13 @@ class Cause(NamedTuple):
     enclosing: Activity | None
     via: Via
     process: Process | None
+
+
+def bottleneck_of(cell: Cell) -> Bottleneck:
+    """Of time that is no wait for a peer."""
+    if Activity.INPUT in (cell.activity, cell.enclosing):
+        return Bottleneck.INPUT
+    return Bottleneck.CPU if cell.resource in ON_CPU else Bottleneck(cell.resource)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Ledger:
     cells: Cells
     # What it did as a server or a driver, which others may have waited for.
     serving: Cells
-    # How the time under each label divided into activities during training.
-    label_activities: dict[Label, Counter[Activity]]
+    # How the time under each label divided into cells during training.
+    label_cells: dict[Label, Counter[Cell]]
     behind_gil: Series
     spun: Series  # on a CPU, and charged to what it waited for

@@ -12,6 +12,7 @@ import numpy as np
 from mlprobe.analyzers.attribute.cells import Cell, Cells
 from mlprobe.analyzers.grid import FULL, Series, ratio
 from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Resource, Role
 
@@ -19,6 +20,8 @@ from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Resource, 
 _BYTE_CPU_S, _MESSAGE_CPU_S = 10e-9, 300e-6
 # NVML is read once a second, and a bin has few stacks. They are compared this far to each side.
 _GPU_REACH_S = 2.0
+# The activities of a wait that is neither for data nor for an exchange.
+_IDLE = (Activity.IDLE, Activity.UNKNOWN)
 
 
 class Claim(NamedTuple):
@@ -29,8 +32,8 @@ class Claim(NamedTuple):
 
 def settle_claims(
     cells: Cells, process: Process, run: Run, sees_flows: bool
-) -> tuple[Cells, Series]:
-    """The corrected cells, and the CPU time that was only spinning."""
+) -> tuple[list[Claim], Series]:
+    """The claims as they are granted, and the CPU time that was only spinning."""
     on_gpu = process.holdings.gpu and run.role(process) is Role.WORKER
     # A rank on a GPU spins for that, unless its exchanges go through MPI alone.
     libraries = process.holdings.libraries
@@ -39,16 +42,17 @@ def settle_claims(
     claims = [
         *_collections(cells, process),
         *_brief_children(cells, process),
+        *_programs(cells, process, run),
         *spinning,
         *(_gpu(cells, process, run) if on_gpu else _rdma(cells, process)),
     ]
     wanted = Cells(cells.bins, ((claim.cell, claim.seconds) for claim in claims))
-    moves = list(cells.items())
-    for cell, instead, seconds in claims:
-        granted = seconds * ratio(cells[cell], wanted[cell]).clip(max=1)
-        moves += [(cell, -granted), (instead, granted)]
+    granted = [
+        Claim(cell, instead, seconds * ratio(cells[cell], wanted[cell]).clip(max=1))
+        for cell, instead, seconds in claims
+    ]
     spun = Cells(cells.bins, ((claim.cell, claim.seconds) for claim in spinning))
-    return Cells(cells.bins, moves), spun.on(Resource.CPU)
+    return granted, spun.on(Resource.CPU)
 
 
 def _take(source: Cells, seconds: Series, instead: Callable[[Cell], Cell]) -> Iterator[Claim]:
@@ -64,13 +68,14 @@ def _on(resource: Resource) -> Callable[[Cell], Cell]:
 def _collections(cells: Cells, process: Process) -> Iterator[Claim]:
     """Python's collector has no frame, so its time was sampled under the code that set it off.
 
-    Unpickling sets it off most, and is the dearer for it. So only what serialization cannot
+    Unpickling sets it off most, and is the slower for it. So only what serialization cannot
     account for is taken, from compute.
     """
     collecting = process.kernel.collecting
     explained = cells.time(lambda cell: cell.activity in (Activity.SERIALIZATION, Activity.GC))
     unexplained = 1 - float(ratio(explained.sum(), collecting.sum()))
-    source = cells.where(lambda cell: cell.activity is Activity.COMPUTE and cell.resource in ON_CPU)
+    unnamed = (Activity.COMPUTE, Activity.UNKNOWN)
+    source = cells.where(lambda cell: cell.activity in unnamed and cell.resource in ON_CPU)
     return _take(source, collecting * unexplained, lambda c: c._replace(activity=Activity.GC))
 
 
@@ -85,13 +90,28 @@ def _brief_children(cells: Cells, process: Process) -> Iterator[Claim]:
     )
 
 
+def _programs(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
+    """A worker that waits for a program that it ran, such as a compiler, needs its CPU."""
+    if run.role(process) is not Role.WORKER:
+        return
+    programs = (
+        child.cpu
+        for child in run.family.descendants(process)
+        if isinstance(child, Process) and run.role(child) in (Role.LAUNCHER, Role.OTHER)
+    )
+    joining = process.code.time(lambda label: label.kind is FrameKind.JOIN)
+    yield from _take(
+        cells.where(lambda c: c.resource in (Resource.PEER, Resource.IDLE) and c.activity in _IDLE),
+        np.minimum(joining, sum(programs, run.grid.zeros())),
+        lambda _: Cell(Activity.COMPUTE, Resource.CPU),
+    )
+
+
 def _spinning(cells: Cells, process: Process, run: Run, sees_flows: bool) -> Iterator[Claim]:
     """MPI and polling loops run while they wait. That time belongs to what they wait for."""
-    traffic, during, mpi = (
-        run.traffic[process],
-        run.window.bins,
-        "mpi" in process.holdings.libraries,
-    )
+    traffic = run.traffic[process]
+    during = run.window.bins
+    mpi = "mpi" in process.holdings.libraries
     source = cells.where(lambda cell: cell.activity in EXCHANGES and cell.resource in ON_CPU)
     running, moved = source.time(), traffic.sent_bytes + traffic.received_bytes
     exchanging = process.code.time(lambda label: label.activity in EXCHANGES)
@@ -115,7 +135,9 @@ def _rdma(cells: Cells, process: Process) -> Iterator[Claim]:
 
 def _gpu(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
     """A thread spins while it waits for its GPU, so only NVML can say that it was working."""
-    activities = (Activity.COMPUTE, Activity.UNKNOWN, *EXCHANGES * run.has_gpu_ranks)
+    activities = [Activity.COMPUTE, Activity.UNKNOWN]
+    if run.has_gpu_ranks:
+        activities += EXCHANGES
     source = cells.where(
         lambda c: c.activity in activities and c.resource not in (Resource.DISK, Resource.NETWORK)
     )
@@ -123,10 +145,8 @@ def _gpu(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
     on_wire = (wire - cells.on(Resource.NETWORK)).clip(0) * _wire_is_the_limit(process, run)
     yield from _take(source, on_wire, lambda _: Cell(Activity.PARAMETER_EXCHANGE, Resource.NETWORK))
     rest = (source.time() - on_wire).clip(0)
-    late, for_peer = (
-        run.gpu_waiting.get(process, 0.0),
-        Cell(Activity.PARAMETER_EXCHANGE, Resource.PEER),
-    )
+    late = run.gpu_waiting.get(process, 0.0)
+    for_peer = Cell(Activity.PARAMETER_EXCHANGE, Resource.PEER)
     if busy is None:
         yield from _take(source, rest * (1 - late), _on(Resource.UNKNOWN))
         yield from _take(source, rest * late, lambda _: for_peer)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from mlprobe.analyzers.attribute.cells import Cell, Cells, Ledger
-from mlprobe.analyzers.attribute.claims import settle_claims
+from mlprobe.analyzers.attribute.claims import Claim, settle_claims
 from mlprobe.analyzers.attribute.join import join, plausibility
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.merge.family import is_mpi_rank
@@ -44,28 +44,24 @@ class _Setting:
 
 
 def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
-    setting, kernel, code, grid = (
-        _setting(process, run, sees_flows),
-        process.kernel,
-        process.code,
-        run.grid,
-    )
+    setting = _setting(process, run, sees_flows)
+    kernel = process.kernel
+    code = process.code
+    grid = run.grid
     labels, label_times = list(code.labels), np.column_stack(list(code.labels.values()))
     paired = np.array([code.paired.get(label, np.zeros(len(State))) for label in labels])
     plausible = plausibility([label.kind for label in labels], paired)
     queued = ratio(kernel.others_queue, kernel.others_queue + kernel.others_cpu)
     pickling = float(ratio(code.helpers_serializing_s, code.helpers_s.total()))
     times: defaultdict[Cell, Series] = defaultdict(grid.zeros)
-    activities: defaultdict[Label, Counter[Activity]] = defaultdict(Counter)
-    behind_gil, pool_idled, first, last = (
-        grid.zeros(),
-        grid.zeros(),
-        run.window.bins.start,
-        run.window.bins.stop,
-    )
+    label_cells: defaultdict[Label, Counter[Cell]] = defaultdict(Counter)
+    behind_gil = grid.zeros()
+    pool_idled = grid.zeros()
+    first, last = run.window.bins.start, run.window.bins.stop
+    ready = run.behaviours[process].ready
     # The last stretch of training takes the remainder, so that none is short of samples.
     inner = range(first + _STRETCH_BINS, last - _STRETCH_BINS + 1, _STRETCH_BINS)
-    edges = sorted({0, run.behaviours[process].ready, first, last, *inner, grid.bins})
+    edges = sorted({0, ready, first, last, *inner, grid.bins})
     for stretch in (slice(*pair) for pair in pairwise(edges) if process.alive[slice(*pair)].any()):
         joint = join(plausible, label_times[stretch], run.traffic[process].states[stretch])
         for index, state in zip(*np.nonzero(joint.sum(axis=0) > 1e-6), strict=True):
@@ -76,15 +72,35 @@ def ledger_of(process: Process, run: Run, sees_flows: bool) -> Ledger:
                 pool_idled[stretch] += seconds
             for cell, part in _parts(label, State(state), setting, queued[stretch], pickling):
                 times[cell][stretch] += seconds * part
-                if first <= stretch.start < last:
-                    activities[label][cell.activity] += (seconds * part).sum()
-    cells, spun = settle_claims(Cells(grid.bins, times.items()), process, run, sees_flows)
+                if max(first, ready) <= stretch.start < last:
+                    label_cells[label][cell] += (seconds * part).sum()
+    cells = Cells(grid.bins, times.items())
+    claims, spun = settle_claims(cells, process, run, sees_flows)
+    _move_claimed(label_cells, claims, slice(max(first, ready), last))
+    cells = cells.plus(
+        Cells(grid.bins, ((claim.cell, -claim.seconds) for claim in claims)),
+        Cells(grid.bins, ((claim.instead, claim.seconds) for claim in claims)),
+    )
     # A pool is taken to use as much CPU while it spins as while it works.
     pool_ran = run.traffic[process].states[:, (State.RUNNING, State.QUEUED, *_POOL)].sum(axis=1)
     spun = spun + kernel.pool_cpu * ratio(pool_idled, pool_ran)
     # Waiting for data is a process's own affair, as far as those who wait for it can tell.
     serving = cells.where(lambda c: c.resource is not Resource.PEER or c.activity is Activity.INPUT)
-    return Ledger(cells, serving, dict(activities), behind_gil, spun)
+    return Ledger(cells, serving, dict(label_cells), behind_gil, spun)
+
+
+def _move_claimed(
+    label_cells: dict[Label, Counter[Cell]], claims: list[Claim], during: slice
+) -> None:
+    """Each claim takes from the labels in its cell in proportion."""
+    before = {label: cells.copy() for label, cells in label_cells.items()}
+    for claim in claims:
+        cell_s = sum(cells[claim.cell] for cells in before.values())
+        part = float(ratio(claim.seconds[during].sum(), cell_s))
+        for label, cells in before.items():
+            if seconds := part * cells[claim.cell]:
+                label_cells[label].subtract({claim.cell: seconds})
+                label_cells[label].update({claim.instead: seconds})
 
 
 def _setting(process: Process, run: Run, sees_flows: bool) -> _Setting:

@@ -3,7 +3,6 @@
 A slot's task thread and its Python worker run side by side, and are one worker.
 """
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -53,12 +52,10 @@ def slot_ledgers(run: Run, ledgers: dict[Process, Ledger]) -> dict[Process, Ledg
             cells = driving[process] if process.jvm else ledger.cells
         cells = cells.fitted(process.alive)
         cells = cells.plus(Cells(grid.bins, [(_IDLE_SLOT, (process.alive - cells.time()).clip(0))]))
-        labels = {s.label: Counter([s.label.activity]) for s in process.code.stacks.values()}
         result[process] = replace(
             ledger,
             cells=cells,
             serving=driving.get(process, nothing).times(reach),
-            label_activities=labels if process.jvm else ledger.label_activities,
         )
     return result
 

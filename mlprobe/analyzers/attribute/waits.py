@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mlprobe.analyzers.attribute.causes import Cause, Via
+from mlprobe.analyzers.attribute.causes import Cause, Via, bottleneck_of
 from mlprobe.analyzers.attribute.cells import Cell, Cells, Ledger
 from mlprobe.analyzers.attribute.slots import REACH
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process
-from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role
 
 Charges = Iterator[tuple[Cause, Series]]
 _UNPLACED = Cause(Bottleneck.UNKNOWN, Activity.UNKNOWN, Resource.PEER, None, Via.UNRECORDED, None)
@@ -91,11 +91,7 @@ def follow(run: Run, ledgers: dict[Process, Ledger], hung: Series) -> Charges:
 def _charge(process: Process, mix: Cells, seconds: Series, via: Via) -> Charges:
     """The seconds go to the process, in proportion to the mix in each bin."""
     for cell, part in mix.times(ratio(seconds, mix.time())).items():
-        if Activity.INPUT in (cell.activity, cell.enclosing):
-            bottleneck = Bottleneck.INPUT
-        else:
-            bottleneck = Bottleneck.CPU if cell.resource in ON_CPU else Bottleneck(cell.resource)
-        yield Cause(bottleneck, *cell, via, process), part
+        yield Cause(bottleneck_of(cell), *cell, via, process), part
 
 
 def _supply(process: Process, run: Run, ledgers: dict[Process, Ledger]) -> Cells:

@@ -1,94 +1,153 @@
-"""One detector for each kind of finding. Each turns `Evidence` into a `Finding` or `None`."""
+"""Rules over the costs. Each second goes to the first rule that claims it, so costs add up."""
 
-from mlprobe.analyzers.findings import (
-    code,
-    cores,
-    data,
-    gpu,
-    hang,
-    loop,
-    memory,
-    network,
-    overhead,
-    pool,
-    tasks,
-    team,
-)
-from mlprobe.analyzers.findings.finding import Evidence, Finding
-from mlprobe.analyzers.findings.slowing_down import slowing_down
-from mlprobe.analyzers.summary import FindingRow, WhatIf
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
-# A detector's name is its finding's kind.
-_DETECTORS = (
-    network.wrong_interface,
-    network.hot_server,
-    network.saturated_link,
-    network.window_limited,
-    network.packet_loss,
-    network.redundant_sync,
-    network.nagle_stall,
-    network.round_trips,
-    cores.cpu_throttled,
-    cores.cpu_affinity,
-    cores.oversubscription,
-    cores.noisy_neighbour,
-    data.slow_input,
-    data.loader_startup,
-    gpu.launch_bound,
-    gpu.gpu_sync,
-    gpu.gpu_copies,
-    gpu.gpu_shared,
-    gpu.gpu_throttled,
-    slowing_down,
-    loop.hot_line,
-    overhead.call_overhead,
-    overhead.small_operations,
-    loop.recompilation,
-    loop.debug_mode,
-    loop.blocking_call,
-    loop.external_program,
-    code.serialization_hotspot,
-    code.checkpoint_stall,
-    code.gc_pauses,
-    code.gil_contention,
-    team.uneven_work,
-    team.straggler,
-    team.driver_bound,
-    pool.pool_startup,
-    pool.task_overhead,
-    pool.one_at_a_time,
-    tasks.skew,
-    tasks.spill,
-    tasks.recomputation,
-    tasks.too_many_tasks,
-    tasks.too_few_tasks,
+from msgspec.structs import replace
+
+from mlprobe.analyzers.costs.table import Costs
+from mlprobe.analyzers.findings import cores, differences, gpu, hang, memory, network, tasks
+from mlprobe.analyzers.findings.advice import best, where_time_goes
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import Advice, Finding
+from mlprobe.analyzers.findings.path_rule import PathRule
+from mlprobe.analyzers.findings.paths import PATH_RULES
+from mlprobe.analyzers.judge.bottleneck import FEWEST_TICKS
+from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.summary import FindingRow, Verdict, WhatIf
+
+# It is given the costs that are still unclaimed. A function's name is its finding's kind.
+Rule = Callable[[Costs, Evidence], Iterable[Finding]]
+
+# The most specific come first. A line that takes long also waits for cores and links, and its own
+# remedy saves that time too. So the tests of a resource share out only what no path has claimed.
+_OF_TRAINING: tuple[Rule, ...] = (
     hang.hang,
+    *tasks.OF_BUSY_SLOTS,
+    *gpu.TESTS,
+    differences.slowing_down,
+    *PATH_RULES,
+    *cores.TESTS,
+    *network.TESTS,
+    *tasks.OF_IDLE_SLOTS,
+    differences.uneven_work,
+    differences.straggler,
+    gpu.full_precision,
 )
-# These can end a job, so they are shown even if they have cost nothing, or training never began.
-_OF_MEMORY = {"memory_pressure": memory.memory_pressure, "memory_growth": memory.memory_growth}
+# These hold even if training never began.
+_OF_MEMORY: tuple[Rule, ...] = (memory.memory_pressure, memory.memory_growth)
 # Smaller costs are not worth the reader's time.
 _SMALLEST_SHARE = 0.05
 
 
-def find_all(evidence: Evidence) -> tuple[list[FindingRow], list[WhatIf]]:
-    """The findings, dearest first, and the changes to the software that they suggest."""
-    training_s, model = evidence.run.window.length_s, evidence.judgement.model
-    found: dict[str, Finding] = {}
-    run = gpu.runner(evidence)
-    for detector in _DETECTORS if training_s and evidence.run.counted else ():
-        # A hang matters however short it is beside a week of training.
-        if (finding := run(detector)) and (finding.share >= _SMALLEST_SHARE or finding.stacks):
-            found[detector.__name__] = finding
-    found |= {kind: one for kind, detect in _OF_MEMORY.items() if (one := detect(evidence))}
-    explained = {kind for finding in found.values() for kind in finding.explains}
-    rows, changes = [], loop.evaluation_what_if(evidence)
-    for kind, finding in sorted(
-        found.items(), key=lambda pair: (not pair[1].fatal, -pair[1].share)
-    ):
-        if kind not in explained:
-            cost_s = round(float(min(finding.share, 1) * training_s), 3) if finding.share else None
-            saved = finding.saved and round(float(min(max(finding.saved, 0), 1)), 4)
-            about = kind, finding.node or None, cost_s, finding.message, finding.fix
-            rows.append(FindingRow(*about, saved, finding.stacks))
-            changes |= finding.what_ifs
-    return rows, [model.row(change, label, 1 - saved) for change, (label, saved) in changes.items()]
+def _kind(rule: Rule) -> str:
+    return rule.kind if isinstance(rule, PathRule) else rule.__name__
+
+
+KINDS = {_kind(rule) for rule in (*_OF_TRAINING, *_OF_MEMORY)}
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    verdict: Verdict  # with its advice
+    findings: list[FindingRow]  # the costliest first
+    what_ifs: list[WhatIf]  # of the remedies
+
+
+def conclude(evidence: Evidence) -> Conclusions:
+    found = sorted(_find_all(evidence), key=lambda one: -_weight(one[1]))
+    findings = [finding for _, finding in found]
+    first = _first_advice(findings, evidence)
+    rows = []
+    for kind, finding in found:
+        offer = first if first and first[0] is finding else best([finding])
+        rows.append(_row(kind, finding, offer[1] if offer else None, evidence))
+    return Conclusions(_advised(evidence, findings, first), rows, _what_ifs(findings, evidence))
+
+
+def _weight(finding: Finding) -> float:
+    return math.inf if finding.fatal else finding.costs.share
+
+
+def _find_all(evidence: Evidence) -> list[tuple[str, Finding]]:
+    unclaimed, found = evidence.costs, []
+    has_trained = evidence.run.window.length_s and evidence.costs
+    for rule in (*_OF_MEMORY, *_OF_TRAINING) if has_trained else _OF_MEMORY:
+        for finding in list(rule(unclaimed, evidence)):
+            if finding.warns or finding.costs.share >= _SMALLEST_SHARE:
+                found.append((_kind(rule), finding))
+                unclaimed -= finding.costs
+    return found
+
+
+def _first_advice(findings: list[Finding], evidence: Evidence) -> tuple[Finding, Advice] | None:
+    if fatal := [finding for finding in findings if finding.fatal]:
+        return best(fatal[:1])
+    # What is too little for a verdict is too little to act on.
+    if evidence.judgement.verdict.reason and evidence.path.ticks < FEWEST_TICKS:
+        return None
+    return best(finding for finding in findings if finding.costs)
+
+
+def _advised(
+    evidence: Evidence, findings: list[Finding], first: tuple[Finding, Advice] | None
+) -> Verdict:
+    verdict = evidence.judgement.verdict
+    if first:
+        finding, advice = first
+        return replace(
+            verdict,
+            advice=advice.text,
+            remedy=advice.remedy.id,
+            effect=advice.remedy.effect,
+            change=advice.change,
+            at=advice.place or finding.place,
+            finding=next(n for n, one in enumerate(findings) if one is finding),
+        )
+    if verdict.reason:
+        return replace(verdict, advice=verdict.reason)
+    text, line = where_time_goes(evidence, found_any=bool(findings))
+    return replace(verdict, advice=text, at=line.place if line else None)
+
+
+def _row(kind: str, finding: Finding, advice: Advice | None, evidence: Evidence) -> FindingRow:
+    share = finding.costs.share
+    row = FindingRow(
+        kind=kind,
+        node=finding.node or None,
+        cost_s=round(share * evidence.run.window.length_s, 3) if share else None,
+        message=finding.message,
+        fix=None,
+        stacks=finding.stacks,
+        at=finding.place,
+        ranks=finding.ranks,
+    )
+    if not advice:
+        return row
+    return replace(
+        row,
+        fix=advice.text,
+        saved_share=_saved(finding, advice),
+        remedy=advice.remedy.id,
+        effect=advice.remedy.effect,
+        change=advice.change,
+    )
+
+
+def _saved(finding: Finding, advice: Advice) -> float | None:
+    """No remedy saves more than its finding costs."""
+    if advice.saved is None:
+        return None
+    return round(float(min(max(advice.saved, 0), finding.costs.share)), 4)
+
+
+def _what_ifs(findings: list[Finding], evidence: Evidence) -> list[WhatIf]:
+    rows: dict[Change, WhatIf] = {}
+    for finding in findings:
+        for advice in filter(None, finding.options):
+            if advice.what_if and (saved := _saved(finding, advice)):
+                change = Change(advice.what_if.change, advice.what_if.factor)
+                row = evidence.judgement.model.row(change, advice.what_if.label, 1 - saved)
+                rows.setdefault(change, replace(row, remedy=advice.remedy.id))
+    return list(rows.values())

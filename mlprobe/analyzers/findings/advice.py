@@ -1,73 +1,84 @@
-"""The first thing to do. Every verdict has one, and hardware comes after what is free."""
+"""Which remedy comes first, and what to say where there is none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from mlprobe.analyzers import platforms
-from mlprobe.analyzers.findings.finding import PLAIN, Evidence
-from mlprobe.analyzers.findings.gpu import advice_when_full
-from mlprobe.analyzers.findings.healthy import where_time_goes
-from mlprobe.analyzers.judge.bottleneck import FEWEST_TICKS
-from mlprobe.analyzers.platforms.rules import WAITING, FrameKind
-from mlprobe.analyzers.reduce.stacks import Stack
-from mlprobe.analyzers.summary import FindingRow
-from mlprobe.analyzers.vocabulary import Bottleneck, Section
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Advice, Finding
+from mlprobe.analyzers.reduce.stacks import Frame
+from mlprobe.analyzers.vocabulary import MODEL, Effect
 from mlprobe.units import percent
 
-
-def advice(evidence: Evidence, findings: list[FindingRow]) -> str:
-    verdict = evidence.judgement.verdict
-    if any(host.memory.kill for host in evidence.memory.values()):
-        return findings[0].fix or ""
-    if hang := next((row for row in findings if row.stacks), None):
-        return hang.fix or ""
-    if any(host.runs_out for host in evidence.memory.values()) and (
-        leak := next((row for row in findings if row.kind == "memory_growth"), None)
-    ):
-        return leak.fix or ""
-    # What is too little for a verdict is too little to act on.
-    if verdict.reason and evidence.path.ticks < FEWEST_TICKS:
-        return verdict.reason
-    if options := [*_options(evidence, findings)]:
-        return max(options, key=lambda option: option[0])[1]
-    match verdict.bottleneck:
-        case Bottleneck.UNKNOWN:
-            return verdict.reason or ""
-        case Bottleneck.GPU:
-            return advice_when_full(evidence)
-        case Bottleneck.NETWORK:
-            return (
-                "Exchange less often, or in fewer and larger messages, before buying a faster link."
-            )
-    return where_time_goes(evidence)
+# A smaller saving is lost in the difference between two runs of one job.
+_WORTH_HAVING = 0.02
+_CHECKED = (
+    "No fault was found in the input, the loop's own lines, checkpoints, evaluation, compilation,"
+    " garbage collection, the cores or the network."
+)
+_CHECKED_WITHOUT_STACKS = (
+    "No fault was found in the cores or the network. Without stacks, the code could not be checked."
+)
 
 
-def _scores_by_hand(stack: Stack) -> bool:
-    """It evaluates in the user's own code, and not in a model's."""
-    in_platform = stack.frames[-1].package in platforms.PACKAGES
-    return stack.section is Section.EVALUATION and not in_platform
+def best(findings: Iterable[Finding]) -> tuple[Finding, Advice] | None:
+    """The largest saving that leaves learning alone, if it is at least half of the largest of all.
+    What costs money comes after what is free."""
+    offers = [(finding, one) for finding in findings for one in finding.options if one]
+    offers = [offer for offer in offers if offer[0].warns or _saving(offer) >= _WORTH_HAVING]
+    offers = [offer for offer in offers if not offer[1].remedy.costs_money] or offers
+    if not offers:
+        return None
+    least = max(map(_saving, offers)) / 2
+    harmless = [
+        offer
+        for offer in offers
+        if offer[1].remedy.effect is not Effect.CHANGES and _saving(offer) >= least
+    ]
+    return max(harmless or offers, key=_saving)
 
 
-def _options(evidence: Evidence, findings: list[FindingRow]) -> Iterator[tuple[float, str]]:
-    """Each with the share of training that it should save. With no figure, half its cost."""
-    training_s, share = max(evidence.run.window.length_s, 1e-9), evidence.causes.share
-    for row in findings:
-        if row.fix and row.kind != "memory_growth":
-            half = (row.cost_s or 0) / training_s / 2
-            yield half if row.saved_share is None else row.saved_share, row.fix
-    if (evaluating := evidence.section(Section.EVALUATION)) >= PLAIN:
-        fix = evidence.fix("evaluate_less", "Evaluate half as often, or on half of the set.")
-        at = evidence.at(lambda stack: stack.section is Section.EVALUATION)
-        most = f", most of all{at}" if at else ""
-        line, own = evidence.dearest_line(_scores_by_hand)
-        if line and 2 * own > evaluating:
-            fix += f" Or rewrite {line.place} on whole arrays."
-        yield evaluating / 2, f"Evaluation takes {percent(evaluating)} of training{most}. {fix}"
-    if evidence.judgement.verdict.bottleneck is Bottleneck.UNKNOWN:
-        return
-    if (idle := share(bottleneck=Bottleneck.IDLE)) >= PLAIN:
-        at = evidence.at(lambda stack: stack.label.kind in WAITING)
-        sleeps = f"the job sleeps for {percent(idle)} of training"
-        yield idle / 2, f"Remove or shorten the wait{at}: {sleeps}."
-    if (disk := share(bottleneck=Bottleneck.DISK)) >= PLAIN:
-        at = evidence.at(lambda stack: stack.label.kind is FrameKind.FILE)
-        yield disk / 2, f"Write or sync less often{at}, or move the files to a faster disk."
+def _saving(offer: tuple[Finding, Advice]) -> float:
+    """With no figure, half of the finding's cost."""
+    finding, advice = offer
+    return finding.costs.share / 2 if advice.saved is None else advice.saved
+
+
+def where_time_goes(evidence: Evidence, found_any: bool) -> tuple[str, Frame | None]:
+    """For a job that no remedy fits, with the line that it names. It guesses at nothing."""
+    costs, sentences = evidence.costs, []
+    line = costs.line
+    model = sum(evidence.sections[section] for section in MODEL)
+    if (turns := costs.where(lambda cost: cost.via is Via.TURN).share) >= LARGE:
+        sentences.append(f"Workers wait for each other's turn for {percent(turns)} of training.")
+    elif model > 0.5:
+        sentences.append(
+            "Most of the time is the model's own forward, backward and optimizer steps."
+        )
+    if line and costs.where(lambda cost: cost.line == line).share >= NOTICEABLE:
+        sentences.append(f"The slowest line is {line.place}{_deepest_call(evidence, line)}.")
+    else:
+        line = None
+    if found_any:
+        sentences.append("Nothing in the recording points to a remedy.")
+    else:
+        has_stacks = costs.where(lambda cost: cost.own.stack.frames or cost.end.stack.frames)
+        sentences.append(_CHECKED if has_stacks.share > 0.5 else _CHECKED_WITHOUT_STACKS)
+    return " ".join(sentences), line
+
+
+def _deepest_call(evidence: Evidence, line: Frame) -> str:
+    """The innermost public function of a library that has most of this line's time."""
+    at_line = evidence.costs.where(lambda cost: cost.line == line)
+    beneath: dict[tuple[str, ...], float] = {}
+    for cost, share in at_line:
+        frames = cost.end.stack.frames
+        called = frames[frames.index(line) + 1 :] if line in frames else ()
+        names = tuple(
+            f"{frame.module.partition('._')[0]}.{frame.function}"
+            for frame in called
+            if frame.function.rpartition(".")[2][:1].isalpha()
+        )
+        for depth in range(1, len(names) + 1):
+            beneath[names[:depth]] = beneath.get(names[:depth], 0) + share
+    most = [names for names, share in beneath.items() if 2 * share > at_line.share]
+    return f", mostly in `{max(most, key=len)[-1]}`" if most else ""

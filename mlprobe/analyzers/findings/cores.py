@@ -1,97 +1,101 @@
-"""Findings about waiting for a core. Each names a different reason, so at most one applies."""
+"""Why the job waits for a core. The first test that holds claims the whole wait."""
 
-from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN, Evidence, Finding
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Finding
 from mlprobe.analyzers.reduce.model import Node, Process
 from mlprobe.analyzers.vocabulary import Resource
 from mlprobe.units import percent, plural
 
 # Two runnable threads for each core keep a machine fed. Far more only get in each other's way.
-_RUNNABLE_PER_CORE, _RUNNABLE_IN_POOLS = 2.5, 1.5
+_RUNNABLE_PER_CORE = 2.5
+# Threads that meet at barriers hold one another up as soon as they outnumber the cores.
+_RUNNABLE_IN_POOLS = 1.5
 
 
-def _queued(evidence: Evidence) -> tuple[float, Process, Node] | None:
-    share = evidence.causes.share(resource=Resource.CPU_QUEUE)
-    process = evidence.heaviest(resource=Resource.CPU_QUEUE)
-    if share < PLAIN or not process:
+class _Queue(NamedTuple):
+    costs: Costs
+    process: Process  # the one that waits most
+    node: Node
+
+
+def _is_queued(cost: Cost) -> bool:
+    return cost.end.resource is Resource.CPU_QUEUE
+
+
+def _queue(unclaimed: Costs, evidence: Evidence) -> _Queue | None:
+    queued = unclaimed.where(_is_queued)
+    process = queued.process
+    if not isinstance(process, Process) or evidence.costs.where(_is_queued).share < LARGE:
         return None
-    return share, process, next(node for node in evidence.run.nodes if process in node.lives)
+    return _Queue(queued, process, next(n for n in evidence.run.nodes if process in n.lives))
 
 
-def cpu_throttled(evidence: Evidence) -> Finding | None:
-    if not (queued := _queued(evidence)):
-        return None
-    share, _, node = queued
-    if not node.machine.quota_cores or evidence.run.rate(node.machine.throttled) < NOTICEABLE:
-        return None
-    fix, allowed = "Raise the container's CPU limit.", max(int(node.machine.quota_cores), 1)
-    if sum(evidence.run.rate(p.kernel.pool_cpu) for p in node.processes) > PLAIN * allowed:
-        fewer = evidence.fix("set_threads", "Set OMP_NUM_THREADS to {count}.", count=allowed)
-        fix = f"Run no more threads than the quota allows. {fewer} Then raise the limit."
-    return Finding(
-        share,
+def cpu_throttled(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if not (queue := _queue(unclaimed, evidence)):
+        return
+    run, node, share = evidence.run, queue.node, queue.costs.share
+    if not node.machine.quota_cores or run.rate(node.machine.throttled) < NOTICEABLE:
+        return
+    options = [evidence.advise("raise_cpu_limit", share)]
+    allowed = max(int(node.machine.quota_cores), 1)
+    if sum(run.rate(process.kernel.pool_cpu) for process in node.processes) > LARGE * allowed:
+        options.append(evidence.advise("set_threads", share, count=allowed))
+    message = (
         f"A cgroup quota holds {node.name} to {node.machine.quota_cores:g} of its"
-        f" {node.header.cores} cores.",
-        fix,
-        node.name,
-        saved=share,
+        f" {node.header.cores} cores."
     )
+    yield Finding(queue.costs, message, options, node.name)
 
 
-def cpu_affinity(evidence: Evidence) -> Finding | None:
-    if not (queued := _queued(evidence)) or cpu_throttled(evidence):
-        return None
-    share, process, node = queued
+def cpu_affinity(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if not (queue := _queue(unclaimed, evidence)):
+        return
+    queued, process, node = queue
     spare = node.header.cores - evidence.run.rate(node.machine.cpu)
-    if not 0 < process.holdings.cores < node.header.cores or spare < 0.5:
-        return None
-    return Finding(
-        share,
-        f"{process.name} is pinned to {plural(process.holdings.cores, 'core')} and queues there,"
-        f" while {spare:.1f} of {node.header.cores} cores are idle.",
-        "Give each worker cores of its own, or remove the pinning (taskset, --cpu-bind,"
-        " KMP_AFFINITY, OMP_PROC_BIND).",
-        process.node,
-        saved=share,
+    if 0 < process.holdings.cores < node.header.cores and spare >= 0.5:
+        message = (
+            f"{process.name} is pinned to {plural(process.holdings.cores, 'core')} and queues"
+            f" there, while {spare:.1f} of {node.header.cores} cores are idle."
+        )
+        yield Finding(queued, message, [evidence.advise("own_cores", queued.share)], node.name)
+
+
+def noisy_neighbour(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if not (queue := _queue(unclaimed, evidence)):
+        return
+    queued, _, node = queue
+    others, cores = evidence.run.foreign_cores(node), node.header.cores
+    if others >= LARGE * cores:
+        message = f"Other programs use {others:.1f} of the {cores} cores of {node.name}."
+        saved = min(queued.share, others / cores)
+        advice = evidence.advise("move_neighbours", saved, node=node.name)
+        yield Finding(queued, message, [advice], node.name)
+
+
+def oversubscription(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if not (queue := _queue(unclaimed, evidence)):
+        return
+    run, node, cores = evidence.run, queue.node, queue.node.header.cores
+    processes = [process for process in run.processes if process.node == node.name]
+    demands = [run.rate(process.kernel.cpu + process.kernel.queue) for process in processes]
+    in_pools = sum(run.rate(process.kernel.pool_cpu) for process in processes if not process.jvm)
+    most = _RUNNABLE_IN_POOLS if in_pools > LARGE * cores else _RUNNABLE_PER_CORE
+    if (runnable := sum(demands)) < most * cores:
+        return
+    busy = max(sum(demand > 0.5 for demand in demands), 1)
+    if runnable > _RUNNABLE_IN_POOLS * busy:
+        advice = evidence.advise("set_threads", count=max(cores // busy, 1))
+    else:
+        advice = evidence.advise("more_cores", count=busy)
+    message = (
+        f"{runnable:.0f} threads compete for {plural(cores, 'core')} on {node.name}, which costs"
+        f" {percent(queue.costs.share)} of training."
     )
+    yield Finding(queue.costs, message, [advice], node.name)
 
 
-def oversubscription(evidence: Evidence) -> Finding | None:
-    if not (queued := _queued(evidence)) or cpu_throttled(evidence) or cpu_affinity(evidence):
-        return None
-    share, process, node = queued
-    neighbours = [other for other in evidence.run.processes if other.node == process.node]
-    runnable = sum(evidence.run.rate(p.kernel.cpu + p.kernel.queue) for p in neighbours)
-    # Threads that meet at barriers hold one another up as soon as they outnumber the cores.
-    in_pools = sum(evidence.run.rate(p.kernel.pool_cpu) for p in neighbours if not p.jvm)
-    most = _RUNNABLE_IN_POOLS if in_pools > PLAIN * node.header.cores else _RUNNABLE_PER_CORE
-    if runnable < most * node.header.cores:
-        return None
-    busy = sum(evidence.run.rate(p.kernel.cpu + p.kernel.queue) > 0.5 for p in neighbours)
-    each = node.header.cores // max(busy, 1)
-    return Finding(
-        share,
-        f"{runnable:.0f} threads compete for {plural(node.header.cores, 'core')} on {process.node},"
-        f" which costs {percent(share)} of training.",
-        evidence.fix("set_threads", "Set OMP_NUM_THREADS to {count}.", count=each)
-        if each and runnable > _RUNNABLE_IN_POOLS * busy
-        else f"Run at most {node.header.cores} busy processes there, or add cores.",
-        process.node,
-    )
-
-
-def noisy_neighbour(evidence: Evidence) -> Finding | None:
-    if not (queued := _queued(evidence)) or cpu_throttled(evidence):
-        return None
-    share, _, node = queued
-    run, cores = evidence.run, node.header.cores
-    if (others := run.foreign_cores(node)) < PLAIN * cores:
-        return None
-    return Finding(
-        share,
-        f"Other programs use {others:.1f} of the {cores} cores of {node.name}, and waiting for"
-        f" a core costs {percent(share)} of training.",
-        f"Stop or move the other programs on {node.name}, or give the job cores of its own.",
-        node.name,
-        saved=min(share, others / cores),
-        explains=("oversubscription", "straggler"),
-    )
+TESTS = (cpu_throttled, cpu_affinity, noisy_neighbour, oversubscription)

@@ -1,89 +1,96 @@
-"""Findings about getting the data."""
+"""The evidence and the remedies of the rules about getting the data."""
+
+import math
 
 import numpy as np
 
-from mlprobe.analyzers.attribute.causes import totals
-from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
-from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.costs.table import Costs
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import NOTICEABLE, Advice
+from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.model import Process
-from mlprobe.analyzers.reduce.stacks import UNSEEN
+from mlprobe.analyzers.reduce.stacks import UNSEEN, Frame
 from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role
-from mlprobe.units import percent, plural
+from mlprobe.units import plural
 
 # Processes may well be started once for training, and once more for a last evaluation.
 AGAIN_AND_AGAIN = 3
-_ONCE = "Prepare the data once{at}, before training, and keep the result in arrays or on disk."
+# Each loader holds batches, and its copy of the data set's pages. More than this many at one go
+# could run a machine out of memory.
+_MOST_NEW_LOADERS = 16
 
 
-def _loaders(evidence: Evidence, worker: Process) -> list[Process]:
-    run = evidence.run
+def _loaders(run: Run, worker: Process) -> list[Process]:
     return [p for p in run.family.descendants(worker) if run.role(p) is Role.LOADER]
 
 
-def slow_input(evidence: Evidence) -> Finding | None:
-    run, process = evidence.run, evidence.heaviest(bottleneck=Bottleneck.INPUT)
-    if (share := evidence.path.input) < NOTICEABLE or not process:
-        return None
-    needs = totals(evidence.causes.where(bottleneck=Bottleneck.INPUT), "resource")
-    needs[Resource.CPU] += needs.pop(Resource.CPU_QUEUE, 0)
-    resource = max(
-        (Resource.CPU, Resource.DISK, Resource.NETWORK, Resource.IDLE), key=needs.__getitem__
-    )
-    where, whole = evidence.hottest_line(Activity.INPUT), evidence.saves("input")
-    had = round(sum(run.rate(loader.alive) for loader in _loaders(evidence, process)))
-    # Loaders that sleep or wait need no cores. Those that work need one each.
-    more = int(evidence.spare_cores(process) + 0.25) if resource in ON_CPU else max(3 * had, 4)
-    # The wait is what the loaders take, less the work that they run beside.
-    loading = 1.0 if had else share
-    with_more = min(whole, 1 - loading * max(had, 1) / (had + more)) if more else 0.0
-    loaders = evidence.fix(
-        "more_loaders",
-        "Prepare batches ahead, in {processes}.",
-        count=had + more,
-        processes=f"{had + more} process{'es' * (had + more > 1)}",
-    )
-    once = evidence.fix(
-        "prepare_once",
-        _ONCE,
-        at=where.replace(", most of all", ""),
-    )
+def _hungriest(evidence: Evidence) -> Process:
+    """The worker that waits most for its data."""
+
+    def waiting(worker: Process) -> float:
+        cells = evidence.attribution.ledgers[worker].cells
+        return evidence.run.rate(cells.time(lambda cell: cell.activity is Activity.INPUT))
+
+    return max(evidence.run.counted, key=waiting)
+
+
+def _producing_function(evidence: Evidence) -> str | None:
+    """The user's function that another thread of the worker prepares the data in."""
+    run, worker = evidence.run, _hungriest(evidence)
+    for function, seconds in worker.code.helpers_s.most_common(1):
+        if function and seconds > NOTICEABLE * run.window.length_s and not _loaders(run, worker):
+            return next((name for name in function.split(" > ") if name[0] != "<"), function)
+    return None
+
+
+def _part_on(found: Costs, *resources: Resource) -> float:
+    """Of the wait for data. A wait for a peer that waits for its own data needs what that does."""
+    needs = found.by(lambda cost: cost.end.resource)
+    known = needs.total() - needs[Resource.PEER] - needs[Resource.UNKNOWN]
+    return float(ratio(sum(needs[resource] for resource in resources), known))
+
+
+def _most_saved(found: Costs, evidence: Evidence) -> float:
+    """Once the input is out of the way, something else may set the pace."""
+    if not evidence.path.input:
+        return found.share
+    return found.share * min(evidence.saves("input") / evidence.path.input, 1)
+
+
+def more_loaders(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    run, worker = evidence.run, _hungriest(evidence)
+    working, sleeping = _part_on(found, *ON_CPU), _part_on(found, Resource.IDLE)
     # A framework's settings do not reach a generator of the user's that its threads call.
-    for function, seconds in process.code.helpers_s.most_common(1):
-        if function and seconds > NOTICEABLE * run.window.length_s and not had:
-            named = next((name for name in function.split(" > ") if name[0] != "<"), function)
-            once = _ONCE.format(at=f" in `{named}`")
-            loaders = f"Run `{named}` in another process."
-    connects = evidence.share_in(lambda stack: Tag.CONNECTS in stack.tags) >= NOTICEABLE
-    fix, saved = {
-        Resource.DISK: ("Read the data from memory, or in large shards from a faster disk.", whole),
-        Resource.NETWORK: (
-            evidence.fix("fetch_at_once", "Fetch many samples at once.")
-            + " Keep one session open, in place of a new connection for each request." * connects
-            + " Or copy the data to a local disk first.",
-            whole,
-        ),
-        Resource.IDLE: (f"The supplier mostly waits. {loaders}", with_more),
-        Resource.CPU: (f"{loaders} Or: {once}", with_more)
-        if with_more >= 0.8 * whole
-        else (
-            f"{once} Or: {loaders}" if more else f"{once} No core is free for more loaders.",
-            whole,
-        ),
-    }[resource]
-    what_ifs = {
-        Change("loaders", None): (f"{plural(had + more, 'loader')} for each worker", with_more)
-    }
-    return Finding(
-        share,
-        f"{process.name} waits for its data{where}.",
-        fix,
-        process.node,
-        saved,
-        explains=("round_trips",) * (resource is Resource.NETWORK),
-        what_ifs=what_ifs if more and resource in (Resource.CPU, Resource.IDLE) else {},
-    )
+    if run.executors or working + sleeping < 0.5 or _producing_function(evidence):
+        return None
+    had = round(sum(run.rate(loader.alive) for loader in _loaders(run, worker)))
+    # Loaders that are flat out take the whole step. Without any, the data takes only its share.
+    loading = had or found.share
+    enough = math.ceil(loading / max(1 - found.share, 1e-3))
+    more = min(max(enough - had, 1), _MOST_NEW_LOADERS)
+    # Loaders that sleep need no cores. Those that work need one each.
+    if working > sleeping:
+        more = min(more, int(evidence.spare_cores(worker) + 0.25))
+    if not more:
+        return None
+    count = had + more
+    saved = min(_most_saved(found, evidence), 1 - loading / count)
+    names = {"processes": plural(count, "process"), "loaders": plural(count, "loader")}
+    return evidence.advise("more_loaders", saved, line, count=count, **names)
+
+
+def prepare_once(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    saved = _most_saved(found, evidence) * _part_on(found, *ON_CPU)
+    if function := _producing_function(evidence):
+        return evidence.advise("prepare_once", saved, at=f" in `{function}`")
+    return evidence.advise("prepare_once", saved, line)
+
+
+def fetch_at_once(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    saved = _most_saved(found, evidence) * _part_on(found, Resource.NETWORK)
+    return evidence.advise("fetch_at_once", saved, line)
 
 
 def generations(run: Run, parent: Process, role: Role) -> int:
@@ -95,39 +102,45 @@ def generations(run: Run, parent: Process, role: Role) -> int:
     return len(set(np.searchsorted(ends_s, [life.start_s for life in fresh], "right")))
 
 
-def loader_startup(evidence: Evidence) -> Finding | None:
-    run, worker = evidence.run, evidence.heaviest(bottleneck=Bottleneck.INPUT)
-    if not worker or evidence.path.input < NOTICEABLE:
-        return None
-    # Loaders that are too brief to sample still show in their parent, which starts and ends them.
-    share = evidence.share_in(
-        lambda s: Tag.TURNS_OVER in s.tags and s.label.activity is Activity.INPUT
-    )
-    started = sum(run.window.start_s <= p.start_s for p in run.family.all_children(worker))
-    count = generations(run, worker, Role.LOADER)
-    if count >= AGAIN_AND_AGAIN:
+def _started(evidence: Evidence) -> int:
+    """Loaders that are too brief to sample have no role."""
+    run = evidence.run
+    children = run.family.all_children(_hungriest(evidence))
+    late = (child for child in children if run.window.start_s <= child.start_s)
+    return sum(not isinstance(child, Process) or run.role(child) is Role.LOADER for child in late)
+
+
+def started_loaders(_: Costs, evidence: Evidence) -> dict[str, object]:
+    return {"started": _started(evidence)}
+
+
+def starting_share(_: Costs, evidence: Evidence) -> float:
+    """The part of training that goes to starting and stopping loaders, if that is most of the wait
+    for data."""
+    if _started(evidence) < AGAIN_AND_AGAIN:
+        return 0
+    waiting = evidence.costs.where(lambda cost: cost.bottleneck is Bottleneck.INPUT)
+    share = waiting.where(lambda cost: Tag.TURNS_OVER in cost.own.stack.tags).share
+    worker = _hungriest(evidence)
+    if generations(evidence.run, worker, Role.LOADER) >= AGAIN_AND_AGAIN:
         share = max(share, _unsupplied(evidence, worker))
-    if started < AGAIN_AND_AGAIN or share < evidence.path.input / 2:
-        return None
-    return Finding(
-        share,
-        f"{worker.name} started {started} loaders during training. Waiting for them to start and"
-        f" stop takes {percent(share)} of it.",
-        evidence.fix("persistent_loaders", "Start the loaders once, and keep them between epochs."),
-        worker.node,
-        saved=share * (1 - 1 / (count if count >= AGAIN_AND_AGAIN else started)),
-        explains=("slow_input", "serialization_hotspot", "gc_pauses"),
-    )
+    return share if 2 * share >= waiting.share else 0
+
+
+def persistent_loaders(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
+    times = generations(evidence.run, _hungriest(evidence), Role.LOADER)
+    if times < AGAIN_AND_AGAIN:
+        times = _started(evidence)
+    return evidence.advise("persistent_loaders", found.share * (1 - 1 / times))
 
 
 def _unsupplied(evidence: Evidence, worker: Process) -> float:
     """The share of training in which it waits for data while none of its loaders is at work."""
     run = evidence.run
     supplied = run.grid.zeros()
-    for loader in _loaders(evidence, worker):
+    for loader in _loaders(run, worker):
         working = loader.alive - loader.code.starting - loader.code.labels[UNSEEN]
-        supplied = np.maximum(
-            supplied, working * (np.arange(run.grid.bins) >= run.behaviours[loader].ready)
-        )
+        is_ready = np.arange(run.grid.bins) >= run.behaviours[loader].ready
+        supplied = np.maximum(supplied, working * is_ready)
     cells = evidence.attribution.ledgers[worker].cells
     return run.rate((cells.time(lambda c: c.activity is Activity.INPUT) - supplied).clip(0))

@@ -1,25 +1,33 @@
 """A hang, with each process's last stack."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from mlprobe.analyzers.findings.finding import Evidence, Finding
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Costs
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import Finding
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.summary import LastStack
 from mlprobe.analyzers.vocabulary import TEAM
 
 
-def hang(evidence: Evidence) -> Finding | None:
+def hang(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     run, hung = evidence.run, np.flatnonzero(evidence.attribution.hung)
     if not len(hung):
-        return None
+        return
     team = (process for process in run.having(*TEAM) if process.alive[hung[-1]])
     stacks = [_last_stack(process, run.grid.time_s(hung[-1])) for process in team]
     seconds = len(hung) * run.grid.step_s
     places = "; ".join(f"pid {last.pid} on {last.node} at {last.at}" for last in stacks[:4])
-    return Finding(
-        seconds / run.window.length_s,
+    yield Finding(
+        unclaimed.where(lambda cost: cost.via is Via.HANG),
         f"Nothing moved for {seconds:.0f} s while processes waited: {places}.",
-        "Compare the last stacks: every rank must reach the same calls in the same order.",
+        [evidence.advise("compare_stacks")],
+        # It matters however short it is beside a week of training.
+        fatal=True,
+        warns=True,
         stacks=stacks,
     )
 

@@ -1,172 +1,171 @@
-"""Findings about what the training loop does besides training."""
+"""The evidence that the rules about the training loop need, beyond a share of the time."""
 
 from collections import Counter
+from itertools import takewhile
 
-from mlprobe.analyzers import platforms
-from mlprobe.analyzers.findings.finding import MODEL, NOTICEABLE, PLAIN, Evidence, Finding
-from mlprobe.analyzers.findings.overhead import dispatches
-from mlprobe.analyzers.judge.prediction import Change
-from mlprobe.analyzers.platforms.rules import FrameKind, Period, Tag
-from mlprobe.analyzers.reduce.stacks import Frame, Stack
+import numpy as np
+
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.findings.evidence import Evidence, is_model
+from mlprobe.analyzers.findings.finding import LARGE, Advice
+from mlprobe.analyzers.platforms.names import matches
+from mlprobe.analyzers.platforms.rules import WAITING, FrameKind
+from mlprobe.analyzers.platforms.sklearn import PARALLEL_ESTIMATORS
+from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
-from mlprobe.analyzers.vocabulary import Activity, Section
-from mlprobe.units import percent
+from mlprobe.analyzers.vocabulary import MODEL, Activity, Section
 
 # A model compiles for its first step, and again for evaluation or for a last, short batch.
 _EXPECTED_COMPILATIONS = 3
-_LOOP = (Section.OTHER, Section.DATA)
+# Arithmetic sits at a few calls into native code. Time that is spread over many of a library's
+# lines is the interpreter's. A line with less than this part of a call's time is one of many.
+_ONE_OF_MANY = 0.05
 
 
-def hot_line(evidence: Evidence) -> Finding | None:
-    def is_models(stack: Stack) -> bool:
-        in_step = stack.period is Period.STEP and stack.section is not Section.DATA
-        return in_step or stack.section in MODEL
+def most_of_all(found: Costs, _: Evidence) -> dict[str, object]:
+    return {"most": f", most of all at {found.line.place}" if found.line else ""}
 
-    def own_work(stack: Stack) -> bool:
-        works = stack.label.activity is Activity.COMPUTE and stack.label.kind in (
-            FrameKind.WORK,
-            FrameKind.FILE,
-        )
-        return stack.section is Section.LOGGING or (works and stack.section in _LOOP)
 
-    if evidence.share_in(is_models) < NEGLIGIBLE_SHARE:
-        return None
-    # The lines of the loop that lead to no part of the model, with all that they call.
-    of_model = {frame for stack, _ in evidence.stacks if is_models(stack) for frame in stack.frames}
-    shares: Counter[Frame] = Counter()
-    for stack, share in evidence.stacks:
-        beside = (frame for frame in stack.frames if frame.users and frame not in of_model)
-        if own_work(stack) and (line := next(beside, None)):
-            shares.update({line: share})
-    line, share = next(iter(shares.most_common(1)), (None, 0.0))
-    # A forward pass costs less than its backward pass, also where it has no frames to show it.
-    least = max(PLAIN, evidence.section(Section.BACKWARD))
-    if not line or share < least:
-        return _hot_line_of_forward(evidence, least)
-    inner, _ = evidence.dearest_line(lambda stack: line in stack.frames)
-    within = f", most of all at {inner.place}" if inner and inner != line else ""
-    section = evidence.share_in(lambda s: line in s.frames and s.section is Section.DATA)
-    fix = (
-        f"Take the work at {line.place} out of the loop: do it once, or only every 10th step. If"
-        f" every step needs it, rewrite {(inner or line).place} on whole arrays."
+def runs_a_model(_: Costs, evidence: Evidence) -> bool:
+    """In a job with no model to be seen, any line may be the training itself."""
+    return evidence.costs.where(lambda cost: is_model(cost.own.stack)).share >= NEGLIGIBLE_SHARE
+
+
+def is_own_work(cost: Cost) -> bool:
+    stack = cost.own.stack
+    if cost.via is not Via.OWN:
+        return False
+    works = stack.label.activity is Activity.COMPUTE and stack.label.kind in (
+        FrameKind.WORK,
+        FrameKind.FILE,
     )
-    if 2 * section > share:
-        fix = f"Prepare the data for {line.place} once, as arrays, and only index them in the loop."
-    return Finding(
-        share,
-        f"{line.place} takes {percent(share)} of training{within}, and is no part of the model.",
-        fix,
-        saved=0.9 * share,
-        explains=("call_overhead",) * (evidence.share_in(dispatches) < PLAIN),
-        what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
-    )
+    in_loop = stack.section in (Section.OTHER, Section.DATA)
+    return stack.section is Section.LOGGING or (works and in_loop)
 
 
-def _hot_line_of_forward(evidence: Evidence, least: float) -> Finding | None:
-    line, share = evidence.dearest_line(lambda stack: stack.section is Section.FORWARD)
-    # The line that calls the whole model holds its libraries' layers, and says nothing.
-    in_layers = evidence.share_in(
-        lambda s: s.site[-1:] == (line,) and s.frames[-1].package in platforms.PACKAGES
-    )
-    if (
-        not line
-        or share - in_layers < least
-        or evidence.section(Section.BACKWARD) < NEGLIGIBLE_SHARE
-    ):
-        return None
-    return Finding(
-        share,
-        f"{line.place} takes {percent(share)} of training, more than the whole backward pass.",
-        f"Rewrite {line.place} as a few operations on whole tensors, with no Python loop, and"
-        " compute what does not change only once.",
-        what_ifs={Change("line", None): (f"{line.place} costs nothing", share)},
-    )
+def outweighs_backward(found: Costs, evidence: Evidence) -> bool:
+    """A forward pass may have no frames to show it, but it costs less than its backward pass."""
+    return runs_a_model(found, evidence) and found.share >= evidence.sections[Section.BACKWARD]
 
 
-def recompilation(evidence: Evidence) -> Finding | None:
-    if (share := evidence.section(Section.COMPILATION)) < PLAIN:
-        return None
-    run, counts, late_s = evidence.run, [0], 0.0
+def inner_line(found: Costs, evidence: Evidence) -> dict[str, object]:
+    inner, outer = found.line, found.largest(evidence.line_beside_model)
+    if not inner or not outer or inner.place == outer.place:
+        return {"within": ""}
+    return {"within": f", most of all at {inner.place}"}
+
+
+def _compilations(evidence: Evidence) -> int:
+    """In how many steps a worker compiled. Without steps, in how many stretches."""
+    run, counts = evidence.run, [0]
     for worker in (p for p in run.counted if Section.COMPILATION in p.code.sections):
-        counts.append(len(worker.code.episodes(Section.COMPILATION)))
-        seconds = worker.code.sections[Section.COMPILATION][run.window.bins]
-        late_s = max(late_s, seconds[len(seconds) // 2 :].sum())
-    if max(counts) <= _EXPECTED_COMPILATIONS and late_s < NOTICEABLE * run.window.length_s:
-        return None
-    at = evidence.at(lambda stack: stack.section is Section.COMPILATION)
-    return Finding(
-        share,
-        f"Compiling again and again{at} takes {percent(share)} of training.",
-        evidence.fix("fixed_shapes", "Pad the inputs to a few fixed shapes, and compile once."),
-        saved=share * (1 - 1 / max(*counts, _EXPECTED_COMPILATIONS)),
-        explains=(
-            "call_overhead",
-            "small_operations",
-            "gc_pauses",
-            "serialization_hotspot",
-            "slow_input",
-        ),
-    )
+        if run.steps and worker in run.steps.series:
+            code = worker.code
+            compiling = [
+                n for n, stack in code.stacks.items() if stack.section is Section.COMPILATION
+            ]
+            times_s = code.samples.start_s[code.samples["stack"].isin(compiling)]
+            starts_s = run.steps.series[worker].stretches.start_s
+            counts.append(len(set(np.searchsorted(starts_s, times_s, "right")) - {0}))
+        else:
+            counts.append(len(worker.code.episodes(Section.COMPILATION)))
+    return max(counts)
 
 
-def debug_mode(evidence: Evidence) -> Finding | None:
-    if (share := evidence.share_in(lambda stack: Tag.DEBUGGING in stack.tags)) < NOTICEABLE:
-        return None
-    return Finding(
-        share,
-        f"A debugging aid is on, and takes {percent(share)} of training to trace or check the"
-        f" code.",
-        evidence.fix("no_debugging", "Run without the debugger, tracer or checks."),
-        saved=share,
-        explains=("hot_line", "call_overhead", "small_operations", "slow_input"),
-    )
+def compiles_again(_: Costs, evidence: Evidence) -> bool:
+    """More often than is expected, or in every step that there was."""
+    steps, times = evidence.run.steps, _compilations(evidence)
+    return times > _EXPECTED_COMPILATIONS or bool(steps and times >= steps.count)
 
 
-def blocking_call(evidence: Evidence) -> Finding | None:
-    def calls_out(stack: Stack) -> bool:
-        return stack.label.kind is FrameKind.CALL and stack.section not in (
-            Section.DATA,
-            Section.CHECKPOINT,
-        )
-
-    # A call that brings back far more than it sends is fetching data, and is input.
-    fetching = evidence.causes.share(activity=Activity.INPUT)
-    if (share := evidence.share_in(calls_out)) < max(NOTICEABLE, 2 * fetching):
-        return None
-    at = evidence.at(calls_out)
-    return Finding(
-        share,
-        f"The training thread waits for a web service{at}, for {percent(share)} of training.",
-        f"Make the call{at} from a background thread, and send many steps' values in each.",
-        saved=share,
-        explains=("hot_line",),
-    )
+def compile_once(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    times = max(_compilations(evidence), _EXPECTED_COMPILATIONS)
+    return evidence.advise("compile_once", found.share * (1 - 1 / times), line)
 
 
-def external_program(evidence: Evidence) -> Finding | None:
-    loops = {s.site[0][:2] for s, _ in evidence.stacks if s.site and s.section in MODEL}
-
-    def runs_program(stack: Stack) -> bool:
-        beside = stack.section in (Section.OTHER, Section.LOGGING)
-        in_loop = stack.site and stack.site[0][:2] in loops
-        return bool(beside and in_loop) and any(f.module == "subprocess" for f in stack.frames)
-
-    if (share := evidence.share_in(runs_program)) < NOTICEABLE:
-        return None
-    at = evidence.at(runs_program)
-    return Finding(
-        share,
-        f"The training thread waits for another program{at}, for {percent(share)} of training.",
-        f"Run the program{at} only every 10th step, or from a background thread.",
-        saved=0.9 * share,
-        explains=("hot_line",),
-    )
+def is_in_library(cost: Cost) -> bool:
+    """In a Python library that the loop calls beside its model."""
+    stack = cost.own.stack
+    if cost.via is not Via.OWN or not stack.site or stack.frames[-1].users:
+        return False
+    apart = stack.section in (*MODEL, Section.COMPILATION, Section.CHECKPOINT, Section.EVALUATION)
+    return not apart and not stack.frames[-1].in_jvm and stack.label.kind not in WAITING
 
 
-def evaluation_what_if(evidence: Evidence) -> dict[Change, tuple[str, float]]:
-    share = evidence.section(Section.EVALUATION)
-    return (
-        {Change("evaluation", 2): ("Evaluating half as often", share / 2)}
-        if share >= NOTICEABLE
-        else {}
-    )
+def _interpreted_share(costs: Costs, thin: float) -> float:
+    """The time on libraries' lines that each have a share under `thin`."""
+
+    def library_line(cost: Cost) -> tuple[str, int] | None:
+        leaf = cost.own.stack.frames[-1]
+        return None if leaf.users else (leaf.file, leaf.line)
+
+    return sum(share for share in costs.by(library_line).values() if share < thin)
+
+
+def _callee(cost: Cost) -> Frame:
+    """The library's function that the user's line calls."""
+    *_, outermost = takewhile(lambda frame: not frame.users, reversed(cost.own.stack.frames))
+    return outermost
+
+
+def called_package(found: Costs, _: Evidence) -> dict[str, object]:
+    return {"package": found.largest(lambda cost: _callee(cost).package)}
+
+
+def is_call_overhead(found: Costs, evidence: Evidence) -> bool:
+    at_line = evidence.costs.where(lambda cost: cost.own.stack.site[-1:] == (found.line,))
+    # A line that also runs the model hands over the whole loop, and cannot be called less often.
+    if at_line.where(lambda cost: cost.own.stack.section is Section.BACKWARD):
+        return False
+    # A call may set up a small pipeline of its own. One that only reads is the job's input.
+    reading = found.where(lambda cost: cost.own.stack.section is Section.DATA)
+    if reading.share > (1 - LARGE) * found.share or not called_package(found, evidence)["package"]:
+        return False
+    return _interpreted_share(found, _ONE_OF_MANY * found.share) >= max(LARGE, found.share / 2)
+
+
+def call_for_many_rows(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    saved = 0.9 * _interpreted_share(found, _ONE_OF_MANY * found.share)
+    callee = found.largest(lambda cost: f"{_callee(cost).package}.{_callee(cost).function}")
+    predicts = matches("keras.*", callee or "") and line and ".predict(" in line.source
+    remedy = "call_model" if predicts else "call_for_many_rows"
+    return evidence.advise(remedy, saved, line, **called_package(found, evidence))
+
+
+def interpreted_model_share(model: Costs, _: Evidence) -> float:
+    # A model has more kinds of arithmetic than one call has, so each has a smaller part.
+    return _interpreted_share(model, _ONE_OF_MANY / 2 * model.share)
+
+
+def behind_gil(_: Costs, evidence: Evidence) -> float:
+    return evidence.run.mean(lambda process: evidence.attribution.ledgers[process].behind_gil)
+
+
+def rival_for_gil(_: Costs, evidence: Evidence) -> dict[str, object]:
+    rivals: Counter[str] = Counter()
+    for worker in evidence.run.counted:
+        rivals.update(worker.code.helpers_s)
+    function = max(rivals, key=rivals.__getitem__, default="")
+    return {"rival": f", most of all the one in {function}" if function else ""}
+
+
+def _estimator(cost: Cost) -> str | None:
+    """The outermost that hands its jobs to joblib, and takes `n_jobs`."""
+    frames = cost.end.stack.frames
+    return next((name for f in frames if (name := PARALLEL_ESTIMATORS.get(f.module))), None)
+
+
+def _free_cores(found: Costs, evidence: Evidence) -> int:
+    return int(evidence.spare_cores(found.process) + 0.25) if found.process else 0
+
+
+def could_run_side_by_side(found: Costs, evidence: Evidence) -> bool:
+    return bool(found.largest(_estimator)) and _free_cores(found, evidence) >= 1
+
+
+def parallel_jobs(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    count = 1 + _free_cores(found, evidence)
+    saved = found.share * (1 - 1 / count)
+    estimator = found.largest(_estimator)
+    return evidence.advise("parallel_jobs", saved, line, count=count, estimator=estimator)

@@ -1,6 +1,10 @@
 """Memory that keeps growing, or has run short. Both matter before they have cost any time."""
 
-from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
+from collections.abc import Iterator
+
+from mlprobe.analyzers.costs.table import Costs
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import NOTICEABLE, Finding
 from mlprobe.analyzers.judge.memory import Host, oom_kill
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
@@ -10,21 +14,13 @@ from mlprobe.units import duration, percent, size
 
 # One larger batch or one checkpoint's buffer takes the rest.
 _NEARLY_FULL = 0.9
-_KEEPS_FIX = (
-    "Find what each step keeps, such as outputs, or losses that still hold their graph. Keep plain"
-    " numbers, or write to disk. If it is a cache, give it a size limit."
-)
-_LOADER_FIX = (
-    "A forked loader copies each page that it touches, and reading a Python object counts. Hold the"
-    " dataset in NumPy or Arrow arrays, not in lists or dicts, and give any cache a size limit."
-)
 
 
-def memory_growth(evidence: Evidence) -> Finding | None:
+def memory_growth(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     growing = [(h, h.growth) for h in evidence.memory.values() if h.growth and h.growth.lasting]
     # Compiled code piles up for as long as compiling goes on, which has a finding of its own.
-    if not growing or evidence.section(Section.COMPILATION) >= NOTICEABLE:
-        return None
+    if not growing or evidence.sections[Section.COMPILATION] >= NOTICEABLE:
+        return
     host, trend = min(growing, key=lambda one: one[0].full_in_s(one[1]) or 0)
     life = next(iter(host.growers), None)
     run, others = evidence.run, len(growing) - 1
@@ -38,14 +34,18 @@ def memory_growth(evidence: Evidence) -> Finding | None:
             f" At {size(trend.bytes_per_s)} a second, {_limit(host)} is full"
             f" {duration(host.full_in_s(trend) or 0)} later."
         )
-    message += f" It grows on {others} more {'node' if others == 1 else 'nodes'}." * bool(others)
+    if others:
+        message += f" It grows on {others} more {'node' if others == 1 else 'nodes'}."
+    advice = evidence.advise(_growth_remedy(life, run))
     fatal = host.runs_out and not any(one.memory.kill for one in evidence.memory.values())
-    return Finding(0, message, _growth_fix(life, run), host.name, fatal=fatal)
+    yield Finding(unclaimed.times(0), message, [advice], host.name, fatal=fatal, warns=True)
 
 
-def memory_pressure(evidence: Evidence) -> Finding | None:
-    found = (_pressure(host, evidence.run) for host in _worst_first(evidence))
-    return next(filter(None, found), None)
+def memory_pressure(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    for host in _worst_first(evidence):
+        if finding := _pressure(host, unclaimed, evidence):
+            yield finding
+            return
 
 
 def _worst_first(evidence: Evidence) -> list[Host]:
@@ -55,30 +55,34 @@ def _worst_first(evidence: Evidence) -> list[Host]:
     )
 
 
-def _pressure(host: Host, run: Run) -> Finding | None:
-    memory, stalled = host.memory, run.rate(host.memory.stalled)
+def _pressure(host: Host, unclaimed: Costs, evidence: Evidence) -> Finding | None:
+    run, memory = evidence.run, host.memory
+    stalled = unclaimed.at_most(run.rate(memory.stalled))
     fullness = memory.peak_used_bytes / max(memory.limit_bytes, 1)
-    fix = _room_fix(host)
+    remedy = _room_remedy(host)
     if kill := oom_kill(memory, run.grid):
         grower = next((life for life in memory.peaks if life.pid == kill.grew_pid), None)
         message = _killed(kill, grower, host, run)
         if grower in host.growers:
-            fix = _growth_fix(grower, run)
+            remedy = _growth_remedy(grower, run)
     elif memory.agent_killed_s is not None:
         message = (
             f"Memory ran out on {host.name} after {duration(memory.agent_killed_s)}, at"
             f" {_limit(host)}. The kernel killed mlprobe's agent first, so the rest is unrecorded."
         )
-    elif fullness >= _NEARLY_FULL or stalled >= NOTICEABLE:
+    elif fullness >= _NEARLY_FULL or stalled.share >= NOTICEABLE:
         message = (
             f"Memory is short on {host.name}: {percent(min(fullness, 1))} of {_limit(host)} was in"
             f" use, {size(memory.peak_bytes)} of it by the job."
         )
-        message += f" It waited for memory {percent(stalled)} of the time." * (stalled >= 0.01)
-        message += f" {size(memory.swapped_bytes)} went to swap." * bool(memory.swapped_bytes)
+        if stalled.share >= 0.01:
+            message += f" It waited for memory for {percent(stalled.share)} of training."
+        if memory.swapped_bytes:
+            message += f" {size(memory.swapped_bytes)} went to swap."
     else:
         return None
-    return Finding(stalled, message, fix, host.name, fatal=bool(kill))
+    advice = evidence.advise(remedy)
+    return Finding(stalled, message, [advice], host.name, fatal=bool(kill), warns=True)
 
 
 def _killed(kill: OomKill, grower: ProcessLifetime | None, host: Host, run: Run) -> str:
@@ -114,20 +118,12 @@ def _limit(host: Host) -> str:
     return f"the {owner}'s {size(host.memory.limit_bytes)}"
 
 
-def _growth_fix(life: ProcessLifetime | None, run: Run) -> str:
-    return _LOADER_FIX if life and run.role(life) is Role.LOADER else _KEEPS_FIX
+def _growth_remedy(life: ProcessLifetime | None, run: Run) -> str:
+    return "dataset_in_arrays" if life and run.role(life) is Role.LOADER else "keep_less"
 
 
-def _room_fix(host: Host) -> str:
+def _room_remedy(host: Host) -> str:
     memory = host.memory
     if memory.peak_used_bytes - memory.peak_bytes > memory.limit_bytes / 2:
-        return (
-            "Most of it is not held by the job's processes. Stop or move other programs, and look"
-            " for files in /dev/shm."
-        )
-    more = (
-        "raise the limit (`--mem` in Slurm, `--memory` in Docker, `limits.memory` in Kubernetes)"
-        if memory.of_cgroup
-        else "use a machine with more memory"
-    )
-    return f"Hold less at once, with a smaller batch or by reading data as it is needed, or {more}."
+        return "free_memory"
+    return "raise_memory_limit" if memory.of_cgroup else "more_memory"

@@ -1,20 +1,22 @@
-"""Findings about links and the way they are used."""
+"""Why the job waits for the network. The tests share out that wait, in the order of `TESTS`."""
 
 import ipaddress
+import shlex
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers.attribute.causes import Via
-from mlprobe.analyzers.findings.finding import NOTICEABLE, Evidence, Finding
+from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.findings.evidence import Evidence, places
+from mlprobe.analyzers.findings.finding import NOTICEABLE, Finding
+from mlprobe.analyzers.findings.traffic import ways_to_send_less
 from mlprobe.analyzers.grid import ratio
-from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.merge.traffic import least_link_rate
-from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
-from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.reduce.wire import address_of
-from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Bottleneck, Role, Section
+from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
 from mlprobe.units import bit_rate, percent, size
 
 # Every job that exchanges waits a little on a link of any speed.
@@ -23,133 +25,124 @@ _WAITING = 0.15
 _HOT = 1.5
 
 
-def saturated_link(evidence: Evidence) -> Finding | None:
-    path, flows = evidence.path, _crossing_flows(evidence)
-    # Where most of the wait is for round trips, the rest is TCP getting up to speed after each.
-    if path.transfer < max(_WAITING, path.latency) or flows.empty:
-        return None
-    flow = flows.iloc[0]
-    speed, halved = bit_rate(_ceiling(evidence, flow.node)), evidence.saves("bandwidth", 2)
-    gathering = evidence.share_in(
-        lambda s: Tag.GATHERS_PARAMETERS in s.tags and s.section is Section.BACKWARD
-    )
-    quartered = evidence.saves("bandwidth", 4)
-    # The first fix is one that the job does not have already, and that leaves its batches alone.
-    fixes = [
-        (evidence.fix("half_gradients", "Send less: half precision halves it."), halved),
-        (
-            evidence.fix("accumulate", "Exchange a quarter as often, with larger batches."),
-            quartered,
-        ),
-    ][evidence.share_in(lambda stack: Tag.COMPRESSES_GRADIENTS in stack.tags) > 0 :]
-    if gathering > NEGLIGIBLE_SHARE:
-        # Parameters are gathered twice in a step, and gradients scattered once.
-        keep = "Keep the parameters after the forward pass, with `reshard_after_forward=False`."
-        fixes.insert(0, (keep, evidence.saves("bandwidth", 1.5)))
-
-    def beside_gradients(stack: Stack) -> bool:
-        exchanging = stack.label.activity in EXCHANGES and stack.label.kind in EXCHANGING
-        return exchanging and stack.section is not Section.BACKWARD
-
-    # Where a backward pass exchanges the gradients, what is sent outside it is something else.
-    line, beside = evidence.dearest_line(beside_gradients)
-    backward = evidence.section(Section.BACKWARD)
-    if line and not gathering and 0 < backward < beside:
-        fix = f"Most of the wait is for what {line.place} sends. Send less there, or less often."
-        if 2 * evidence.share_in(lambda stack: Tag.SENDS_BUFFERS in stack.tags) > beside:
-            fix = (
-                "DDP sends the model's buffers before each forward pass. Pass"
-                " `broadcast_buffers=False`."
-            )
-        fixes.insert(0, (fix, min(beside, evidence.saves("bandwidth"))))
-    what_ifs = {
-        Change("half_precision", 2): ("Gradients in half precision", halved),
-        Change("accumulation", 4): ("Accumulating 4 batches", quartered),
-    }
-    return Finding(
-        path.transfer,
-        f"The link of {flow.node} is full, at about {speed} or more while it is busy. The busiest"
-        f" flow is {flow.local} to {flow.remote}.",
-        f"{fixes[0][0]} After that, a faster link.",
-        flow.node,
-        fixes[0][1],
-        what_ifs=what_ifs if backward > beside or gathering else {},
-    )
+def _is_waiting(cost: Cost) -> bool:
+    return cost.bottleneck is Bottleneck.NETWORK
 
 
-def window_limited(evidence: Evidence) -> Finding | None:
-    bins = (
-        evidence.run.flow_bins_in_window()
-        .groupby("flow")[["windowed_s", "outbound_s", "sent_bytes"]]
-        .sum()
-    )
-    waited = evidence.path.transfer + evidence.path.latency
-    if (share := waited * float(ratio(bins.windowed_s.sum(), bins.outbound_s.sum()))) < _WAITING:
-        return None
-    worst = bins.iloc[int(bins.windowed_s.argmax())]
-    flow = evidence.run.flows.loc[bins.index[int(bins.windowed_s.argmax())]]
-    rate = worst.sent_bytes / worst.outbound_s
-    return Finding(
-        share,
-        f"The link is not full. {flow.local} may have only {size(rate * flow.rtt_us / 1e6)} on"
-        f" its way"
-        f" to {flow.remote}, which over {flow.rtt_us / 1000:.0f} ms allows {bit_rate(rate)}.",
-        "Leave SO_SNDBUF and SO_RCVBUF unset, so that the kernel sizes the buffers, or raise"
-        " net.ipv4.tcp_rmem and tcp_wmem. A faster link will not help.",
-        flow.node,
-        saved=evidence.saves("latency", 8),
-        explains=("round_trips",),
-    )
+def _saves(found: Costs, evidence: Evidence, change: str, factor: float) -> float:
+    """What the change saves of these waits. Another finding may have claimed the rest."""
+    waited = evidence.path.transfer if change == "bandwidth" else evidence.path.latency
+    return evidence.saves(change, factor) * min(float(ratio(found.share, waited)), 1)
 
 
-def redundant_sync(evidence: Evidence) -> Finding | None:
-    run, waited = evidence.run, evidence.path.transfer + evidence.path.latency
-    if not run.steps or (passes := _passes_per_step(evidence)) < 2 or waited < _WAITING:
-        return None
+def redundant_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    run, waits = evidence.run, unclaimed.where(_is_waiting)
+    if not run.steps or (passes := _passes_per_step(evidence)) < 2 or waits.share < _WAITING:
+        return
     # Where only the last pass exchanges, it holds a step's whole wait, and shorter passes hold only
     # arithmetic. Samples that miss what lies between two passes join them, and never cut one.
     lengths_s = np.concatenate([p.code.episodes(Section.BACKWARD) for p in run.steps.series])
-    brief = lengths_s < waited * run.window.length_s / run.steps.count / 2
-    backward = evidence.section(Section.BACKWARD)
-    if (
-        backward * ratio(lengths_s @ brief, lengths_s.sum())
-        < abs(backward - waited) + NOTICEABLE / 2
-    ):
-        return None
-    at = evidence.at(lambda stack: stack.section is Section.BACKWARD)
-    return Finding(
-        waited * (1 - 1 / passes),
-        f"Gradients are exchanged after each of a step's {passes} backward passes{at}, where"
-        f" once would do.",
-        evidence.fix("no_sync", "Exchange gradients only after a step's last backward pass."),
-        saved=max(evidence.saves(change, passes) for change in ("bandwidth", "latency")),
-        explains=("saturated_link", "round_trips"),
+    brief = lengths_s < waits.share * run.window.length_s / run.steps.count / 2
+    backward = evidence.sections[Section.BACKWARD]
+    in_brief_passes = backward * ratio(lengths_s @ brief, lengths_s.sum())
+    if in_brief_passes < abs(backward - waits.share) + NOTICEABLE / 2:
+        return
+    line = waits.where(lambda cost: cost.own.stack.section is Section.BACKWARD).line
+    saved = max(evidence.saves(change, passes) for change in ("bandwidth", "latency"))
+    yield Finding(
+        waits.times(1 - 1 / passes),
+        f"Gradients are exchanged after each of a step's {passes} backward"
+        f" passes{places(line)['at']}, where once would do.",
+        [evidence.advise("no_sync", saved, line)],
+        place=line.place if line else None,
     )
 
 
 def _passes_per_step(evidence: Evidence) -> int:
     steps = evidence.run.steps
-    return (
-        round(steps.backward_passes / steps.count)
-        if steps and steps.backward_passes and steps.count
-        else 1
-    )
+    if not steps or not steps.backward_passes or not steps.count:
+        return 1
+    return round(steps.backward_passes / steps.count)
 
 
-def packet_loss(evidence: Evidence) -> Finding | None:
-    if (share := evidence.path.lossy) < _WAITING:
-        return None
+def packet_loss(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if evidence.path.lossy < _WAITING:
+        return
     lossy = evidence.run.lossy_flows()
     flow = evidence.run.flows.loc[lossy.index[int(lossy.part.argmax())]]
-    return Finding(
-        share,
+    waits = unclaimed.where(_is_waiting)
+    # Loss on most of the traffic holds up every exchange, whichever flow is then waited for.
+    yield Finding(
+        waits if lossy.part.sum() > 0.5 else waits.at_most(evidence.path.lossy),
         f"{lossy.retransmits.sum() / lossy.sent_segments.sum():.1%} of the segments from"
         f" {flow.local} to {flow.remote} and others are sent again, with no queue on the path.",
-        "Find where packets are dropped: look at the ports' error counters (`ethtool -S`), the"
-        " cables, the MTU and any rate limit. A faster link will not help.",
+        [evidence.advise("find_packet_loss")],
         flow.node,
-        explains=("saturated_link", "wrong_interface", "round_trips", "window_limited"),
     )
+
+
+def window_limited(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    columns = ["windowed_s", "outbound_s", "sent_bytes"]
+    bins = evidence.run.flow_bins_in_window().groupby("flow")[columns].sum()
+    part = float(ratio(bins.windowed_s.sum(), bins.outbound_s.sum()))
+    found = unclaimed.where(_is_waiting).times(min(part, 1))
+    if found.share < _WAITING:
+        return
+    worst = bins.iloc[int(bins.windowed_s.argmax())]
+    flow = evidence.run.flows.loc[bins.index[int(bins.windowed_s.argmax())]]
+    rate = worst.sent_bytes / worst.outbound_s
+    yield Finding(
+        found,
+        f"The link is not full. {flow.local} may have only {size(rate * flow.rtt_us / 1e6)} on its"
+        f" way to {flow.remote}, which over {flow.rtt_us / 1000:.0f} ms allows {bit_rate(rate)}.",
+        [evidence.advise("larger_socket_buffers", evidence.saves("latency", 8))],
+        flow.node,
+    )
+
+
+def nagle_stall(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    run = evidence.run
+    stalls = run.flow_bins_in_window().groupby("flow").nagle_s.sum()
+    if not stalls.any():
+        return
+    flow = run.flows.loc[stalls.index].iloc[int(stalls.argmax())]
+    found = unclaimed.where(_is_waiting).at_most(stalls.sum() / run.window.length_s)
+    yield Finding(
+        found,
+        f"Small writes from {flow.local} to {flow.remote} are held until a delayed ACK arrives,"
+        " about 40 ms each.",
+        [evidence.advise("no_delay", found.share)],
+        flow.node,
+    )
+
+
+def hot_server(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    servers = evidence.run.having(Role.SERVER)
+    loads = [evidence.run.rate(evidence.run.traffic[server].job_bytes) for server in servers]
+    if len(servers) < 2 or max(loads) * len(loads) <= _HOT * sum(loads):
+        return
+    server, part = servers[loads.index(max(loads))], max(loads) / sum(loads)
+    waits = unclaimed.where(
+        lambda cost: _is_waiting(cost) or (cost.via is Via.PROVIDER and server in cost.end.seconds)
+    )
+    found = waits.times(1 - 1 / len(servers) / part)
+    yield Finding(
+        found,
+        f"One of {len(servers)} servers, {server.name}, carries {percent(part)} of their bytes.",
+        [evidence.advise("partition_variables", found.share)],
+        server.node,
+    )
+
+
+def _for_bytes(unclaimed: Costs, evidence: Evidence) -> Costs | None:
+    """The waits for a full link. Where most of the wait is for round trips, the rest is TCP
+    getting up to speed after each."""
+    path = evidence.path
+    if path.transfer < path.latency or _crossing_flows(evidence).empty:
+        return None
+    part = float(ratio(path.transfer, path.transfer + path.latency))
+    found = unclaimed.where(_is_waiting).times(part)
+    return found if found.share >= _WAITING else None
 
 
 def _crossing_flows(evidence: Evidence) -> pd.DataFrame:
@@ -164,90 +157,83 @@ def _ceiling(evidence: Evidence, node: str) -> float:
     return least_link_rate(run.flows, run.flow_bins_in_window(), node, run.grid)
 
 
-def wrong_interface(evidence: Evidence) -> Finding | None:
-    flows = _crossing_flows(evidence)
-    if not saturated_link(evidence) or pd.isna(flows.iloc[0].peer_node):
-        return None
-    flow = flows.iloc[0]
+def wrong_interface(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if not (found := _for_bytes(unclaimed, evidence)):
+        return
+    flow = _crossing_flows(evidence).iloc[0]
+    if pd.isna(flow.peer_node):
+        return
     nodes = {node.name: node for node in evidence.run.nodes}
     links, far_links = nodes[flow.node].links, nodes[flow.peer_node].links
+    delivered = _ceiling(evidence, flow.node)
     for used in links[links.address == address_of(flow.local)].to_dict("records"):
-        for spare in links[links.moved_bytes < NEGLIGIBLE_SHARE * used["moved_bytes"]].to_dict(
-            "records"
-        ):
-            network = ipaddress.ip_network(
-                f"{spare['address']}/{spare['netmask'] or 32}", strict=False
-            )
+        idle = links[links.moved_bytes < NEGLIGIBLE_SHARE * used["moved_bytes"]]
+        for spare in idle.to_dict("records"):
+            subnet = f"{spare['address']}/{spare['netmask'] or 32}"
+            network = ipaddress.ip_network(subnet, strict=False)
             # Docker's bridge has the same address on every host, and leads to none of them.
             reaches = any(
-                a != spare["address"] and ipaddress.ip_address(a) in network
-                for a in far_links.address
+                address != spare["address"] and ipaddress.ip_address(address) in network
+                for address in far_links.address
             )
             claimed = spare["speed_mbit"] * 1e6 / 8
             # Virtual interfaces all claim one speed, so the busy one is held to what it delivered.
-            delivered = _ceiling(evidence, flow.node)
             if reaches and (spare["speed_mbit"] > used["speed_mbit"] or claimed > 10 * delivered):
-                return Finding(
-                    evidence.path.transfer,
-                    f"Traffic fills {used['name']} on {flow.node}, while {spare['name']} is idle,"
-                    f" reaches {flow.peer_node} and claims {bit_rate(claimed)}.",
-                    f"Try {spare['name']}: set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to it, and"
-                    f" give the launcher addresses in {network}.",
-                    flow.node,
-                    saved=evidence.saves("bandwidth", max(claimed / delivered, 2)),
+                advice = evidence.advise(
+                    "other_interface",
+                    _saves(found, evidence, "bandwidth", max(claimed / delivered, 2)),
+                    interface=spare["name"],
+                    quoted=shlex.quote(spare["name"]),
+                    network=network,
                 )
-    return None
+                message = (
+                    f"Traffic fills {used['name']} on {flow.node}, while {spare['name']} is idle,"
+                    f" reaches {flow.peer_node} and claims {bit_rate(claimed)}."
+                )
+                yield Finding(found, message, [advice], flow.node)
+                return
 
 
-def hot_server(evidence: Evidence) -> Finding | None:
-    servers = evidence.run.having(Role.SERVER)
-    loads = [evidence.run.rate(evidence.run.traffic[server].job_bytes) for server in servers]
-    if len(servers) < 2 or max(loads) * len(loads) <= _HOT * sum(loads):
-        return None
-    server, part = servers[loads.index(max(loads))], max(loads) / sum(loads)
-    waited = evidence.path.transfer + evidence.causes.share(via=Via.PROVIDER, process=server)
-    return Finding(
-        share := waited * (1 - 1 / len(servers) / part),
-        f"One of {len(servers)} servers, {server.name}, carries {percent(part)} of their bytes.",
-        "Partition the largest variables, so that every server holds a part of each.",
-        server.node,
-        saved=share,
-        explains=("saturated_link",),
-    )
-
-
-def nagle_stall(evidence: Evidence) -> Finding | None:
-    run = evidence.run
-    stalls = run.flow_bins_in_window().groupby("flow").nagle_s.sum()
-    if not stalls.any():
-        return None
-    flow = run.flows.loc[stalls.index].iloc[int(stalls.argmax())]
-    waited = evidence.causes.share(bottleneck=Bottleneck.NETWORK)
-    return Finding(
-        share := min(stalls.sum() / run.window.length_s, waited),
-        f"Small writes from {flow.local} to {flow.remote} are held until a delayed ACK arrives,"
-        " about 40 ms each.",
-        "Set TCP_NODELAY on the socket, or send each message in one write.",
+def saturated_link(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if not (found := _for_bytes(unclaimed, evidence)):
+        return
+    flow = _crossing_flows(evidence).iloc[0]
+    what, options = ways_to_send_less(found, evidence)
+    options.append(evidence.advise("faster_link", _saves(found, evidence, "bandwidth", 2)))
+    yield Finding(
+        found,
+        f"The link of {flow.node} is full, at {bit_rate(_ceiling(evidence, flow.node))} or more"
+        f" while it is busy.{what} The busiest flow is {flow.local} to {flow.remote}.",
+        options,
         flow.node,
-        saved=share,
-        explains=("saturated_link",) * bool(2 * share > waited),
     )
 
 
-def round_trips(evidence: Evidence) -> Finding | None:
-    nagle = nagle_stall(evidence)
-    share = evidence.path.latency - (nagle.share if nagle else 0)
-    if share < _WAITING or (nagle and nagle.share > share):
-        return None
+def round_trips(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    found = unclaimed.where(_is_waiting).at_most(evidence.path.latency)
+    if found.share < _WAITING:
+        return
     rates = {p: evidence.run.rate(traffic.messages) for p, traffic in evidence.run.traffic.items()}
     talker = max(rates, key=rates.__getitem__)
-    return Finding(
-        share,
-        f"The link is mostly empty while {talker.name} trades about"
-        f" {rates[talker]:,.0f} small messages a second"
-        f"{evidence.hottest_line(Activity.PARAMETER_EXCHANGE)}.",
-        "Fuse small messages or collectives, ten or more into one, or put the nodes closer"
-        " together.",
+    line = found.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
+    most = f", most of all at {line.place}" if line else ""
+    yield Finding(
+        found,
+        f"The link is mostly empty while {talker.name} trades about {rates[talker]:,.0f} small"
+        f" messages a second{most}.",
+        [evidence.advise("fuse_messages", _saves(found, evidence, "latency", 10), line)],
         talker.node,
-        saved=evidence.saves("latency", 10) * share / evidence.path.latency,
+        line.place if line else None,
     )
+
+
+TESTS = (
+    redundant_sync,
+    packet_loss,
+    window_limited,
+    nagle_stall,
+    hot_server,
+    wrong_interface,
+    saturated_link,
+    round_trips,
+)

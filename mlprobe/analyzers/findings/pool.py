@@ -1,110 +1,163 @@
-"""Findings about workers that a driver hands tasks to, in any pool but Spark's."""
+"""The evidence and the remedies of the rules about a driver that hands out tasks."""
 
 from collections import Counter
 
-import numpy as np
-
-from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.data import AGAIN_AND_AGAIN, generations
-from mlprobe.analyzers.findings.finding import PLAIN, Evidence, Finding
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import LARGE, Advice
 from mlprobe.analyzers.grid import ratio
-from mlprobe.analyzers.platforms.rules import WAITING
+from mlprobe.analyzers.platforms.rules import WAITING, Period, Tag
 from mlprobe.analyzers.reduce.model import Process
-from mlprobe.analyzers.reduce.stacks import UNSEEN, Frame
-from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Role
-from mlprobe.units import percent, size
+from mlprobe.analyzers.reduce.stacks import Frame
+from mlprobe.analyzers.reduce.tasks import STAGE
+from mlprobe.analyzers.vocabulary import Activity, Role
+from mlprobe.units import size
 
 # A core copies far more than this many bytes a second. Below it, the cost is that of each message.
 _COPYING_RATE = 20e6
 
 
 def _drivers(evidence: Evidence) -> list[Process]:
+    """Of any pool but Spark's."""
     run = evidence.run
-    pooled = any(run.behaviours[worker].in_pool for worker in run.ranks) and not run.executors
-    return [*run.having(Role.DRIVER)] * pooled
+    if run.executors or not any(run.behaviours[worker].in_pool for worker in run.ranks):
+        return []
+    return run.having(Role.DRIVER)
 
 
-def _waits_at(evidence: Evidence, drivers: list[Process]) -> str:
+def _waiting_line(evidence: Evidence) -> Frame | None:
+    """Where the driver waits for its tasks."""
     seconds: Counter[Frame] = Counter()
-    for driver in drivers:
+    for driver in _drivers(evidence):
         for stack, time_s in evidence.run.stack_seconds(driver):
             if stack.site and stack.label.kind in WAITING:
                 seconds.update({stack.site[-1]: time_s})
-    return "".join(f" at {line.place}" for line, _ in seconds.most_common(1))
+    return max(seconds, key=seconds.__getitem__, default=None)
 
 
-def send_once(evidence: Evidence) -> str | None:
-    """What to do about a pool's large tasks, if the job has a pool."""
-    if not (drivers := _drivers(evidence)):
-        return None
-    return evidence.fix(
-        "serialize_less",
-        "Each task{at} pickles its function's object and its arguments. Send what does not change"
-        " only once, through the pool's `initializer` or a global.",
-        at=_waits_at(evidence, drivers),
-    )
+def is_starting(cost: Cost) -> bool:
+    return cost.own.stack.period is Period.STARTUP or not cost.own.stack.frames
 
 
-def pool_startup(evidence: Evidence) -> Finding | None:
+def _generations(evidence: Evidence) -> int:
+    counts = (generations(evidence.run, driver, Role.WORKER) for driver in _drivers(evidence))
+    return max(counts, default=0)
+
+
+def starts_again(_: Costs, evidence: Evidence) -> bool:
+    return _generations(evidence) >= AGAIN_AND_AGAIN
+
+
+def starts(_: Costs, evidence: Evidence) -> dict[str, object]:
+    return {"times": _generations(evidence)}
+
+
+def is_beyond_tasks_own(found: Costs, evidence: Evidence) -> bool:
+    """Every Spark task is itself deserialized, and the first ones load Spark's classes as they
+    are. That is all the serialization that a log shows."""
     run = evidence.run
-    starting = run.mean(lambda p: np.maximum(p.code.starting, p.code.labels[UNSEEN]))
-    for driver in _drivers(evidence) * (starting >= PLAIN):
-        if (count := generations(run, driver, Role.WORKER)) >= AGAIN_AND_AGAIN:
-            return Finding(
-                starting,
-                f"{driver.name} started its workers {count} times or more. For"
-                f" {percent(starting)} of training they are starting, or too young to be sampled.",
-                "Create the pool once, before the loop, and reuse it.",
-                driver.node,
-                explains=("task_overhead", "one_at_a_time", "driver_bound"),
-            )
-    return None
+    return not run.executors or (found.share >= LARGE and not run.is_log)
 
 
-def task_overhead(evidence: Evidence) -> Finding | None:
-    run, drivers = evidence.run, _drivers(evidence)
-    # Workers that exchange gradients among themselves are not being handed anything.
-    if not drivers or any(
-        run.behaviours[w].steps and run.traffic[w].peers.keys() & run.ranks.keys()
-        for w in run.ranks
-    ):
+def serialize_less(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    gain = float(ratio(evidence.saves("serialization"), evidence.path.serialization))
+    saved = found.share * min(gain, 1)
+    if _drivers(evidence):
+        return evidence.advise("send_once", saved, _waiting_line(evidence))
+    # What Spark serializes within its JVMs, the user has no code to change for.
+    executors = evidence.run.executors.values()
+    if executors and not line and not any(executor.pythons for executor in executors):
         return None
-    moving = evidence.causes.share(lambda c: c.activity in EXCHANGES and c.resource in ON_CPU)
-    if moving < PLAIN:
-        return None
-    share = moving + evidence.causes.share(activity=Activity.SERIALIZATION)
-    rate = sum(run.rate(run.traffic[worker].job_bytes) for worker in run.ranks)
-    if 0 < ratio(rate, share * run.worker_count()) < _COPYING_RATE:
-        what = "many small tasks"
-        fix = evidence.fix("larger_rounds", "Give each task ten times the work, in fewer tasks.")
-    else:
-        what = "tasks' data" + f", {size(rate)} a second," * bool(rate)
-        fix = send_once(evidence) or ""
-    return Finding(
-        share,
-        f"Moving {what} between processes takes {percent(share)} of training.",
-        fix,
-        saved=0.9 * share,
-        explains=("driver_bound", "gc_pauses", "straggler"),
-    )
+    return evidence.advise("serialize_less", saved, line)
 
 
-def one_at_a_time(evidence: Evidence) -> Finding | None:
-    run, drivers = evidence.run, _drivers(evidence)
-    share = evidence.causes.share(
-        lambda c: c.via in (Via.TURN, Via.SLOWER) and c.activity not in EXCHANGES
+def hands_out_tasks(_: Costs, evidence: Evidence) -> bool:
+    """Workers that exchange gradients among themselves are not being handed anything."""
+    run = evidence.run
+    train_together = any(
+        run.behaviours[worker].steps and run.traffic[worker].peers.keys() & run.ranks.keys()
+        for worker in run.ranks
     )
-    workers = run.worker_count()
-    spare = sum(map(evidence.spare_cores, run.ranks)) if drivers else 0
-    # Where no core is free, it is for cores that they take turns.
-    if share < PLAIN or workers < 2 or spare < share * workers / 2 or evidence.judgement.straggling:
+    return bool(_drivers(evidence)) and not train_together
+
+
+def _bytes_per_s(evidence: Evidence) -> float:
+    run = evidence.run
+    return sum(run.rate(run.traffic[worker].job_bytes) for worker in run.ranks)
+
+
+def _has_small_tasks(found: Costs, evidence: Evidence) -> bool:
+    encoding = evidence.costs.where(lambda cost: cost.end.activity is Activity.SERIALIZATION)
+    cores = (found.share + encoding.share) * evidence.run.worker_count()
+    return bool(0 < ratio(_bytes_per_s(evidence), cores) < _COPYING_RATE)
+
+
+def what_moves(found: Costs, evidence: Evidence) -> dict[str, object]:
+    if _has_small_tasks(found, evidence):
+        return {"what": "many small tasks"}
+    rate = _bytes_per_s(evidence)
+    return {"what": f"tasks' data, {size(rate)} a second," if rate else "tasks' data"}
+
+
+def cheaper_tasks(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
+    remedy = "larger_tasks" if _has_small_tasks(found, evidence) else "send_once"
+    return evidence.advise(remedy, 0.9 * found.share, _waiting_line(evidence))
+
+
+def has_cores_for_all(found: Costs, evidence: Evidence) -> bool:
+    """Where no core is free, it is for cores that the workers take turns."""
+    run, workers = evidence.run, evidence.run.worker_count()
+    if not _drivers(evidence) or workers < 2 or evidence.judgement.straggling:
+        return False
+    return sum(map(evidence.spare_cores, run.ranks)) >= found.share * workers / 2
+
+
+def wait_for_all(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
+    return evidence.advise("wait_for_all", found.share, _waiting_line(evidence))
+
+
+def waits_for_driver(found: Costs, evidence: Evidence) -> bool:
+    """In Spark's local mode, one process is both the driver and the executor."""
+    run = evidence.run
+    # What Spark's driver does before the first task, it does only once.
+    once_s = max(run.tasks.start_s.min() - run.window.start_s, 0) if len(run.tasks) else 0
+    recurs = found.share - once_s / run.window.length_s >= LARGE
+    return bool(recurs) and found.process in (*run.having(Role.DRIVER), *run.executors)
+
+
+def _mostly_plans(found: Costs) -> bool:
+    return 2 * found.where(lambda cost: cost.has(Tag.PLANS)).share > found.share
+
+
+def drivers_work(found: Costs, evidence: Evidence) -> dict[str, object]:
+    run = evidence.run
+    works = "works or idles" if run.is_log else "works"
+    if _mostly_plans(found):
+        works += " on query plans"
+    elif found.line:
+        works += f", most of all at {found.line.place}"
+    if len(run.tasks):
+        works += f", between {run.tasks.groupby(STAGE).ngroups:,} stages"
+    return {"works": works}
+
+
+def _saved_by_sharing(found: Costs, evidence: Evidence) -> float:
+    return found.share * (1 - 1 / max(evidence.run.worker_count(), 2))
+
+
+def cut_plan(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
+    """Planning that takes as long in the last round as in the first is not for a growing plan."""
+    steps = evidence.run.steps
+    series = steps.series.values() if steps else ()
+    grows = any(one.mean_s(0.8, 1) > (1 + LARGE) * one.mean_s(0.2, 0.4) for one in series)
+    if not grows or not _mostly_plans(found):
         return None
-    at = _waits_at(evidence, drivers)
-    fix = evidence.fix("wait_for_all", "Start a round's tasks before waiting for any{at}.", at=at)
-    return Finding(
-        share,
-        f"Workers have no task for {percent(share)} of the time, while another one works and the"
-        f" driver waits for it{at}.",
-        f"{fix} If they start together already, cut the work into more and equal tasks.",
-        saved=share,
-    )
+    return evidence.advise("cut_plan", _saved_by_sharing(found, evidence))
+
+
+def move_driver_work(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    # A log cannot tell work from an idle session, which no fix would shorten.
+    if evidence.run.is_log or _mostly_plans(found):
+        return None
+    return evidence.advise("move_driver_work", _saved_by_sharing(found, evidence), line)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlprobe.analyzers.attribute.causes import Cause, Causes, Via, totals
+from mlprobe.analyzers.costs.stragglers import NOISE, Straggling
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.judge.prediction import Change
-from mlprobe.analyzers.judge.stragglers import NOISE, Straggling
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
 

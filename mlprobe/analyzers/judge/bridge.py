@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from mlprobe.analyzers.attribute.causes import Cause, Causes, Via
-from mlprobe.analyzers.judge.stragglers import Straggling
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.vocabulary import Bottleneck, Resource, Role
 from mlprobe.units import percent
@@ -25,26 +25,19 @@ _NEEDED = {
 _NOTICED = 0.03
 
 
-def with_straggler(causes: Causes, straggling: Straggling | None) -> Causes:
-    """Waits for a straggler are a cause of their own, whatever it is slow at."""
-    slow = straggling.causes if straggling else Counter()
-    own = Counter({c._replace(bottleneck=Bottleneck.STRAGGLER): s for c, s in slow.items()})
-    return Causes(causes.seconds - slow + own, {})
-
-
-def bridge(bottleneck: Bottleneck, share: float, causes: Causes, run: Run) -> str | None:
+def bridge(bottleneck: Bottleneck, share: float, costs: Costs, run: Run) -> str | None:
     """Its parts add up to `share` as printed. `None` where the workers' own time says it all."""
     if bottleneck is Bottleneck.STRAGGLER:
         return "That is averaged over all workers, the slow one included."
     if bottleneck is Bottleneck.UNKNOWN and not run.is_log:
         return None
-    parts: Counter[str] = Counter()
-    for cause, seconds in causes.where(bottleneck=bottleneck).items():
-        parts.update({_way(cause, run): seconds / causes.seconds.total()})
+    parts = costs.where(lambda cost: cost.bottleneck is bottleneck).by(lambda cost: _way(cost, run))
     sentences = _divided(parts, int(percent(share)[:-1]))
     if bottleneck in _NEEDED:
         resource, name = _NEEDED[bottleneck]
-        rest = causes.share(bottleneck=Bottleneck.INPUT, resource=resource, via=Via.OWN)
+        rest = costs.where(
+            lambda cost: cost.bottleneck is Bottleneck.INPUT and cost.own.resource is resource
+        ).share
         if rest >= _NOTICED:
             sentences.append(f"Another {percent(rest)} is {name} that counts as input.")
     return " ".join(sentences) or None
@@ -63,21 +56,21 @@ def _divided(parts: Counter[str], whole: int) -> list[str]:
     return [f"That is {', '.join(first)} and {last}." if first else f"All of that is {ways[0]}."]
 
 
-def _way(cause: Cause, run: Run) -> str:
+def _way(cost: Cost, run: Run) -> str:
     if run.is_log:
-        return _way_in_log(cause)
-    if cause.via is Via.OWN:
-        queued = (cause.bottleneck, cause.resource) == (Bottleneck.CPU, Resource.CPU_QUEUE)
+        return _way_in_log(cost)
+    if cost.via is Via.OWN:
+        queued = (cost.bottleneck, cost.end.resource) == (Bottleneck.CPU, Resource.CPU_QUEUE)
         return _QUEUED if queued else _DIRECTLY
-    if cause.via is Via.PROVIDER:
-        serves = cause.process and run.role(cause.process) is Role.SERVER
+    if cost.via is Via.PROVIDER:
+        serves = any(run.role(process) is Role.SERVER for process in cost.end.seconds)
         return f"through waiting for {'a server' if serves else 'the driver'}"
-    return f"through {_THROUGH[cause.via]}"
+    return f"through {_THROUGH[cost.via]}"
 
 
-def _way_in_log(cause: Cause) -> str:
-    if cause.via is Via.PROVIDER:
+def _way_in_log(cost: Cost) -> str:
+    if cost.via is Via.PROVIDER:
         return "with no task running"
-    if cause.via is not Via.OWN:
+    if cost.via is not Via.OWN:
         return "in slots that idle while other tasks run"
-    return "in tasks off the JVM's CPU" if cause.resource is Resource.UNKNOWN else _DIRECTLY
+    return "in tasks off the JVM's CPU" if cost.end.resource is Resource.UNKNOWN else _DIRECTLY

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.stragglers import Straggling
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path
-from mlprobe.analyzers.judge.stragglers import Straggling
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.event_log import BLIND
 from mlprobe.analyzers.summary import Phase

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mlprobe.analyzers.attribute.attribution import Attribution
-from mlprobe.analyzers.attribute.causes import totals
 from mlprobe.analyzers.attribute.hangs import DYING_S
+from mlprobe.analyzers.costs.stragglers import Straggling
+from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.judge import wording
 from mlprobe.analyzers.judge.bottleneck import Choice, choose
-from mlprobe.analyzers.judge.bridge import bridge, with_straggler
+from mlprobe.analyzers.judge.bridge import bridge
 from mlprobe.analyzers.judge.confidence import doubts_about, weigh
 from mlprobe.analyzers.judge.ending import with_ending
 from mlprobe.analyzers.judge.phases import find_phases
 from mlprobe.analyzers.judge.prediction import new_length
 from mlprobe.analyzers.judge.stalls import find_stalls
-from mlprobe.analyzers.judge.stragglers import Straggling, find_straggling
 from mlprobe.analyzers.judge.what_if import WhatIfs
 from mlprobe.analyzers.summary import Phase, Stall, Verdict, WhatIf, shares
 from mlprobe.analyzers.vocabulary import Bottleneck
@@ -32,25 +32,27 @@ class Judgement:
     straggling: Straggling | None
 
 
-def judge(attribution: Attribution) -> Judgement:
+def judge(attribution: Attribution, costs: Costs, straggling: Straggling | None) -> Judgement:
     run, grid = attribution.run, attribution.run.grid
-    straggling, stretches = find_straggling(attribution), find_phases(attribution)
-    model, stalls = WhatIfs(attribution, stretches, straggling), find_stalls(run)
+    stretches = find_phases(attribution)
+    model = WhatIfs(attribution, stretches, costs)
+    stalls = find_stalls(run)
     phases = []
     for bins, path in zip(stretches, model.paths, strict=True):
         choice = choose(attribution.causes.during(bins), path, partial(new_length, path))
         headline = wording.headline(choice, path, attribution).replace("training", "this phase")
         start_s, end_s = (round(grid.time_s(edge), 3) for edge in (bins.start, bins.stop))
         phases.append(Phase(start_s, end_s, choice.bottleneck, headline))
-    phases *= len({phase.bottleneck for phase in phases}) > 1
+    if len({phase.bottleneck for phase in phases}) == 1:
+        phases = []
 
     ends_hung = attribution.hung[run.window.bins][-int(DYING_S / grid.step_s) - 2 :].any()
     final_hang_s = float(attribution.hung.sum() * grid.step_s * ends_hung)
     choice = choose(attribution.causes, model.whole, model.length, straggling, final_hang_s)
     if choice.bottleneck is Bottleneck.IDLE and run.sensor_is(LEFT_RUNNING, "partial"):
         choice = Choice()  # only the launcher's wait was seen
-    followed = with_straggler(attribution.causes, straggling)
-    causes, second = shares(totals(followed.seconds, "bottleneck"), Bottleneck), choice.runner_up[0]
+    causes = shares(costs.by(lambda cost: cost.bottleneck), Bottleneck)
+    second, _ = choice.runner_up
     choice = replace(choice, share=causes[choice.bottleneck], runner_up=(second, causes[second]))
     confidence, doubts = weigh(
         [*doubts_about(choice, attribution, model.whole, straggling, phases)]
@@ -63,10 +65,10 @@ def judge(attribution: Attribution) -> Judgement:
         node=culprit.node if culprit else None,
         pid=culprit.pid if culprit else None,
         headline=wording.headline(choice, model.whole, attribution),
-        evidence=[*filter(None, [reason]), *wording.evidence(choice, attribution, stalls)],
+        evidence=[*filter(None, [reason]), *wording.evidence(choice, attribution, costs, stalls)],
         doubts=doubts,
         share=choice.share,
-        bridge=bridge(choice.bottleneck, choice.share, followed, run),
+        bridge=bridge(choice.bottleneck, choice.share, costs, run),
     )
     verdict = with_ending(verdict, run)
     return Judgement(verdict, causes, phases, stalls, model.rows(known), model, straggling)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Cause, Via
+from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.judge.critical_path import path_of
 from mlprobe.analyzers.judge.prediction import Change, new_length
 from mlprobe.analyzers.judge.replay import Replay
-from mlprobe.analyzers.judge.stragglers import Straggling
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.summary import WhatIf
 from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource
@@ -42,11 +42,10 @@ _MOST_UNKNOWN = 0.3
 
 
 class WhatIfs:
-    def __init__(
-        self, attribution: Attribution, stretches: list[slice], straggling: Straggling | None
-    ) -> None:
-        self._run, self._causes, self._straggling = attribution.run, attribution.causes, straggling
-        run = self._run
+    def __init__(self, attribution: Attribution, stretches: list[slice], costs: Costs) -> None:
+        self._run = run = attribution.run
+        self._causes = attribution.causes
+        self._straggling = costs.where(lambda cost: cost.bottleneck is Bottleneck.STRAGGLER).share
         self.whole = path_of(attribution, run.window.bins)
         self.paths = [path_of(attribution, s) for s in stretches] if stretches[1:] else [self.whole]
         self._bins = [bins.stop - bins.start for bins in stretches]
@@ -61,10 +60,7 @@ class WhatIfs:
             return self._replay.without_skew()
         if change.name == "straggler":
             # Its extra work is shared out, and not done away with.
-            waiting = self._straggling.waiting if self._straggling else 0
-            return max(
-                1 - waiting * (1 - 1 / max(self._run.worker_count(), 1)), min(self.whole.wire, 1)
-            )
+            return max(1 - self._straggling, min(self.whole.wire, 1))
         lengths = (new_length(p, change) * n for p, n in zip(self.paths, self._bins, strict=True))
         modelled = float(ratio(sum(lengths), sum(self._bins)))
         return self._replayed(self._replay, change, modelled) if self._replay else modelled

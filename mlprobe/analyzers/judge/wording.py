@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.grid import FULL
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.judge.bottleneck import Choice
@@ -134,8 +135,10 @@ def _outside_endpoints(run: Run) -> list[str]:
     return moved[moved > 0].sort_values(ascending=False).index.tolist()
 
 
-def evidence(choice: Choice, attribution: Attribution, stalls: list[Stall]) -> Iterator[str]:
-    run, share, bottleneck = attribution.run, attribution.causes.share, choice.bottleneck
+def evidence(
+    choice: Choice, attribution: Attribution, costs: Costs, stalls: list[Stall]
+) -> Iterator[str]:
+    run, bottleneck = attribution.run, choice.bottleneck
     if choice.via in (None, Via.HANG):
         return
     second, its_share = choice.runner_up
@@ -158,16 +161,15 @@ def evidence(choice: Choice, attribution: Attribution, stalls: list[Stall]) -> I
     lines = _log_lines(run) if run.is_log else [_cpu_line(attribution), _network_line(attribution)]
     yield from reversed(lines) if bottleneck is Bottleneck.NETWORK else lines
 
-    in_turn = share(lambda cause: cause.via in (Via.TURN, Via.SLOWER))
+    in_turn = costs.where(lambda cost: cost.via in (Via.TURN, Via.SLOWER)).share
     if bottleneck is not Bottleneck.STRAGGLER and in_turn >= _WORTH_SAYING:
         yield (
             "Workers take turns: one has nothing to do until another has done its part. In a"
             " pipeline, that is called the bubble."
         )
-    if (serializing := share(activity=Activity.SERIALIZATION)) >= _WORTH_SAYING:
-        beneath = share(activity=Activity.SERIALIZATION, enclosing=Activity.SHUFFLE)
-        part = f" ({percent(beneath)} for shuffles)" if beneath >= _WORTH_SAYING / 2 else ""
-        yield f"Serialization, and waiting for it, takes {percent(serializing)} of training{part}."
+    beneath = costs.where(lambda cost: cost.end.enclosing is Activity.SHUFFLE).share
+    if beneath >= _WORTH_SAYING / 2:
+        yield f"Serializing for shuffles takes {percent(beneath)} of training."
     if (busy := gpus.busy(run, run.window.bins)) is not None:
         starved = busy < FULL and _STARVED_BY.get(bottleneck)
         why = f": {starved} starves it" if starved else ""
@@ -217,8 +219,12 @@ def _network_line(attribution: Attribution) -> str:
     if (moved := by_node[["sent_bytes", "received_bytes"]].sum()).to_numpy().sum() > 0:
         busiest, hidden = moved.iloc[int(moved.max(axis=1).argmax())], attribution.overlap()
         out, back = (bit_rate(count / run.window.length_s) for count in busiest)
-        behind = f" For {percent(hidden)} of training, traffic hides behind work and costs nothing."
-        return f"{busiest.name} sends {out} and gets {back}.{behind * (hidden >= _WORTH_SAYING)}"
+        line = f"{busiest.name} sends {out} and gets {back}."
+        if hidden >= _WORTH_SAYING:
+            line += (
+                f" For {percent(hidden)} of training, traffic hides behind work and costs nothing."
+            )
+        return line
     if local := rows.sent_bytes.sum():
         rate = bit_rate(local / run.window.length_s)
         return f"All TCP traffic ({rate}) stays on loopback, which costs CPU and no network time."

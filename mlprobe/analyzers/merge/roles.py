@@ -23,7 +23,7 @@ from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Period, Tag
 from mlprobe.analyzers.reduce.model import Process, State
 from mlprobe.analyzers.reduce.stacks import UNSEEN, Stack
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
-from mlprobe.analyzers.vocabulary import Activity, Role
+from mlprobe.analyzers.vocabulary import Activity, Role, Section
 
 # Shares of a process's life after its start-up: it does the thing in earnest, or mostly.
 _SOME, _MUCH = 0.1, 0.5
@@ -195,6 +195,9 @@ def _supplies(child: Behaviour, parent: Behaviour) -> bool:
     # Only what the parent does while the child lives counts: it may have prepared the work.
     alive = child.process.alive
     during = ratio(alive, alive.max()) * (np.arange(len(alive)) >= child.ready)
+    compiling = parent.process.code.sections.get(Section.COMPILATION, 0 * alive)
+    if compiling @ during > _MUCH * (parent.process.alive @ during):
+        return False  # it is the compiler
     work = parent.process.code.time(lambda k: k.activity is Activity.COMPUTE and k.kind in WORKING)
     trains = ratio(work @ during, parent.process.alive @ during) > NEGLIGIBLE_SHARE
     if child.in_pool:

@@ -1,6 +1,5 @@
 """From the nodes to a `Run`."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,7 +28,7 @@ from mlprobe.analyzers.merge.window import (
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
-from mlprobe.analyzers.vocabulary import Role, Section, Unit
+from mlprobe.analyzers.vocabulary import Role, Unit
 from mlprobe.recording.ranks import SIZE_VARIABLES
 
 # TCP provokes a few losses to find a link's speed. This part of its segments is far more.
@@ -169,13 +168,6 @@ class Run:
         if busy <= FULL * node.header.cores:
             return 0
         return busy - sum(self.rate(process.cpu) for process in own)
-
-    def section_seconds(self) -> Counter[Section]:
-        """The workers' time during training, as far as they had Python stacks."""
-        seconds: Counter[Section] = Counter()
-        for process, part in self.counted.items():
-            seconds.update({name: float(s @ part) for name, s in process.code.sections.items()})
-        return +seconds
 
     def lossy_flows(self) -> pd.DataFrame:
         """The totals of those that lose packets with no queue to overflow, with their `part` of

@@ -289,7 +289,8 @@ def task_window(executors: dict[Process, Executor], tasks: pd.DataFrame, grid: G
     if len(tasks):
         start_s, end_s = max(tasks.start_s.min(), 0), min(tasks.end_s.max(), grid.wall_s)
         first, last = grid.bin_of([start_s, end_s]).tolist()
-        return Window(float(start_s), float(end_s), slice(first, last + 1))
+        stretch = (end_s - start_s) / max(grid.time_s(last + 1) - grid.time_s(first), 1e-9)
+        return Window(float(start_s), float(end_s), slice(first, last + 1), stretch)
     running = sum(
         sum((python.kernel.cpu for python in executor.pythons), process.jvm[Group.TASK].run)
         for process, executor in executors.items()

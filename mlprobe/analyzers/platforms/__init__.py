@@ -1,11 +1,12 @@
 """What each platform's frames, threads and roles mean, as data. The first match wins."""
 
-import fnmatch
 import functools
 import re
-from collections.abc import Set
 from importlib import import_module
 
+from mlprobe.analyzers.platforms import general
+from mlprobe.analyzers.platforms.names import matches
+from mlprobe.analyzers.platforms.remedy import Job, Remedy
 from mlprobe.analyzers.platforms.rules import Period, Platform, Rule
 from mlprobe.analyzers.vocabulary import Role, Section, Unit
 
@@ -43,15 +44,6 @@ WITH_KNOWN_STEPS = {
 
 
 @functools.cache
-def _pattern(globs: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, globs.split())) or "(?!)")
-
-
-def matches(globs: str, name: str) -> bool:
-    return bool(_pattern(globs).match(name))
-
-
-@functools.cache
 def frame_rule(name: str) -> Rule | None:
     return next((rule for p in _PLATFORMS for rule in p.frames if matches(rule.names, name)), None)
 
@@ -81,7 +73,8 @@ def line_rules(text: str, calls: list[str]) -> list[Rule]:
     """The rules for what a source line calls. A method of an unknown object is `.method`."""
     receivers = (pair for platform in _PLATFORMS for pair in platform.receivers.items())
     owner = next((owner for pattern, owner in receivers if re.search(pattern, text)), "")
-    return list(filter(None, (_call_rule(owner * name.startswith(".") + name) for name in calls)))
+    names = (owner + name if name.startswith(".") else name for name in calls)
+    return list(filter(None, map(_call_rule, names)))
 
 
 @functools.cache
@@ -106,10 +99,26 @@ def declared_role(command: list[str], variables: dict[str, str]) -> Role | None:
     return None
 
 
-def fix_for(remedy: str, modules: Set[str]) -> str | None:
-    """The remedy in the terms of the platform that these modules belong to."""
-    for platform in (p for p in _PLATFORMS if remedy in p.fixes):
-        globs = " ".join(f"{package} {package}.*" for package in platform.packages.split())
-        if any(matches(globs, module) for module in modules):
-            return platform.fixes[remedy]
+def all_remedies() -> list[tuple[str, Remedy]]:
+    """Every form of every remedy, with the name of its platform."""
+    forms = [
+        (name, remedy)
+        for name, platform in zip(_MODULES, _PLATFORMS, strict=True)
+        for remedy in platform.remedies
+    ]
+    return forms + [("general", remedy) for remedy in general.REMEDIES]
+
+
+def remedy_for(remedy_id: str, job: Job) -> Remedy | None:
+    """In the form of the job's own platform. `None` if the job has no such form, or lacks what
+    that form needs."""
+    forms = [
+        remedy
+        for platform in _PLATFORMS
+        if job.runs(" ".join(f"{package} {package}.*" for package in platform.packages.split()))
+        for remedy in platform.remedies
+    ]
+    for remedy in (*forms, *general.REMEDIES):
+        if remedy.id == remedy_id and (not remedy.only_with or job.runs(remedy.only_with)):
+            return remedy if remedy.needs(job) else None
     return None

@@ -1,8 +1,11 @@
 """Dask. A worker's first thread moves data, and a pool of threads runs its tasks."""
 
-from mlprobe.analyzers.platforms import rules
+from dataclasses import replace
+
+from mlprobe.analyzers.platforms import general, rules
+from mlprobe.analyzers.platforms.remedy import BEFORE_LOOP, Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Effect, Role
 
 PLATFORM = Platform(
     packages="dask distributed",
@@ -13,11 +16,22 @@ PLATFORM = Platform(
         Rule("distributed.cli.dask_scheduler.main", role=Role.DRIVER),
         rules.serializes("distributed.protocol.*"),
     ],
-    fixes={
-        "serialize_less": "Send large arguments once, with `client.scatter`, and pass the future.",
-        "larger_rounds": "Use chunks or partitions ten times as large, so that there are fewer"
-        " tasks.",
-        "wait_for_all": "Submit all of a round's tasks before waiting for any{at}, and then call"
-        " `client.gather` or `dask.compute` once.",
-    },
+    remedies=[
+        Remedy(
+            "send_once",
+            "Send the large arguments once, with `client.scatter`, and give the tasks{at} the"
+            " future that it returns.",
+            Effect.NONE,
+            code=f"{BEFORE_LOOP}\n[data] = client.scatter([data], broadcast=True)",
+        ),
+        replace(
+            general.LARGER_TASKS,
+            does="Use chunks or partitions ten times as large, so that there are fewer tasks.",
+        ),
+        replace(
+            general.WAIT_FOR_ALL,
+            does="Submit all of a round's tasks before waiting for any{at}, and then call"
+            " `client.gather` or `dask.compute` once.",
+        ),
+    ],
 )

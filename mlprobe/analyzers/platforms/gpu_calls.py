@@ -4,7 +4,7 @@ import functools
 import re
 from enum import Enum, auto
 
-from mlprobe.analyzers.platforms import matches
+from mlprobe.analyzers.platforms.names import matches
 
 
 class Transfer(Enum):

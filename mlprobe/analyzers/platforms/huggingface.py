@@ -1,7 +1,7 @@
 """Hugging Face's Transformers, Accelerate and Datasets."""
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.rules import Platform, Rule, Tag
+from mlprobe.analyzers.platforms.rules import Platform, Rule
 from mlprobe.analyzers.vocabulary import Role, Section
 
 PLATFORM = Platform(
@@ -13,7 +13,6 @@ PLATFORM = Platform(
             "safetensors.*.save* transformers.*._save_checkpoint transformers.*.save_pretrained"
             " transformers.trainer.save_model accelerate.accelerator.save_state"
         ),
-        Rule("transformers.*.*attention_forward", tag=Tag.SEQUENCES),
         rules.reads("datasets.*.__getitem* datasets.*.__iter__"),
     ],
     sections={

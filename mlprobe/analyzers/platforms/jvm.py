@@ -3,7 +3,9 @@
 from enum import Enum
 
 from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule
+from mlprobe.analyzers.vocabulary import Effect
 
 
 class Group(Enum):
@@ -22,6 +24,7 @@ LIBRARY_CLASSES = (
     "java.* javax.* jdk.* sun.* scala.* io.netty.* py4j.* net.jpountz.* net.razorvine.*"
     " org.apache.* org.sparkproject.* org.json4s.* org.codehaus.* org.xerial.* com.twitter.*"
     " com.esotericsoftware.* com.fasterxml.* com.google.* com.github.luben.* breeze.* dev.ludovic.*"
+    " com.ibm.icu.*"
 )
 
 PLATFORM = Platform(
@@ -50,5 +53,7 @@ PLATFORM = Platform(
         ),
     ],
     transport_threads=Group.TRANSPORT.value,
-    fixes={"collect_less": "Give the JVM more heap, or keep fewer objects alive."},
+    remedies=[
+        Remedy("larger_heap", "Give the JVM more heap, with `-Xmx`.", Effect.NONE),
+    ],
 )

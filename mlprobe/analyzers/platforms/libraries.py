@@ -20,6 +20,8 @@ PLATFORM = Platform(
         ),
         rules.saves("numpy.lib.*npyio*.save* joblib.numpy_pickle.dump", tag=Tag.MODEL_FILE),
         rules.reads("numpy.lib.*npyio*.load* joblib.numpy_pickle.load", tag=Tag.MODEL_FILE),
+        Rule("gym.*.step gymnasium.*.step", tag=Tag.SIMULATES),
+        Rule("joblib.parallel._get_sequential_output", tag=Tag.ONE_BY_ONE),
         Rule("*.loky.process_executor._process_worker", tag=Tag.POOL_WORKER),
         Rule("*.loky.backend.resource_tracker.main wandb.sdk.service.*", role=Role.OTHER),
         Rule("joblib.parallel._retrieve joblib.parallel.retrieve", kind=FrameKind.JOIN),

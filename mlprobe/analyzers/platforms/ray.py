@@ -1,8 +1,11 @@
 """Ray: tasks, actors and Ray Train."""
 
-from mlprobe.analyzers.platforms import rules
+from dataclasses import replace
+
+from mlprobe.analyzers.platforms import general, rules
+from mlprobe.analyzers.platforms.remedy import BEFORE_LOOP, Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Effect, Role
 
 _WORKER = "ray._private.worker"
 
@@ -21,12 +24,18 @@ PLATFORM = Platform(
         r"^\S*/raylet( |$)": Role.LAUNCHER,
         r"^\S*/gcs_server( |$)|/ray/(dashboard|autoscaler|_private/log_monitor)": Role.OTHER,
     },
-    fixes={
-        "serialize_less": "Put large arguments in the object store once, with ray.put, and"
-        " pass NumPy arrays, which are not copied.",
-        "larger_rounds": "Give each task or call more work, and call `ray.get` once on a list of"
-        " them.",
-        "wait_for_all": "Make all of a round's `.remote` calls first, and then call `ray.get` once"
-        " on the list{at}.",
-    },
+    remedies=[
+        Remedy(
+            "send_once",
+            "Put the large arguments in the object store once, with `ray.put`, and give the"
+            " tasks{at} the reference that it returns.",
+            Effect.NONE,
+            code=f"{BEFORE_LOOP}\nimport ray\ndata = ray.put(data)",
+        ),
+        replace(
+            general.WAIT_FOR_ALL,
+            does="Make all of a round's `.remote` calls first, and then call `ray.get` once on the"
+            " list{at}.",
+        ),
+    ],
 )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
+from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.vocabulary import Activity, Role, Section, Unit
 
 
@@ -58,7 +59,11 @@ class Tag(Enum):
     DISPATCHES = auto()  # one small operation, where a compiled step would do them all
     SENDS_BUFFERS = auto()
     COMPRESSES_GRADIENTS = auto()
-    SEQUENCES = auto()  # a layer whose cost follows the length of its input
+    WITHOUT_GRADIENTS = auto()
+    SIMULATES = auto()  # it steps an environment, for reinforcement learning
+    ONE_BY_ONE = auto()  # it runs jobs in turn that it could run side by side
+    JAVA_SERIALIZES = auto()
+    EXCHANGES_IN_STEP = auto()  # one native call computes a step, and sums it over the ranks
     TURNS_OVER = auto()  # it starts a process, or waits for one to end
     CONNECTS = auto()  # it opens a connection
     PLANS = auto()  # a query
@@ -113,5 +118,5 @@ class Platform:
     # Roles by launcher variable and value, and by a pattern for the command line.
     variable_roles: dict[tuple[str, str], Role] = field(default_factory=dict)
     command_roles: dict[str, Role] = field(default_factory=dict)
-    # How each remedy is put in its own terms. The findings have the names, and a plain wording.
-    fixes: dict[str, str] = field(default_factory=dict)
+    # Its own forms of the remedies that findings ask for by id.
+    remedies: list[Remedy] = field(default_factory=list)

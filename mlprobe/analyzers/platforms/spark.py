@@ -3,8 +3,9 @@
 import re
 
 from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role
+from mlprobe.analyzers.vocabulary import Effect, Role
 
 _SPARK = "org.apache.spark"
 DRIVER_CLASS = f"{_SPARK}.deploy.SparkSubmit"
@@ -16,6 +17,8 @@ PYTHON_WORKER = re.compile(r"^\S+ -m pyspark\.")
 STARTS_SESSION = ("launch_gateway", "_do_init", "getOrCreate")
 # Stages that shuffle only to add up gradients.
 AGGREGATING_STAGES = r"tree(?:Aggregate|Reduce)"
+IN_SUBMIT = "# Add to the arguments of spark-submit:"
+_REPARTITIONED = "Sums are taken in another order, and `sample` and `randomSplit` pick other rows."
 
 PLATFORM = Platform(
     packages=f"pyspark py4j {_SPARK}",
@@ -41,6 +44,7 @@ PLATFORM = Platform(
             f" {_SPARK}.rpc.netty.NettyRpcEnv.*",
             kind=FrameKind.WORK,
         ),
+        rules.serializes(f"{_SPARK}.serializer.Java*Stream.*", tag=Tag.JAVA_SERIALIZES),
         rules.serializes(
             f"{_SPARK}.serializer.Java* {_SPARK}.serializer.Kryo*"
             f" {_SPARK}.sql.execution.arrow.Arrow*Writer* {_SPARK}.api.python.PythonWorkerUtils$.*"
@@ -71,12 +75,81 @@ PLATFORM = Platform(
         rf"\b{_SPARK}\.(launcher|deploy\.(master|worker))\.": Role.LAUNCHER,
         rf"\b{_SPARK}\.deploy\.history\.| -m pyspark\.\S*(daemon|worker)": Role.OTHER,
     },
-    fixes={
-        "serialize_less": "Work on whole arrays in `mapPartitions`, or move to DataFrames with"
-        " built-in functions. For JVM objects, set `spark.serializer` to Kryo.",
-        "collect_less": "Raise `spark.executor.memory`, or cache with `MEMORY_ONLY_SER`.",
-        "larger_rounds": "Run fewer, larger jobs, and move work that follows `collect` into tasks.",
-        "half_gradients": "Move fewer bytes: use 32-bit numbers, drop unused columns, combine"
-        " before a shuffle or `collect`, and broadcast small tables.",
-    },
+    remedies=[
+        Remedy(
+            "serialize_less",
+            "Rows are pickled one by one between Python and the JVM. Work on whole arrays in"
+            " `mapPartitions`, or use a DataFrame's built-in functions.",
+            Effect.ROUNDING,
+            only_with="pyspark.serializers.* pyspark.worker.*",
+        ),
+        Remedy(
+            "kryo",
+            "Set `spark.serializer` to Kryo, in place of Java's serialization.",
+            Effect.NONE,
+            code=f"{IN_SUBMIT}\n--conf spark.serializer=org.apache.spark.serializer.KryoSerializer",
+            needs=lambda job: not job.runs(f"{_SPARK}.serializer.Kryo*"),
+        ),
+        Remedy(
+            "larger_heap",
+            "Raise `spark.executor.memory`, or `spark.driver.memory` in local mode.",
+            Effect.NONE,
+        ),
+        Remedy(
+            "move_driver_work",
+            "Run fewer and larger jobs, and move the work that follows `collect`{at} into tasks.",
+            Effect.ROUNDING,
+        ),
+        # `localCheckpoint()` loses its data when dynamic allocation removes an executor.
+        Remedy(
+            "cut_plan",
+            "Cut the plan in each round with `checkpoint()`, after `setCheckpointDir` on a folder"
+            " that all executors share. `cache()` does not shorten it.",
+            Effect.NONE,
+        ),
+        Remedy(
+            "send_less",
+            "Move fewer bytes{at}: drop the columns that are not used, and combine rows before a"
+            " shuffle or `collect`.",
+            Effect.ROUNDING,
+        ),
+        Remedy(
+            "fewer_shuffle_partitions",
+            "Set `spark.sql.shuffle.partitions` to {count}.",
+            Effect.ROUNDING,
+            _REPARTITIONED,
+            code=f"{IN_SUBMIT}\n--conf spark.sql.shuffle.partitions={{count}}",
+        ),
+        Remedy(
+            "coalesce",
+            "Call `coalesce({count})` on the data of stage {stage}.",
+            Effect.ROUNDING,
+            _REPARTITIONED,
+        ),
+        Remedy(
+            "repartition",
+            "Call `repartition({count})` before the costly part of stage {stage}.",
+            Effect.ROUNDING,
+            _REPARTITIONED,
+        ),
+        Remedy(
+            "more_partitions",
+            "Give stage {stage} twice as many partitions, so that each fits in memory.",
+            Effect.ROUNDING,
+            _REPARTITIONED,
+        ),
+        Remedy(
+            "salt_key",
+            "Spread the rows of the most common key over several tasks: add a random number to the"
+            " key, combine within each, and then combine those results.",
+            Effect.ROUNDING,
+        ),
+        Remedy(
+            "cache",
+            "Call `cache()` on the data once it is parsed, before the loop.",
+            Effect.CHANGES,
+            "Whatever is drawn without a seed before the cache is drawn only once. If nothing is,"
+            " the result is the same.",
+        ),
+    ],
 )

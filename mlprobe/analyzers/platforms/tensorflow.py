@@ -1,8 +1,11 @@
 """TensorFlow and Keras."""
 
-from mlprobe.analyzers.platforms import rules
+from dataclasses import replace
+
+from mlprobe.analyzers.platforms import general, rules
+from mlprobe.analyzers.platforms.remedy import AT_TOP, Remedy, argument_of
 from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Role, Section
+from mlprobe.analyzers.vocabulary import Effect, Role, Section
 
 _TF = "tensorflow.python"
 _COORDINATOR = f"{_TF}.distribute.coordinator.cluster_coordinator"
@@ -48,17 +51,51 @@ PLATFORM = Platform(
         Section.FORWARD: "keras.*.layers.layer.__call__",
         Section.OPTIMIZER: "keras.*.optimizers.*",
     },
-    fixes={
-        "fixed_shapes": "Give `tf.function` an `input_signature`, pass it tensors in place of"
-        " Python numbers, and create it once.",
-        "compile_step": "Leave out `run_eagerly=True`, or put your own step in a `tf.function`.",
-        "lighter_calls": "For a few rows, call `model(x)` in place of `model.predict(x)`. Put"
-        " eager steps in a `tf.function`.",
-        "fewer_launches": "Use larger batches, or compile with `jit_compile=True` and a higher"
-        " `steps_per_execution`.",
-        "sync_less": "Keep the value{at} in a Keras metric, and call `.numpy()` only every 50th"
-        " step.",
-        "copy_ahead": "End the dataset with `tf.data.experimental.prefetch_to_device`.",
-        "mixed_precision": 'Call `keras.mixed_precision.set_global_policy("mixed_bfloat16")`.',
-    },
+    remedies=[
+        Remedy(
+            "compile_once",
+            "Create the `tf.function`{at} once, and pass it tensors in place of Python numbers."
+            " If their shapes vary, give it an `input_signature`.",
+            Effect.NONE,
+        ),
+        Remedy(
+            "compile_step",
+            "Leave out `run_eagerly=True`, so that Keras runs the step as one graph.",
+            Effect.ROUNDING,
+            code=f"{argument_of('model.compile')}\nrun_eagerly=False,",
+            only_with="keras.*.fit",
+        ),
+        Remedy(
+            "compile_step",
+            "Put the step in a `tf.function`.",
+            Effect.CHANGES,
+            "Its Python code then runs only once, so what it draws or counts with Python or NumPy"
+            " is frozen. With TensorFlow's operations alone, only the rounding differs.",
+        ),
+        Remedy(
+            "call_model",
+            "For a few rows, call `model(x, training=False)`{at} in place of `model.predict(x)`.",
+            Effect.ROUNDING,
+        ),
+        Remedy(
+            "fewer_launches",
+            "Compile the step with `jit_compile=True`.",
+            Effect.ROUNDING,
+        ),
+        replace(
+            general.SYNC_LESS,
+            does="Keep the value{at} in a Keras metric, and call `.numpy()` only every 50th step.",
+        ),
+        replace(
+            general.COPY_AHEAD,
+            does="End the dataset with `tf.data.experimental.prefetch_to_device`.",
+        ),
+        replace(
+            general.MIXED_PRECISION,
+            does="Set Keras's policy to `mixed_bfloat16`.",
+            code=f"{AT_TOP}\nimport keras\n"
+            "keras.mixed_precision.set_global_policy('mixed_bfloat16')",
+            only_with="keras.*",
+        ),
+    ],
 )

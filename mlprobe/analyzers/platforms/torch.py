@@ -1,6 +1,6 @@
 """PyTorch, with DDP."""
 
-from mlprobe.analyzers.platforms import rules
+from mlprobe.analyzers.platforms import rules, torch_remedies
 from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Role, Section
 
@@ -21,10 +21,7 @@ PLATFORM = Platform(
         Rule(f"{_C10D}.destroy_process_group", kind=FrameKind.WAIT),
         Rule("torch.fx.traceback.format_stack torch.*.profiler.step", tag=Tag.DEBUGGING),
         Rule("torch.distributed.algorithms.ddp_comm_hooks.*", tag=Tag.COMPRESSES_GRADIENTS),
-        Rule(
-            "torch.nn.modules.rnn.forward torch.nn.functional.multi_head_attention_forward",
-            tag=Tag.SEQUENCES,
-        ),
+        Rule("torch.utils._contextlib.decorate_context", tag=Tag.WITHOUT_GRADIENTS),
         rules.serializes(
             f"{_C10D}._object_to_tensor {_C10D}._tensor_to_object torch.storage._load_from_bytes"
             " torch.distributed.rpc.internal.*serialize torch.multiprocessing.reductions.*"
@@ -74,30 +71,5 @@ PLATFORM = Platform(
         Section.OPTIMIZER: "torch.optim.* torch.nn.utils.clip_grad.* torch.*.grad_scaler.step"
         " torch.nn.modules.module.zero_grad",
     },
-    fixes={
-        "compile_step": "Use larger batches, or wrap the model in `torch.compile`.",
-        "fewer_launches": 'Use larger batches, or `torch.compile(model, mode="reduce-overhead")`,'
-        " which launches a step's kernels as CUDA graphs.",
-        "sync_less": "Keep the value{at} on the GPU, as with `total += loss.detach()`, and call"
-        " `.item()` or `.cpu()` only every 50th step.",
-        "copy_ahead": "Give the DataLoader `pin_memory=True`, and the copy{at}"
-        " `non_blocking=True`. Data that fits on the GPU can stay there.",
-        "copy_less": "The copy{at} blocks unless its source is pinned, as by the DataLoader's"
-        " `pin_memory=True`. If it is, send fewer and smaller tensors, such as uint8.",
-        "mixed_precision": 'Run the forward pass under `torch.autocast("cuda", torch.bfloat16)`.',
-        "half_gradients": "Send gradients in half precision: `model.register_comm_hook(None,"
-        " torch.distributed.algorithms.ddp_comm_hooks.default_hooks.fp16_compress_hook)`.",
-        "accumulate": "Accumulate gradients over 4 batches, the first 3 inside `model.no_sync()`.",
-        "no_sync": "Run every micro-batch but the last inside `with model.no_sync():`.",
-        "more_loaders": "Raise the DataLoader's `num_workers` to {count}.",
-        "persistent_loaders": "Give the DataLoader `persistent_workers=True`.",
-        "fetch_at_once": "Fetch a batch's samples at once, in the dataset's `__getitems__`.",
-        "fixed_shapes": "Pass `dynamic=True` to `torch.compile`, or pad batches to a few shapes.",
-        "cheaper_updates": "Give embeddings `sparse=True` and a sparse optimizer, pass"
-        " `fused=True`, or use larger batches.",
-        "cheaper_gradients": "Give large embeddings `sparse=True`, cut tensors with one `unbind`"
-        " in place of many slices, detach what is kept between steps, or use larger batches.",
-        "set_threads": "Call `torch.set_num_threads({count})` in each process.",
-        "no_debugging": "Turn off `torch.autograd.set_detect_anomaly` and any profiler.",
-    },
+    remedies=torch_remedies.REMEDIES,
 )

@@ -55,7 +55,7 @@ def reduce_jvm(
             label: part * kernel.alive for label, part in _mix(own, used, sampled, grid).items()
         }
         disk = grid.count(clock.ticks_s[on_disk], clock.tick_spans_s[on_disk])
-        groups[group] = ThreadGroup(run, queue, disk, mix)
+        groups[group] = ThreadGroup(run, queue, disk, mix, own["stack"].unique().tolist())
         if group in (Group.TASK, Group.APPLICATION):
             busy_s = (run + queue)[sampled].sum()
             samples.loc[own.index, "span_s"] = ratio(own.weight * busy_s, own.weight.sum())

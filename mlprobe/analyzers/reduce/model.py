@@ -123,6 +123,7 @@ class ThreadGroup:
     queue: Series
     disk: Series
     mix: dict[Label, Series]  # weights, by which its CPU time divides
+    stacks: list[int] = field(default_factory=list)  # the serial numbers of those it was seen in
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.reduce.model import Code, Kernel, ThreadGroup
 from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.vocabulary import Section
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ def added(one: Any, other: Any) -> Any:
         return one | other | {key: added(one[key], other[key]) for key in one.keys() & other.keys()}
     if isinstance(one, pd.DataFrame):
         return pd.concat([one, other], ignore_index=True)
-    return one if isinstance(one, Stack) else one + other
+    if isinstance(one, Stack):
+        # A piece that lies wholly within an evaluation cannot tell that it is one.
+        return other if other.section is Section.EVALUATION else one
+    return one + other
 
 
 def thinned(seen: Seen, step_s: float) -> Seen:

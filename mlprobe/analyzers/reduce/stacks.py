@@ -43,6 +43,10 @@ class Frame(NamedTuple):
     def place(self) -> str:
         return place_of(self.file, self.line, self.function)
 
+    @property
+    def in_jvm(self) -> bool:
+        return self.file.startswith("jvm:")
+
 
 class Label(NamedTuple):
     """All that the ledger needs to know of a stack."""
@@ -97,12 +101,23 @@ def interpret(recording: Recording) -> list[Stack]:
             rule = rules.serializes("") if in_memory else rule
         inner.append(_apply(stack, rule) if rule else stack)
         whole.append(_apply_calls(inner[-1], call_rules[serial]))
-    functions = {n: frame.function for n, frame in frames.items() if frame.users}
-    marked = zip(whole, sections.sections_of(tree, by_rule, functions, by_call), strict=True)
+    ends = [
+        sections.PathEnd(
+            parent,
+            serial,
+            (frame.file, frame.function) if (frame := frames[serial]).users else None,
+            by_rule[serial],
+            by_call[serial],
+            stack.label.activity,
+            stack.label.kind,
+        )
+        for (parent, serial), stack in zip(tree, whole, strict=True)
+    ]
+    marked = zip(whole, sections.sections_of(ends), strict=True)
     insides = insides_of(recording)
     return [
-        Stack(*stack[:-2], sections.with_activity(s, stack.label.activity), insides.get(serial))
-        for serial, (stack, s) in enumerate(marked)
+        stack._replace(section=section, inside=insides.get(serial))
+        for serial, (stack, section) in enumerate(marked)
     ]
 
 
@@ -133,7 +148,9 @@ def _installed_programs(frames: dict[int, Frame], tree: list[list[int]]) -> set[
             frameworks.add(entry.package)
         starts_thread = frame.file.endswith("/threading.py")
         entries.append(entry or (frame if frame.package or starts_thread else None))
-    return {entry.package for entry in entries if entry and not entry.users} - frameworks - {""}
+    # A JVM's libraries are known by their names, whichever of them a thread starts in.
+    installed = (entry for entry in entries if entry and not entry.users and not entry.in_jvm)
+    return {entry.package for entry in installed} - frameworks - {""}
 
 
 def _enter(parent: Stack, frame: Frame) -> Stack:

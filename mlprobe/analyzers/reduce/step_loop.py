@@ -66,8 +66,13 @@ class LoopEvidence:
 
     def aside_for(self, loop: Loop | None) -> Section | None:
         """What it does instead of training. Its own line may only draw a progress bar."""
-        if not loop or loop.stack.section not in _ASIDE:
+        if not loop:
             return None
+        if loop.stack.section not in _ASIDE:
+            # The user's own evaluation shows only in the samples.
+            evaluates = self.seconds(loop, lambda stack: stack.section is Section.EVALUATION)
+            trains = self.seconds(loop, lambda stack: stack.section not in _ASIDE)
+            return Section.EVALUATION if evaluates and not trains else None
         return loop.stack.section if 2 * self.aside_seconds(loop) >= self.seconds(loop) else None
 
     def is_of_training_thread(self, loop: Loop) -> bool:

@@ -13,6 +13,7 @@ from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Period, Tag
 from mlprobe.analyzers.reduce.clock import Clock
+from mlprobe.analyzers.reduce.evaluation import with_evaluation
 from mlprobe.analyzers.reduce.flows import Wire
 from mlprobe.analyzers.reduce.jvm import reduce_jvm
 from mlprobe.analyzers.reduce.model import Code, Holdings, Kernel, Pause, State, ThreadGroup
@@ -182,6 +183,8 @@ class ThreadReducer:
         # py-spy holds a thread's last stack until its window ends, though the thread is gone.
         ended_s = clock.seconds(rows.thread.map(self._ended_us).fillna(np.inf))
         span_s = np.minimum(span_s, ended_s - start_s).clip(0)
+        in_order = np.argsort(start_s)
+        stacks = with_evaluation(stacks, codes[in_order], span_s[in_order])
 
         def time_in(wanted: ArrayLike) -> Series:
             chosen = np.flatnonzero(np.asarray(wanted, bool)[codes])

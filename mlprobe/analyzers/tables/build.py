@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import ProcessLifetime
 from mlprobe.analyzers.tables.flow_kinds import flow_kinds
@@ -30,12 +31,11 @@ def flow_table(attribution: Attribution) -> pd.DataFrame:
     return table.loc[order].reset_index(drop=True)
 
 
-def ledger_table(attribution: Attribution) -> pd.DataFrame:
+def ledger_table(costs: Costs) -> pd.DataFrame:
     """The workers' time during training, by cell."""
-    seconds = attribution.seconds
     rows = [
-        (str(cell.activity), str(cell.enclosing or ""), str(cell.resource), s, s / seconds.total())
-        for cell, s in seconds.most_common()
+        (str(c.activity), str(c.enclosing or ""), str(c.resource), share * costs.whole_s, share)
+        for c, share in costs.by(lambda cost: cost.own.cell).most_common()
     ]
     return pd.DataFrame(rows, columns=["activity", "enclosing", "resource", "seconds", "share"])
 

@@ -12,6 +12,7 @@ from mlprobe.errors import printable
 # A table always has these columns, even if it has no rows. It may have more.
 COLUMNS = {
     "ledger": "activity enclosing resource seconds share",
+    "costs": "path section activity resource cause waited_for seconds share",
     "activities": f"node pid start_s end_s {' '.join(Activity)}",
     "resources": f"node pid start_s end_s {' '.join(Resource)}",
     "sections": f"node pid start_s end_s {' '.join(Section)}",
@@ -40,7 +41,7 @@ COLUMNS = {
     "operators": "name count total_s share",
     "collectives": "rank operation bytes group_size start_s end_s transfer_s wait_s late_rank",
     "what_if": "change factor wall_s low_s high_s reason label saved_share",
-    "findings": "kind node cost_s message fix saved_share",
+    "findings": "kind node cost_s message fix saved_share remedy effect change at",
     "stalls": "start_s duration_s node pid at",
     "clocks": "node ahead_s error_s",
     "sensors": "node name state reason",

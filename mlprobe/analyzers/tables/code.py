@@ -1,13 +1,14 @@
 """Where in the code the time went."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pandas as pd
 
-from mlprobe.analyzers.attribute.attribution import Attribution
+from mlprobe.analyzers.costs.table import Costs, Spent
 from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.reduce.model import ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.reduce.training_thread import StackTimes
 from mlprobe.analyzers.summary import Line, rows_as
@@ -18,41 +19,37 @@ MOST_LINES = 20
 _WHOLE_LOOP = 0.98
 
 
-def code_table(attribution: Attribution) -> pd.DataFrame:
+def code_table(costs: Costs, beside: list[Spent], run: Run) -> pd.DataFrame:
     """Seconds of training under each stack and activity, for the workers and those they wait on."""
-    run = attribution.run
-    rows: list[tuple[object, ...]] = []
-    executor_of = {
-        python: p for p, executor in run.executors.items() for python in executor.pythons
-    }
-    # Processes share their stacks, so each is named once.
-    names: dict[int, tuple[tuple[str, ...], tuple[str, ...]]] = {}
-    for process, ledger in attribution.ledgers.items():
-        owner = executor_of.get(process, process)
-        if run.role(owner) in (Role.LAUNCHER, Role.OTHER) and process not in run.counted:
+    workers = list({cost.own: None for cost in costs.rows})
+    times: defaultdict[tuple[ProcessLifetime, Role], Counter[tuple[int, Activity]]]
+    times = defaultdict(Counter)
+    stacks: dict[int, Stack] = {}
+    for spent, is_workers in (*((s, True) for s in workers), *((s, False) for s in beside)):
+        if not spent.stack.frames:
             continue
-        times = run.stack_seconds(process)
-        who, hands_over = (process.node, owner.pid, run.role(owner).value), _handing_over(times)
-        parts = {
-            label: [
-                (activity.value, time_s / activities.total())
-                for activity, time_s in activities.items()
-                # A Python worker's waits are its task thread's work.
-                if time_s > 0.001 * activities.total()
-                and (owner is process or activity is not Activity.IDLE)
-            ]
-            for label, activities in ledger.label_activities.items()
-        }
-        for stack, seconds in times:
-            if id(stack) not in names:
-                names[id(stack)] = (
-                    tuple(sys.intern(f"{f.function} ({f.place})") for f in stack.frames),
-                    tuple(frame.source for frame in stack.frames),
-                )
-            at, leaf = _telling_frame(stack, hands_over), stack.frames[-1]
-            place = (at.file, at.line, at.function, at.source, leaf.function * (at != leaf))
-            for activity, part in parts.get(stack.label, ()):
-                rows.append((*who, activity, seconds * part, *place, *names[id(stack)]))
+        stacks[id(spent.stack)] = spent.stack
+        for process, seconds in spent.seconds.items():
+            # In Spark's local mode, what the executor does beside its tasks is the driver's work.
+            role = Role.DRIVER if process in run.executors and not is_workers else run.role(process)
+            times[process, role][id(spent.stack), spent.activity] += seconds
+    # Processes share their stacks, so each is named once.
+    names = {
+        key: (
+            tuple(sys.intern(f"{frame.function} ({frame.place})") for frame in stack.frames),
+            tuple(frame.source for frame in stack.frames),
+        )
+        for key, stack in stacks.items()
+    }
+    rows: list[tuple[object, ...]] = []
+    for (process, role), its in times.items():
+        hands_over = _handing_over([(stacks[key], seconds) for (key, _), seconds in its.items()])
+        who = process.node, process.pid, role.value
+        for (key, activity), seconds in its.items():
+            at, leaf = _telling_frame(stacks[key], hands_over), stacks[key].frames[-1]
+            call = "" if at == leaf else leaf.function
+            place = at.file, at.line, at.function, at.source, call
+            rows.append((*who, activity.value, seconds, *place, *names[key]))
     columns = "node pid role activity seconds file line function source call frames sources"
     return pd.DataFrame(rows, columns=columns.split())
 
@@ -79,11 +76,12 @@ def _telling_frame(stack: Stack, hands_over: Frame | None) -> Frame:
     below = stack.frames[stack.frames.index(stack.site[-1]) + 1 :] if stack.site else stack.frames
     package = next((frame.package for frame in below if frame.package and not frame.users), None)
     theirs = (frame for frame in reversed(below) if frame.package == package)
-    in_jvm = stack.frames[-1].file.startswith("jvm:")  # whose packages all call one another
-    return stack.frames[-1] if in_jvm else next(theirs, (stack.site or stack.frames)[-1])
+    if stack.frames[-1].in_jvm:  # whose packages all call one another
+        return stack.frames[-1]
+    return next(theirs, (stack.site or stack.frames)[-1])
 
 
-def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
+def line_table(code: pd.DataFrame, costs: Costs, run: Run) -> pd.DataFrame:
     """The hottest lines, each with its share of the time of the processes in that role."""
     time_s: Counter[str] = Counter()
     parts = run.window.parts(run.grid)
@@ -91,6 +89,7 @@ def line_table(code: pd.DataFrame, run: Run) -> pd.DataFrame:
         during = slice(max(run.window.bins.start, behaviour.ready), run.window.bins.stop)
         alive_s = (process.alive * parts)[during].sum() * run.window.stretch
         time_s[run.role(process)] += alive_s * run.slots(process)
+    time_s[Role.WORKER] = costs.whole_s  # type: ignore[assignment]
     # A comprehension is a function of its own, on the same line as the one that holds it.
     line = [code.role, code.file, code.line, code.source, code.activity]
     lines = code.groupby([*line, code.function.where(code.source == "", "").rename("apart")])

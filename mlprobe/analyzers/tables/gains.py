@@ -8,7 +8,8 @@ TRIFLE = 0.05
 
 def advised(summary: Summary) -> FindingRow | None:
     """The finding whose fix is the verdict's advice."""
-    return next((row for row in summary.findings if row.fix == summary.verdict.advice), None)
+    place = summary.verdict.finding
+    return None if place is None else summary.findings[place]
 
 
 def worthwhile(summary: Summary) -> list[WhatIf]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from mlprobe.analyzers import platforms
-from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN
+from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE
+from mlprobe.analyzers.platforms import torch_remedies
 from mlprobe.analyzers.summary import FindingRow
 from mlprobe.analyzers.traces.team import Team
 from mlprobe.analyzers.vocabulary import Bottleneck
@@ -68,7 +68,7 @@ def _found(team: Team) -> Iterator[tuple[Part, float, str | None, str, str]]:
     for part, message in messages.items():
         share = team.causes[Bottleneck.INPUT] if part is Part.INPUT else parts[part]
         # Even a GPU that is well fed has gaps between its kernels.
-        if share >= (PLAIN if part is Part.LAUNCHES else NOTICEABLE):
+        if share >= (LARGE if part is Part.LAUNCHES else NOTICEABLE):
             yield (
                 part,
                 share,
@@ -129,7 +129,8 @@ def fix_for(part: Part, team: Team) -> str:
 
 
 def _torch(remedy: str, **values: str) -> str:
-    return (platforms.fix_for(remedy, {"torch"}) or "").format(**values)
+    does = next(one.does for one in torch_remedies.REMEDIES if one.id == remedy)
+    return does.format(model="model", **values)
 
 
 def _for_input(team: Team) -> str:

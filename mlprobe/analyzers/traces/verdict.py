@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mlprobe.analyzers.findings.finding import NOTICEABLE, PLAIN
+from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE
 from mlprobe.analyzers.judge.confidence import MEDIUM_LEAD, NO_VERDICT, Doubt, weigh
 from mlprobe.analyzers.summary import FindingRow, Steps, Verdict
 from mlprobe.analyzers.traces.findings import SPENT_IN, fix_for
@@ -67,7 +67,7 @@ def _choice(team: Team) -> Bottleneck:
         return Bottleneck.UNKNOWN
     # The slow rank's own work is what the others wait for, so it comes before that work.
     if team.late is not None:
-        rivals = (causes[Bottleneck.NETWORK], PLAIN)
+        rivals = (causes[Bottleneck.NETWORK], LARGE)
         if team.others_wait(team.late) >= max(rivals):
             return Bottleneck.STRAGGLER
     return causes.most_common(1)[0][0]

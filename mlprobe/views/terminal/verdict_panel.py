@@ -59,6 +59,7 @@ def print_summary(analysis: Analysis, report: Path | None, console: Console) -> 
     link = Text("Report: ") + plain(report, "bold") if report else Text()
     # One row is left for the prompt, and two go to the border.
     room = max(console.height, _SCREEN_LINES) - 3 - math.ceil(link.cell_len / console.width)
+    change = (analysis.summary.verdict.change or "").splitlines()
     inside = console.options.update_width(max(width - 4, 1))
     lists, told = _lists(analysis), _told(analysis.summary, console, inside.max_width)
 
@@ -73,7 +74,7 @@ def print_summary(analysis: Analysis, report: Path | None, console: Console) -> 
     for part in growth.split():
         more = rows | {part: rows[part] + 1}
         spent = part in lists and rows[part] >= len(lists[part])  # rendering is slow
-        if not spent and len(render(more)) <= room:
+        if not spent and len(render(more)) <= room - len(change):
             rows = more
     confidence = analysis.summary.verdict.confidence
     capture = analysis.summary.is_capture
@@ -90,6 +91,9 @@ def print_summary(analysis: Analysis, report: Path | None, console: Console) -> 
             width=width,
         )
     )
+    # Outside the border and never wrapped, so that it can be copied as it is.
+    for line in change:
+        console.print(plain(line, "dim" if line.startswith("#") else "green"), soft_wrap=True)
     if report:
         console.print(link, soft_wrap=True)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlprobe.analyzers.judge.confidence import NO_VERDICT
-from mlprobe.analyzers.summary import FindingRow, Summary
+from mlprobe.analyzers.summary import FindingRow, Summary, WhatIf
 from mlprobe.analyzers.tables import gains
 from mlprobe.analyzers.vocabulary import Bottleneck
 from mlprobe.units import brief, duration, percent, plural
@@ -34,8 +34,7 @@ def story_of(summary: Summary) -> Story:
     what_ifs = [
         f"{row.label} {phrases.saving(row.saved_share or 0)}"
         for row in gains.mildest(summary)
-        # Removing the whole cost is what the advice already does.
-        if row.factor or not found or row.saved_share != found.saved_share
+        if not found or not _is_advised(row, found)
     ]
     # The headline has already said that there is no verdict.
     doubts = [doubt for doubt in verdict.doubts if doubt != NO_VERDICT.sentence]
@@ -43,7 +42,7 @@ def story_of(summary: Summary) -> Story:
         speed=_speed(summary),
         spark=spark_sentence(summary),
         causes=_causes(summary),
-        evidence=[line for line in verdict.evidence if line != verdict.advice],
+        evidence=[line for line in verdict.evidence if found or line != verdict.reason],
         doubts=[] if summary.is_capture else doubts or verdict.doubts,
         found=found,
         advice=verdict.advice,
@@ -53,11 +52,19 @@ def story_of(summary: Summary) -> Story:
     )
 
 
+def _is_advised(row: WhatIf, found: FindingRow) -> bool:
+    """The advice's own row, or the removal of a cost that the advice removes whole."""
+    if row.remedy:
+        return row.remedy == found.remedy
+    return not row.factor and percent(row.saved_share or 0) == percent(found.saved_share or 0)
+
+
 def _others(summary: Summary, found: FindingRow | None) -> Iterator[tuple[FindingRow, str]]:
-    said = {None, summary.verdict.advice}
+    said = {(found.remedy, found.at)} if found else set()
     for row in (row for row in summary.findings if row is not found):
-        yield row, "" if row.fix in said else f"{row.fix} {_gain_of(row)}"
-        said.add(row.fix)
+        is_new = row.fix and (row.remedy is None or (row.remedy, row.at) not in said)
+        yield row, f"{row.fix} {_gain_of(row)}" if is_new else ""
+        said.add((row.remedy, row.at))
 
 
 def _gain_of(finding: FindingRow) -> str:

@@ -118,8 +118,9 @@ def _go_in_step(workers: list[Process], attribution: Attribution) -> bool:
 def _in_lockstep(worker: Process, attribution: Attribution) -> bool:
     """Whether it mostly waits in calls that every rank makes."""
     together: Counter[bool] = Counter()
-    for label, seconds in attribution.ledgers[worker].label_activities.items():
-        together[label.kind in _LOCKSTEP_KINDS] += sum(seconds[name] for name in EXCHANGES)
+    for label, cells in attribution.ledgers[worker].label_cells.items():
+        exchanging_s = sum(s for cell, s in cells.items() if cell.activity in EXCHANGES)
+        together[label.kind in _LOCKSTEP_KINDS] += exchanging_s
     return together[True] > together[False]
 
 

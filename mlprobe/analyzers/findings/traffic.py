@@ -1,0 +1,74 @@
+"""What fills a link, by the call paths that wait for it, and how to send less of each."""
+
+from typing import NamedTuple
+
+from mlprobe.analyzers.costs.table import Costs, Wanted
+from mlprobe.analyzers.findings.evidence import Evidence, places
+from mlprobe.analyzers.findings.finding import Advice
+from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
+from mlprobe.analyzers.vocabulary import Activity, Section
+
+
+class _Traffic(NamedTuple):
+    name: str
+    matches: Wanted
+    # Each remedy, with how many times less of this traffic it leaves. `None` leaves none.
+    remedies: dict[str, float | None]
+
+
+_TRAFFIC = (
+    _Traffic(
+        "the model's buffers",
+        lambda cost: Tag.SENDS_BUFFERS in cost.own.stack.tags,
+        {"no_buffer_broadcast": None},
+    ),
+    _Traffic(
+        "the tokens of an all-to-all",
+        lambda cost: (
+            cost.own.activity is Activity.SHUFFLE and cost.own.stack.label.kind in EXCHANGING
+        ),
+        {"half_tokens": 2},
+    ),
+    _Traffic(
+        "parameters that are gathered again for the backward pass",
+        lambda cost: (
+            Tag.GATHERS_PARAMETERS in cost.own.stack.tags
+            and cost.own.stack.section is Section.BACKWARD
+        ),
+        {"keep_parameters": None},
+    ),
+    _Traffic(
+        "parameters", lambda cost: Tag.GATHERS_PARAMETERS in cost.own.stack.tags, {"accumulate": 4}
+    ),
+    _Traffic(
+        "gradients",
+        lambda cost: cost.own.stack.section is Section.BACKWARD,
+        {"half_gradients": 2, "accumulate": 4},
+    ),
+    _Traffic(
+        "what the model's step exchanges",
+        lambda cost: Tag.EXCHANGES_IN_STEP in cost.own.stack.tags,
+        {"half_gradients": 2, "smaller_histograms": 2},
+    ),
+    _Traffic("", bool, {"send_less": 2}),
+)
+
+
+def ways_to_send_less(waits: Costs, evidence: Evidence) -> tuple[str, list[Advice | None]]:
+    """A sentence on what most of the wait is for, and the remedies for each kind of traffic."""
+    left, options, sentence = waits, [], ""
+    for traffic in _TRAFFIC:
+        if not (its := left.where(traffic.matches)):
+            continue
+        left -= its
+        line = its.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
+        if traffic.name and 2 * its.share > waits.share:
+            sentence = f" Most of the wait is for {traffic.name}{places(line)['at']}."
+        part = min(float(ratio(its.share, evidence.path.transfer)), 1)
+        for remedy, factor in traffic.remedies.items():
+            # To send less of some of the traffic is like a link that is that much faster for all.
+            remaining = 1 - part + (part / factor if factor else 0)
+            saved = evidence.saves("bandwidth", 1 / remaining if remaining > 1e-6 else None)
+            options.append(evidence.advise(remedy, saved, line))
+    return sentence, options

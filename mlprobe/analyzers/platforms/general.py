@@ -1,0 +1,381 @@
+"""The remedies that hold on any platform. A platform's own form of one takes its place."""
+
+from mlprobe.analyzers.platforms.remedy import (
+    AT_TOP,
+    BEFORE_LOOP,
+    IN_PLACE,
+    IN_SHELL,
+    Remedy,
+    WhatIfRow,
+)
+from mlprobe.analyzers.vocabulary import Effect
+
+BFLOAT16_GRADIENTS = "Each gradient keeps its range, and is rounded to about three digits."
+HALF_PRECISION = WhatIfRow("half_precision", 2, "Gradients in half precision")
+_OTHER_BATCHES = "The batches are made up differently, so the model sees its data in another order."
+
+
+def _every(turns: int) -> str:
+    """Code that runs the user's line only now and then."""
+    return (
+        f"{AT_TOP}\nimport itertools\nturns = itertools.count()\n"
+        f"{IN_PLACE}\nif next(turns) % {turns} == 0:\n    {{source}}"
+    )
+
+
+ACCUMULATE = Remedy(
+    "accumulate",
+    "Exchange a quarter as often, with batches 4 times as large.",
+    Effect.CHANGES,
+    "The model makes a quarter as many updates, so tune its learning rate again.",
+    what_if=WhatIfRow("accumulation", 4, "Accumulating 4 batches"),
+)
+NO_SYNC = Remedy(
+    "no_sync", "Exchange the gradients only after a step's last backward pass.", Effect.ROUNDING
+)
+MORE_LOADERS = Remedy(
+    "more_loaders",
+    "Prepare the batches{at} ahead, in {processes}.",
+    Effect.CHANGES,
+    "Give each process its own part of the data and its own seed, or samples will repeat.",
+    what_if=WhatIfRow("loaders", None, "{loaders} for each worker"),
+)
+PERSISTENT_LOADERS = Remedy(
+    "persistent_loaders",
+    "Start the loaders once, and keep them between epochs.",
+    Effect.CHANGES,
+    "What the loop changes in the data set between epochs no longer reaches them. If it"
+    " changes nothing, only the random draws differ.",
+)
+PREPARE_ONCE = Remedy(
+    "prepare_once",
+    "Do the work{at} once, before training, and keep the result in arrays or on disk.",
+    Effect.CHANGES,
+    "Leave anything random, such as augmentation or masking, in the loop. Prepared once, it would"
+    " be the same in every epoch.",
+)
+FETCH_AT_ONCE = Remedy("fetch_at_once", "Fetch a whole batch in each request{at}.", Effect.NONE)
+EVALUATE_LESS = Remedy(
+    "evaluate_less",
+    "Evaluate half as often.",
+    Effect.CHANGES,
+    "Early stopping, or a learning rate that follows the score, reacts later. Without those,"
+    " learning is the same.",
+    what_if=WhatIfRow("evaluation", 2, "Evaluating half as often"),
+)
+SAVE_LESS = Remedy(
+    "save_less",
+    "Save a quarter as often{at}, and once more after the loop. A crash then loses more work.",
+    Effect.NONE,
+    code=_every(4),
+    what_if=WhatIfRow("checkpoint", 4, "Saving a quarter as often"),
+)
+SET_THREADS = Remedy(
+    "set_threads",
+    "Set OMP_NUM_THREADS to {count}.",
+    Effect.ROUNDING,
+    code=f"{IN_SHELL}\nexport OMP_NUM_THREADS={{count}}",
+)
+SYNC_LESS = Remedy(
+    "sync_less",
+    "Keep the value{at} on the GPU, and read it back only every 50th step.",
+    Effect.CHANGES,
+    "If the loop decides anything by that value, it decides later. If it is only shown, learning is"
+    " the same.",
+)
+COPY_AHEAD = Remedy("copy_ahead", "Copy the next batch{at} while the GPU works.", Effect.NONE)
+MIXED_PRECISION = Remedy(
+    "mixed_precision",
+    "Compute in bfloat16.",
+    Effect.ROUNDING,
+    "The layers compute to about three digits, and the weights keep their precision.",
+)
+LARGER_TASKS = Remedy(
+    "larger_tasks", "Give each task ten times the work, in fewer tasks.", Effect.ROUNDING
+)
+WAIT_FOR_ALL = Remedy(
+    "wait_for_all",
+    "Start all of a round's tasks before waiting for any{at}.",
+    Effect.CHANGES,
+    "If a task uses what an earlier one of its round computed, it no longer can. If they are"
+    " independent, the result is the same.",
+)
+
+_OF_THE_LOOP = [
+    EVALUATE_LESS,
+    SAVE_LESS,
+    Remedy("no_debugging", "Run without the debugger, tracer or checks{at}.", Effect.NONE),
+    Remedy(
+        "compile_once",
+        "Compile the code{at} once, outside the loop, for inputs of a few fixed shapes.",
+        Effect.ROUNDING,
+        "If you pad a batch to a fixed shape, mask the padding out of the loss.",
+    ),
+    Remedy(
+        "log_less",
+        "Log{at} only every 10th step.",
+        Effect.NONE,
+        code=_every(10),
+        what_if=WhatIfRow("line", 10, "Running {place} every 10th step"),
+    ),
+    Remedy(
+        "run_line_less",
+        "If {place} only reports, run it every 10th step. If training needs its result, compute"
+        " what does not change once, before the loop, and the rest on whole arrays.",
+        Effect.CHANGES,
+        "It does if training uses a result that is skipped.",
+        code=_every(10),
+        what_if=WhatIfRow("line", 10, "Running {place} every 10th step"),
+    ),
+    Remedy(
+        "call_in_background",
+        "Make the call{at} from a background thread, and send many steps' values in each.",
+        Effect.CHANGES,
+        "The loop goes on without the answer. If it does not use one, learning is the same.",
+    ),
+    Remedy(
+        "run_program_less",
+        "Run the program{at} only every 10th step.",
+        Effect.CHANGES,
+        "If training uses what the program gives, it uses an older result. If that is only shown,"
+        " learning is the same.",
+        code=_every(10),
+    ),
+    Remedy(
+        "call_for_many_rows",
+        "Call {package}{at} once for many rows, in place of once for each.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "remove_collect",
+        "Remove the `gc.collect()`{at}. Python still collects by itself.",
+        Effect.NONE,
+        code=f"{IN_PLACE}\npass",
+    ),
+    Remedy(
+        "freeze_gc",
+        "Call `gc.freeze()` after set-up, so that collections skip what it made.",
+        Effect.NONE,
+        code=f"{BEFORE_LOOP}\nimport gc\ngc.freeze()",
+    ),
+    Remedy(
+        "serialize_less",
+        "Encode what does not change{at} only once, and send arrays in place of many small"
+        " objects.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "use_processes",
+        "Run the other thread's work in a process, which has a GIL of its own.",
+        Effect.CHANGES,
+        "A process shares no objects with the loop. If the thread changed none that training"
+        " reads, learning is the same.",
+    ),
+    Remedy("remove_sleep", "Remove or shorten the wait{at}.", Effect.NONE),
+    Remedy("write_less", "Write or sync less often{at}.", Effect.NONE),
+    Remedy(
+        "bound_growth",
+        "Find what grows with every step{at}, such as a list, a tensor or a graph that is kept."
+        " Bound it, or build it once at the end.",
+        Effect.CHANGES,
+        "If training reads what has grown, such as a replay buffer or a state with its gradients,"
+        " a bound changes what is learnt.",
+    ),
+]
+_OF_INPUT = [
+    MORE_LOADERS,
+    PERSISTENT_LOADERS,
+    PREPARE_ONCE,
+    FETCH_AT_ONCE,
+    Remedy(
+        "keep_connection",
+        "Keep one client or session open{at}, in place of a new connection for each request.",
+        Effect.NONE,
+    ),
+    Remedy("read_from_memory", "Copy the data to /dev/shm, or to a faster disk.", Effect.NONE),
+]
+_OF_THE_NETWORK = [
+    ACCUMULATE,
+    NO_SYNC,
+    Remedy(
+        "send_less",
+        "Send half as many bytes{at}, such as 16-bit numbers in place of 32-bit ones.",
+        Effect.CHANGES,
+        "float16 turns numbers under 6e-8 into 0, and those over 65,504 into infinity. bfloat16"
+        " keeps the range, and only rounds.",
+    ),
+    Remedy(
+        "half_tokens",
+        "Send the tokens of the all-to-all{at} in bfloat16, and cast them back when they arrive.",
+        Effect.ROUNDING,
+        "The tokens and their gradients are rounded to about three digits.",
+    ),
+    Remedy(
+        "fuse_messages",
+        "Join the small messages or collectives{at}, ten or more into one.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "no_delay",
+        "Set TCP_NODELAY on the socket.",
+        Effect.NONE,
+        code="# After the socket `connection` is made, at both ends:\nimport socket\n"
+        "connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)",
+    ),
+    Remedy(
+        "larger_socket_buffers",
+        "Leave SO_SNDBUF and SO_RCVBUF unset, so that the kernel sizes the buffers. If they are"
+        " unset, raise net.ipv4.tcp_rmem and tcp_wmem. A faster link will not help.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "find_packet_loss",
+        "Find where packets are dropped: look at the ports' error counters (`ethtool -S`), the"
+        " cables, the MTU and any rate limit. A faster link will not help.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "other_interface",
+        "Use {interface}: name it in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and give the"
+        " launcher addresses in {network}.",
+        Effect.NONE,
+        code=f"{IN_SHELL}\nexport GLOO_SOCKET_IFNAME={{quoted}} NCCL_SOCKET_IFNAME={{quoted}}",
+    ),
+    Remedy(
+        "partition_variables",
+        "Partition the largest variables, so that every server holds a part of each.",
+        Effect.NONE,
+    ),
+    Remedy("faster_link", "Get a link twice as fast.", Effect.NONE, costs_money=True),
+]
+_OF_CORES = [
+    SET_THREADS,
+    Remedy("raise_cpu_limit", "Raise the container's CPU limit.", Effect.NONE, costs_money=True),
+    Remedy(
+        "own_cores",
+        "Give each worker cores of its own, or remove the pinning (taskset, --cpu-bind,"
+        " KMP_AFFINITY, OMP_PROC_BIND).",
+        Effect.NONE,
+    ),
+    Remedy(
+        "more_cores",
+        "Run the job on {count} cores, one for each of its busy processes.",
+        Effect.NONE,
+        costs_money=True,
+    ),
+    Remedy(
+        "move_neighbours",
+        "Stop or move the other programs on {node}, or give the job cores of its own.",
+        Effect.NONE,
+    ),
+]
+_OF_WORKERS = [
+    LARGER_TASKS,
+    WAIT_FOR_ALL,
+    Remedy(
+        "send_once",
+        "Each task{at} pickles its function's object and its arguments. Send what does not change"
+        " only once, through the pool's `initializer`.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "keep_pool",
+        "Create the pool once, before the loop, and reuse it.",
+        Effect.CHANGES,
+        "Its workers no longer inherit what the loop changes in global variables, so pass that to"
+        " each task.",
+    ),
+    Remedy(
+        "move_driver_work", "Move the driver's work{at} into the workers' tasks.", Effect.ROUNDING
+    ),
+    Remedy("share_work", "Give each rank a share of the work{at}.", Effect.ROUNDING),
+    Remedy(
+        "rebalance",
+        "Give {worker} as much work{at} as the others have. If it has that already, move it to a"
+        " machine like theirs.",
+        Effect.CHANGES,
+        _OTHER_BATCHES,
+    ),
+    Remedy(
+        "even_batches",
+        "Give every rank the same amount of work in each step, such as samples of similar length.",
+        Effect.CHANGES,
+        _OTHER_BATCHES,
+    ),
+    Remedy(
+        "compare_stacks",
+        "Compare the last stacks: every rank must reach the same calls in the same order.",
+        Effect.NONE,
+    ),
+]
+_OF_GPUS = [
+    SYNC_LESS,
+    COPY_AHEAD,
+    MIXED_PRECISION,
+    Remedy(
+        "copy_back_less",
+        "Reduce the result on the GPU, and copy back{at} only what you need.",
+        Effect.ROUNDING,
+    ),
+    Remedy("fewer_launches", "Compile the step into a few kernels.", Effect.ROUNDING),
+    Remedy(
+        "use_gpu",
+        "Move the model and its batches to the GPU, which runs next to none of the work.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "free_gpu",
+        "Choose a free GPU with CUDA_VISIBLE_DEVICES. `nvidia-smi` lists who is on each.",
+        Effect.NONE,
+    ),
+    Remedy("cool_gpu", "Check its cooling, or move the job to another GPU.", Effect.NONE),
+    Remedy(
+        "check_power_supply",
+        "Have its power supply and cooling checked, or move the job to another GPU.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "raise_power_limit",
+        "Have the limit raised to its default, with `nvidia-smi --power-limit`.",
+        Effect.NONE,
+    ),
+]
+_OF_MEMORY = [
+    Remedy(
+        "keep_less",
+        "Find what each step keeps, such as outputs, or losses that still hold their graph. Keep"
+        " plain numbers, or write to disk. If it is a cache, give it a size limit.",
+        Effect.CHANGES,
+        "If gradients are meant to flow through what is kept, such as a recurrent state, detaching"
+        " it changes what is learnt.",
+    ),
+    Remedy(
+        "dataset_in_arrays",
+        "A forked loader copies each page that it touches, and reading a Python object counts. Hold"
+        " the data set in NumPy or Arrow arrays, not in lists or dicts, and give any cache a size"
+        " limit.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "free_memory",
+        "Most of it is not held by the job's processes. Stop or move other programs, and look for"
+        " files in /dev/shm.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "raise_memory_limit",
+        "Raise the limit: `--mem` in Slurm, `--memory` in Docker, `limits.memory` in Kubernetes.",
+        Effect.NONE,
+        costs_money=True,
+    ),
+    Remedy("more_memory", "Use a machine with more memory.", Effect.NONE, costs_money=True),
+]
+REMEDIES = [
+    *_OF_THE_LOOP,
+    *_OF_INPUT,
+    *_OF_THE_NETWORK,
+    *_OF_CORES,
+    *_OF_WORKERS,
+    *_OF_GPUS,
+    *_OF_MEMORY,
+]
