@@ -63,6 +63,8 @@ def where_time_goes(evidence: Evidence, found_any: bool) -> tuple[str, Frame | N
     else:
         has_stacks = costs.where(lambda cost: cost.own.stack.frames or cost.end.stack.frames)
         sentences.append(_CHECKED if has_stacks.share > 0.5 else _CHECKED_WITHOUT_STACKS)
+    if evidence.run.lines_reason:
+        sentences.append("On Python 3.11 or later, mlprobe reads every stack itself.")
     return " ".join(sentences), line
 
 
