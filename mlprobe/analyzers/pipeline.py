@@ -42,7 +42,7 @@ from mlprobe.analyzers.summary import (
     shares,
     timestamp,
 )
-from mlprobe.analyzers.tables import build, call_tree, code, timeline
+from mlprobe.analyzers.tables import build, call_tree, code, inside, timeline
 from mlprobe.analyzers.tables.gpus import gpu_rows
 from mlprobe.analyzers.tables.memory import memory_tables
 from mlprobe.analyzers.tables.messages import message_table
@@ -178,6 +178,10 @@ def analyze_nodes(
         steps_reason=run.steps_reason,
         lines=code.workers_lines(lines),
         lines_reason=run.lines_reason,
+        modules=inside.module_rows(costs),
+        operators=inside.operator_rows(costs),
+        arithmetic=inside.arithmetic_of(costs, run),
+        settings=inside.setting_rows(run),
         memory=[node_row(host, grid) for host in hosts.values()],
         gpus=gpu_rows(run),
         serialization_within=_serialization_within(cells),

@@ -134,6 +134,55 @@ class Line(Record, frozen=True):
     share: float
 
 
+class ModuleRow(Record, frozen=True, kw_only=True):
+    """Its shares leave out those of the modules inside it."""
+
+    name: str  # as in `named_modules`, where the outermost has an empty one
+    kind: str = msgspec.field(name="class")
+    model: str  # the class of the outermost module
+    forward_share: float
+    backward_share: float
+    # Of its first input.
+    shape: list[int] | None
+    dtype: str | None
+
+    @property
+    def share(self) -> float:
+        return self.forward_share + self.backward_share
+
+
+class OperatorRow(Record, frozen=True, kw_only=True):
+    name: str
+    section: Section
+    module: str | None
+    share: float
+    model: str | None = None
+    # Of its most usual call.
+    shapes: list[list[int] | None] | None = None
+    dtypes: list[str | None] | None = None
+    device: str | None = None
+    autocast: str | None = None
+    grad: bool | None = None
+
+
+class SettingRow(Record, frozen=True):
+    owner: str
+    name: str
+    value: bool | int | float | str | None
+    # The user's variable that holds the owner, and the line that assigns it.
+    variable: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Arithmetic(Record, frozen=True):
+    """Matrix multiplications and convolutions, as shares of the workers' time."""
+
+    share: float
+    other_share: float
+    flops_per_s: float | None  # of one worker, while they have a core
+
+
 class MemoryUse(Record, frozen=True):
     peak_bytes: int
     limit_bytes: int
@@ -389,6 +438,10 @@ class Summary(Record, frozen=True, kw_only=True):
     sections_seen: Share = 1.0  # the share of the workers' time that `sections` divides
     lines: list[Line] = []
     lines_reason: str | None = None  # why `lines` is empty, though stacks were taken
+    modules: list[ModuleRow] | None = None
+    operators: list[OperatorRow] | None = None
+    arithmetic: Arithmetic | None = None
+    settings: list[SettingRow] | None = None
     memory: list[NodeMemory] = []
     gpus: list[GpuRow] = []
     serialization_within: dict[Activity, float] | None = None

@@ -61,7 +61,8 @@ TABLES: dict[str, str] = {
     # -1 if unread. `autocast` is a dtype, "off", or empty if unread. A shape may be null.
     "insides": (
         "inside model:str module:str module_class:str operator:str backward shapes:list"
-        " dtypes:list options:list device:str autocast:str grad training"
+        " dtypes:list options:list device:str autocast:str grad training input_shape:list"
+        " input_dtype:str"
     ),
     # Written when it changes. `object` tells a process's owners apart, and `value` is JSON. If it
     # is not known where the user's code assigns the owner, `file` is empty.

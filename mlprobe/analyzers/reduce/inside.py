@@ -33,6 +33,9 @@ class Inside:
     # An optimizer's step also turns gradients off.
     grad: bool | None = None
     training: bool | None = None
+    # Of the module's first positional input, in its forward pass.
+    input_shape: Shape | None = None
+    input_dtype: str | None = None
 
 
 def insides_of(recording: Recording) -> dict[int, Inside]:
@@ -52,6 +55,8 @@ def insides_of(recording: Recording) -> dict[int, Inside]:
             autocast=row["autocast"] or None,
             grad=_FLAGS.get(row["grad"]),
             training=_FLAGS.get(row["training"]),
+            input_shape=tuple(row["input_shape"]) if row["input_dtype"] else None,
+            input_dtype=row["input_dtype"] or None,
         )
     pairs = recording["stack_insides"][["stack", "inside"]].to_numpy().tolist()
     return {stack: insides[inside] for stack, inside in pairs}

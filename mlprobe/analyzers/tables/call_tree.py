@@ -75,7 +75,14 @@ def _waited_for(cost: Cost, run: Run) -> str:
 
 
 def _names(spent: Spent) -> tuple[str, ...]:
-    return tuple(map(_name, _folded(spent.stack)))
+    frames, inside = _folded(spent.stack), spent.stack.inside
+    if not inside or not (inside.module or inside.operator):
+        return tuple(map(_name, frames))
+    # The module and the operator say more than the library's frames around them.
+    names = [_name(frame) for frame in frames if frame.users]
+    if inside.module:
+        names.append(f"{inside.module} ({inside.module_class})")
+    return (*names, inside.operator) if inside.operator else tuple(names)
 
 
 def _folded(stack: Stack) -> list[Frame]:

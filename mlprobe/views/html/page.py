@@ -18,7 +18,7 @@ from mlprobe.analyzers.tables import gains
 from mlprobe.errors import printable
 from mlprobe.views import palette
 from mlprobe.views.html import manual
-from mlprobe.views.wording import phrases, trace_phrases
+from mlprobe.views.wording import inside_phrases, phrases, trace_phrases
 from mlprobe.views.wording.story import story_of
 
 _MISSING = "–"
@@ -52,6 +52,7 @@ def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> 
         script_hashes=[_base64(hashlib.sha256(text.encode()).digest()) for text in code],
         palette=palette,
         phrases=phrases,
+        inside_phrases=inside_phrases,
         trace_phrases=trace_phrases,
         story_of=story_of,
         gains=gains,

@@ -7,6 +7,7 @@ from mlprobe.analyzers.tables import breakdown
 from mlprobe.analyzers.tables.catalog import tables_of
 from mlprobe.analyzers.tables.flames import flames
 from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
+from mlprobe.analyzers.tables.inside import module_trees
 from mlprobe.analyzers.tables.matrix import traffic_matrix
 from mlprobe.analyzers.tables.memory import memory_chart
 from mlprobe.analyzers.tables.messages import with_shares
@@ -60,6 +61,7 @@ def render(analysis: Analysis) -> str:
         charts=charts,
         ledger=breakdown.activity_by_resource(tables["ledger"]),
         lines=workers_lines(analysis),
+        modules=module_trees(summary),
         others_lines=others_lines(analysis, _MOST_LINES),
         hot_spots=records(breakdown.hot_spots(tables, "serialization").head(_MOST_LINES)),
         serialization_within=breakdown.serialization_within(tables["ledger"]),

@@ -21,9 +21,10 @@ from mlprobe.analyzers.vocabulary import Activity, Resource
 from mlprobe.errors import printable
 from mlprobe.units import brief, duration, percent, size
 from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
+from mlprobe.views.terminal.inside_rows import inside_lists
 from mlprobe.views.terminal.story_rows import Row, fact_rows, plain, story_rows
 from mlprobe.views.terminal.trace_rows import trace_lists
-from mlprobe.views.wording import phrases
+from mlprobe.views.wording import inside_phrases, phrases
 from mlprobe.views.wording.gpu_phrases import gpu_facts
 from mlprobe.views.wording.story import story_of
 
@@ -38,11 +39,12 @@ _EXPLAINS = {"python_gc": (Resource.CPU, 0.5), "cgroup": (Resource.CPU_QUEUE, 0.
 # The four answers are always whole.
 _FEWEST = {"doubts": 1, "warnings": 1}
 _GROWTH = """
-    bars bars lines findings what_ifs doubts memory bars lines evidence slowest flows messages
-    stages phases evidence findings warnings others lines evidence phases bars lines evidence
-    slowest others slowest stages flows warnings doubts findings lines evidence bars flows stages
-    phases warnings doubts lines evidence bars flows stages bars evidence findings warnings messages
-    flows flows flows
+    lines operators modules findings what_ifs doubts memory bars bars operators lines bars evidence
+    modules arithmetic slowest flows messages stages phases evidence findings warnings others lines
+    operators modules evidence phases bars lines evidence slowest others slowest stages flows
+    warnings doubts operators modules findings lines evidence bars flows stages phases warnings
+    doubts lines evidence operators modules bars flows stages bars evidence findings warnings
+    messages flows flows flows
 """
 # A trace's own tables take the place of the bars.
 _TRACE_GROWTH = """
@@ -104,6 +106,7 @@ def _lists(analysis: Analysis) -> dict[str, list[Text]]:
     return {
         "phases": _phase_rows(analysis.summary),
         "lines": line_rows(analysis, most),
+        **inside_lists(analysis.summary),
         "others": others_line_rows(analysis, most),
         **trace_lists(analysis.summary),
         "slowest": _slow_step_rows(analysis.summary),
@@ -144,6 +147,8 @@ def _told(summary: Summary, console: Console, width: int) -> list[tuple[str, lis
     story = story_of(summary)
     rows = story_rows(summary, story, console, width)
     rows += (Row("findings", "Also", plain(f"{row.message} {fix}")) for row, fix in story.others)
+    if summary.arithmetic:
+        rows.append(Row("arithmetic", "Work", plain(inside_phrases.arithmetic(summary.arithmetic))))
     rows += fact_rows({"GPU": gpu_facts(summary), "Memory": phrases.memory_facts(summary)}, width)
     return [(row.part, row.lines(console, width)) for row in rows]
 

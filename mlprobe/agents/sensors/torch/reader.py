@@ -43,6 +43,8 @@ class Inside(NamedTuple):
     autocast: str = ""
     grad: int = UNREAD
     training: int = UNREAD
+    input_shape: Shape = ()  # of the module's first input, if that has a dtype
+    input_dtype: str = ""
 
 
 class InsideReader:
@@ -174,6 +176,8 @@ class InsideReader:
                     self.settings.meet_model(site, copies, t_us)
                 module = self.modules.innermost(running, t_us)
                 inside = self._with_module(inside, module)
+                if module and module.address == running[-1]:
+                    inside = self._with_input(inside, copies[calls[-1]])
                 self._count_padding([copies[place] for place in calls], t_us)
             if made and tensors and (module or not calls):
                 self._origins.learn(module, inside.operator, tensors, made)
@@ -188,6 +192,15 @@ class InsideReader:
             module_class=module.kind.name,
             training=self.modules.training(module),
         )
+
+    def _with_input(self, inside: Inside, call: FrameCopy) -> Inside:
+        with contextlib.suppress(*TORN):
+            for first in self._values.sequence(self._local(call, 1), 1)[:1]:
+                if is_tensor(self._values.class_of(first)) and (
+                    tensor := self.tensors.tensor(first)
+                ):
+                    return inside._replace(input_shape=tensor.shape, input_dtype=tensor.dtype)
+        return inside
 
     def _tensors_of(self, call: Call) -> tuple[list[Tensor | None], list[int]]:
         """The call's tensors and arrays, with those in its lists, and the tensors' addresses."""

@@ -108,8 +108,8 @@ class InsideStep(Sensor):
         """The stack that has these frames and this inside."""
         if known := self._stacks.get((stack.serial, inside)):
             return known
-        if inside.shapes:
-            plain = inside._replace(shapes=(), options=())
+        if inside.shapes or inside.input_dtype:
+            plain = inside._replace(shapes=(), options=(), input_shape=(), input_dtype="")
             has_room = len(self._stacks) < _MOST_STACKS_WITH_SHAPES
             if not has_room or self._shapes[stack.serial, plain] >= _MOST_SHAPES:
                 return self.stack_with(stack, plain)
