@@ -111,6 +111,7 @@ class Agent:
             Rdma(writer, tree),
             self._python_stacks,
             inside,
+            inside.native,
             self._steps,
             MpiSamples(writer, tree, threads, stacks),
             SparkLog(writer, tree, holdings, wall),

@@ -163,6 +163,9 @@ class OperatorRow(Record, frozen=True, kw_only=True):
     device: str | None = None
     autocast: str | None = None
     grad: bool | None = None
+    # Where most of its time was seen, if `perf_event_open` is allowed.
+    symbol: str | None = None
+    library: str | None = None
 
 
 class SettingRow(Record, frozen=True):

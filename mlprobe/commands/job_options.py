@@ -15,7 +15,7 @@ from mlprobe.errors import MlprobeError
 # Whatever acts on the job or takes a task beside it. docs/safety.md says what each does.
 OPTIONAL = (
     *("hook", "python_stacks", "python_gc", "jvm_stacks", "spark_event_log", "mpi_samples"),
-    *("steps", "inside", "memory", "gpu", "witness", "report"),
+    *("steps", "inside", "native_symbols", "memory", "gpu", "witness", "report"),
 )
 
 

@@ -64,6 +64,8 @@ TABLES: dict[str, str] = {
         " dtypes:list options:list device:str autocast:str grad training input_shape:list"
         " input_dtype:str"
     ),
+    # Increments: the native function that an inside's operator was seen in. `symbol` may be empty.
+    "native_symbols": "inside library:str symbol:str count",
     # Written when it changes. `object` tells a process's owners apart, and `value` is JSON. If it
     # is not known where the user's code assigns the owner, `file` is empty.
     "settings": "t_us process object owner:str variable:str name:str value:str file:str line",

@@ -35,6 +35,7 @@ _KEYS = {
     "stacks": "stack",
     "stack_insides": "stack",
     "insides": "inside",
+    "native_symbols": "inside library symbol count",
     "settings": "process object owner name",
     "loops": "loop",
     "flows": "flow",

@@ -4,7 +4,9 @@ import contextlib
 import os
 import re
 import struct
+from bisect import bisect_left
 from collections.abc import Generator, Iterable, Iterator
+from itertools import compress, count
 from typing import NamedTuple
 
 _MAGIC = b"\x7fELF\2\1"  # 64 bits, little-endian
@@ -19,10 +21,11 @@ _KIND_AT, _SIZE_AT, _OBJECT = 4, 16, 1
 _THREAD_LOCAL, _SMALL = re.compile(rb"[\x06\x16]"), re.compile(rb"[\x01\x04]")
 _RELOCATION = struct.Struct("<QQq")  # address, symbol and type, addend
 _OWN_MODULE = struct.pack("<Qq", 16, 0)  # R_X86_64_DTPMOD64, with no symbol
-_LONGEST_NAME = 256
+_BLOCK_AT, _FUNCTION = 10, 2
+_LONGEST_NAME, _LONGEST_FUNCTION = 256, 4096
 _BUILD_ID = struct.pack("<I4s", 3, b"GNU")  # a note's type and name
 _PIECE_BYTES = _SYMBOL.size << 17
-_DAMAGED = (struct.error, StopIteration, IndexError, OverflowError)
+_DAMAGED = (struct.error, StopIteration, LookupError, OverflowError, TypeError)
 _MOST_BYTES = 32 << 20
 
 
@@ -108,6 +111,33 @@ def module_number_at(path: str) -> Generator[None, None, int | None]:
     return None
 
 
+def functions_at(path: str, distances: set[int]) -> dict[int, str]:
+    """The function that holds each of these distances from the file's first byte in memory."""
+    names: dict[int, str] = {}
+    with open(path, "rb", buffering=0) as file, contextlib.suppress(*_DAMAGED):
+        fd = file.fileno()
+        origin, sections = _outline(fd)
+        tables = {section[0]: section for section in sections}
+        _, table_at, table_size, linked = tables.get(_ALL_SYMBOLS) or tables[_DYNAMIC_SYMBOLS]
+        addresses = sorted(origin + distance for distance in distances)
+        # Unpacking every symbol is slow. Bits 16 to 31 of their addresses pick out the few nearby.
+        blocks = {(address >> 16) - back & 0xFFFF for address in addresses for back in (0, 1)}
+        for offset in range(0, min(table_size, os.fstat(fd).st_size), _PIECE_BYTES):
+            piece = os.pread(fd, min(_PIECE_BYTES, table_size - offset), table_at + offset)
+            column = memoryview(piece).cast("H")[_BLOCK_AT // 2 :: _SYMBOL.size // 2]
+            for number in compress(count(), map(blocks.__contains__, column)):
+                name_at, kind, _, start, size = _SIZED_SYMBOL.unpack_from(
+                    piece, number * _SYMBOL.size
+                )
+                held = addresses[
+                    bisect_left(addresses, start) : bisect_left(addresses, start + size)
+                ]
+                if held and kind & 15 == _FUNCTION:
+                    name = _name(fd, sections[linked][1] + name_at, _LONGEST_FUNCTION)
+                    names |= {address - origin: name for address in held}
+    return names
+
+
 def _matching(table: bytes, column: int, wanted: re.Pattern[bytes]) -> Iterator[tuple[int, ...]]:
     """The name, kind, address and size of each defined symbol that has such a byte there."""
     for match in wanted.finditer(table[column :: _SYMBOL.size]):
@@ -117,8 +147,8 @@ def _matching(table: bytes, column: int, wanted: re.Pattern[bytes]) -> Iterator[
             yield name_at, kind, address, size
 
 
-def _name(fd: int, place: int) -> str:
-    return os.fsdecode(os.pread(fd, _LONGEST_NAME, place).partition(b"\0")[0])
+def _name(fd: int, place: int, longest: int = _LONGEST_NAME) -> str:
+    return os.fsdecode(os.pread(fd, longest, place).partition(b"\0")[0])
 
 
 def _search(fd: int, start: int, size: int, wanted: bytes) -> Generator[None, None, list[int]]:

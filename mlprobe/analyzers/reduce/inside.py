@@ -36,12 +36,22 @@ class Inside:
     # Of the module's first positional input, in its forward pass.
     input_shape: Shape | None = None
     input_dtype: str | None = None
+    # The native function that the operator was most often seen in, and its library.
+    symbol: str | None = None
+    library: str | None = None
 
 
 def insides_of(recording: Recording) -> dict[int, Inside]:
     """By the serial number of each stack that has one."""
     insides = {}
+    seen = recording["native_symbols"].groupby(["inside", "library", "symbol"])["count"].sum()
+    # The last of each is the most often seen. One sample alone may be of the next operator.
+    native = {
+        inside: (library, symbol)
+        for inside, library, symbol in seen[seen > 1].sort_values(kind="stable").index
+    }
     for row in recording["insides"].to_dict("records"):
+        library, symbol = native.get(row["inside"], (None, None))
         insides[row["inside"]] = Inside(
             module=row["module"] if row["model"] else None,
             module_class=row["module_class"] or None,
@@ -57,6 +67,8 @@ def insides_of(recording: Recording) -> dict[int, Inside]:
             training=_FLAGS.get(row["training"]),
             input_shape=tuple(row["input_shape"]) if row["input_dtype"] else None,
             input_dtype=row["input_dtype"] or None,
+            symbol=symbol or None,
+            library=library,
         )
     pairs = recording["stack_insides"][["stack", "inside"]].to_numpy().tolist()
     return {stack: insides[inside] for stack, inside in pairs}

@@ -79,6 +79,7 @@ def operator_rows(costs: Costs) -> list[OperatorRow] | None:
     rows = []
     for (name, section, model, module), shares in grouped.items():
         usual = max(shares, key=lambda inside: (bool(inside.shapes), shares[inside]))
+        native = max(shares, key=lambda inside: (bool(inside.library), shares[inside]))
         rows.append(
             OperatorRow(
                 name=name,
@@ -91,6 +92,8 @@ def operator_rows(costs: Costs) -> list[OperatorRow] | None:
                 device=usual.device,
                 autocast=usual.autocast,
                 grad=usual.grad,
+                symbol=native.symbol,
+                library=native.library,
             )
         )
     return sorted(rows, key=lambda row: -row.share)[:_MOST_ROWS] or None
@@ -123,8 +126,11 @@ def _is_compiled(stack: Stack) -> bool:
 
 
 def _rate(doing: Costs, run: Run) -> float | None:
-    """Of one worker, while its arithmetic has a core. Samples say how long each call path takes, but not
-    how often it is called. So each is taken to be called once for each backward pass."""
+    """Of one worker, while its arithmetic has a core.
+
+    Samples say how long each call path takes, but not how often it is called. So each is taken to
+    be called once for each backward pass.
+    """
     if not (passes := run.steps.backward_passes if run.steps else None):
         return None
     # For each call path and module: its share, and that share over the work of a call. Where its

@@ -34,6 +34,7 @@ _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
     "threads": {"name:str": mask_message},
     "sources": {"text:str": mask_source, "calls:list": lambda calls: [*map(mask_source, calls)]},
     "insides": {"module:str": mask_module_name},
+    "native_symbols": {"library:str": mask_file},
     "settings": {"value:str": mask_setting, "file:str": mask_file},
     "spark_executors": {"id:str": mask_message},
     "spark_stages": {"name:str": mask_stage_name},

@@ -297,5 +297,7 @@ def _warnings(analysis: Analysis) -> list[str]:
 
 def _may_matter(sensor: str, summary: Summary) -> bool:
     """A warning that shows on every run of some machine teaches people to skip warnings."""
+    if sensor == "native_symbols":  # many kernels forbid it, and nothing rests on it
+        return False
     resource, least_share = _EXPLAINS.get(sensor, (Resource.CPU, 0))
     return bool(summary.resources[resource] >= least_share)

@@ -23,6 +23,7 @@ class _Thread:
     """Its stack has been `frames` since `start_us`, and was last read at `read_us`."""
 
     serial: int
+    tid: int
     inner_tid: int
     state: int
     start_us: int
@@ -130,7 +131,7 @@ class DirectSampler:
                 thread.inner_tid, thread.state = inner_tid, state
             else:
                 since_us = self._ticked_us
-                self._threads[tid] = _Thread(serial, inner_tid, state, since_us, since_us, [])
+                self._threads[tid] = _Thread(serial, tid, inner_tid, state, since_us, since_us, [])
                 self._sample(t_us, self._threads[tid])
 
     def _sample(self, t_us: int, thread: _Thread) -> None:
@@ -150,6 +151,8 @@ class DirectSampler:
             thread.stack = self._table.stack(self._process, frames) if frames else None
             if thread.stack and inside and self._inside:
                 thread.stack = self._inside.stack_with(thread.stack, inside)
+        if inside and self._inside:
+            self._inside.sample_native(self._process, thread.tid, inside)
         thread.read_us = t_us
 
     def _write(self, thread: _Thread, end_us: int) -> None:

@@ -68,6 +68,11 @@ class Libraries:
         inside = f"/proc/{self._pid}/root{path}"
         return inside if os.path.isfile(inside) else path
 
+    def lasting(self, path: str) -> str:
+        """A way to the file that outlasts the process, if we see the same file there."""
+        inside = self.reachable(path)
+        return path if os.path.isfile(path) and os.path.samefile(path, inside) else inside
+
     def torch_version(self) -> str | None:
         if "libtorch_python.so" not in self.bases:
             return None

@@ -18,6 +18,7 @@ from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.stack_table import Stack, StackTable
 from mlprobe.agents.sensors.system.tree import Process, Tree
 from mlprobe.agents.sensors.torch.libraries import Symbols, find_symbols
+from mlprobe.agents.sensors.torch.native import NativeSymbols
 from mlprobe.agents.sensors.torch.reader import Inside, InsideReader
 from mlprobe.agents.sensors.torch.settings import Found
 from mlprobe.errors import cause_of
@@ -68,6 +69,7 @@ class InsideStep(Sensor):
     def __init__(self, writer: Writer, tree: Tree, table: StackTable) -> None:
         super().__init__(writer)
         self._tree, self._table = tree, table
+        self.native = NativeSymbols(writer)
         self._is_on = False
         self._targets: dict[Process, _Target] = {}
         self._symbols: dict[str, Symbols] = {}  # by build id
@@ -125,8 +127,14 @@ class InsideStep(Sensor):
         self.delivered()
         return copy
 
+    def sample_native(self, process: Process, tid: int, inside: Inside) -> None:
+        """Call as soon as the inside has its stack."""
+        if inside.operator and (number := self._numbers.get(inside)) is not None:
+            self.native.sample(process, tid, self._targets[process].reader.libraries, number)
+
     def forget(self, process: Process) -> None:
         """Call before the process's interpreter is closed."""
+        self.native.forget(process)
         if target := self._targets.pop(process, None):
             self._write_settings(self.writer.now_us(), process, target)
             self._note_gaps(target)
