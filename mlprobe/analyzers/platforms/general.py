@@ -8,7 +8,8 @@ from mlprobe.analyzers.platforms.remedy import (
     Remedy,
     WhatIfRow,
 )
-from mlprobe.analyzers.vocabulary import Effect
+from mlprobe.analyzers.platforms.trial import Trial
+from mlprobe.analyzers.vocabulary import Activity, Effect, Section
 
 BFLOAT16_GRADIENTS = "Each gradient keeps its range, and is rounded to about three digits."
 HALF_PRECISION = WhatIfRow("half_precision", 2, "Gradients in half precision")
@@ -21,6 +22,10 @@ def _every(turns: int) -> str:
         f"{AT_TOP}\nimport itertools\nturns = itertools.count()\n"
         f"{IN_PLACE}\nif next(turns) % {turns} == 0:\n    {{source}}"
     )
+
+
+def thread_counts(cores: int, workers: int) -> list[int]:
+    return sorted({1, max(cores // workers, 1)})
 
 
 ACCUMULATE = Remedy(
@@ -39,6 +44,7 @@ MORE_LOADERS = Remedy(
     Effect.CHANGES,
     "Give each process its own part of the data and its own seed, or samples will repeat.",
     what_if=WhatIfRow("loaders", None, "{loaders} for each worker"),
+    trial=Trial((Section.DATA,), lambda cores, workers: [min(max(cores // workers - 1, 1), 8)]),
 )
 PERSISTENT_LOADERS = Remedy(
     "persistent_loaders",
@@ -46,6 +52,7 @@ PERSISTENT_LOADERS = Remedy(
     Effect.CHANGES,
     "What the loop changes in the data set between epochs no longer reaches them. If it"
     " changes nothing, only the random draws differ.",
+    trial=Trial(),
 )
 PREPARE_ONCE = Remedy(
     "prepare_once",
@@ -75,6 +82,7 @@ SET_THREADS = Remedy(
     "Set OMP_NUM_THREADS to {count}.",
     Effect.ROUNDING,
     code=f"{IN_SHELL}\nexport OMP_NUM_THREADS={{count}}",
+    trial=Trial((Activity.COMPUTE,), thread_counts),
 )
 SYNC_LESS = Remedy(
     "sync_less",
@@ -151,12 +159,14 @@ _OF_THE_LOOP = [
         "Remove the `gc.collect()`{at}. Python still collects by itself.",
         Effect.NONE,
         code=f"{IN_PLACE}\npass",
+        trial=Trial(removes="gc.collect"),
     ),
     Remedy(
         "freeze_gc",
         "Call `gc.freeze()` after set-up, so that collections skip what it made.",
         Effect.NONE,
         code=f"{BEFORE_LOOP}\nimport gc\ngc.freeze()",
+        trial=Trial((Activity.GC,), holds="gc.get_freeze_count() > 0"),
     ),
     Remedy(
         "serialize_less",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mlprobe.analyzers.platforms.names import matches
+from mlprobe.analyzers.platforms.trial import Trial
 from mlprobe.analyzers.vocabulary import Effect
 
 # Each piece of a remedy's code follows a comment that says where it goes.
@@ -67,3 +68,5 @@ class Remedy:
     needs: Callable[[Job], object] = bool
     costs_money: bool = False
     what_if: WhatIfRow | None = None
+    # Set where `mlprobe try` can apply it.
+    trial: Trial | None = None

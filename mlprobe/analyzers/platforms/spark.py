@@ -5,7 +5,8 @@ import re
 from mlprobe.analyzers.platforms import rules
 from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
-from mlprobe.analyzers.vocabulary import Effect, Role
+from mlprobe.analyzers.platforms.trial import Trial
+from mlprobe.analyzers.vocabulary import Activity, Effect, Role
 
 _SPARK = "org.apache.spark"
 DRIVER_CLASS = f"{_SPARK}.deploy.SparkSubmit"
@@ -89,6 +90,7 @@ PLATFORM = Platform(
             Effect.NONE,
             code=f"{IN_SUBMIT}\n--conf spark.serializer=org.apache.spark.serializer.KryoSerializer",
             needs=lambda job: not job.runs(f"{_SPARK}.serializer.Kryo*"),
+            trial=Trial((Activity.SERIALIZATION,)),
         ),
         Remedy(
             "larger_heap",
@@ -119,6 +121,7 @@ PLATFORM = Platform(
             Effect.ROUNDING,
             _REPARTITIONED,
             code=f"{IN_SUBMIT}\n--conf spark.sql.shuffle.partitions={{count}}",
+            trial=Trial((Activity.SHUFFLE,), lambda cores, workers: [workers]),
         ),
         Remedy(
             "coalesce",

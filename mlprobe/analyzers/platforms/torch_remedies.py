@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from mlprobe.analyzers.platforms import general
 from mlprobe.analyzers.platforms.remedy import AT_TOP, BEFORE_LOOP, Job, Remedy, argument_of
-from mlprobe.analyzers.vocabulary import Effect
+from mlprobe.analyzers.platforms.trial import Trial
+from mlprobe.analyzers.vocabulary import MODEL, Activity, Effect, Section
 
 _DDP = "torch.nn.parallel.distributed.*"
 _FETCHER = "torch.utils.data._utils.fetch"
 _LOADER = "torch.utils.data.*"
+_HAS_COMPILED = "torch._dynamo.utils.counters['stats']['unique_graphs'] > 0"
 # PyTorch refuses its own bfloat16 hook, by its name, on any back end but NCCL. It works on all.
 BFLOAT16_HOOK = (
     "from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook\n"
@@ -39,6 +41,7 @@ HALF_GRADIENTS = Remedy(
     only_with=_DDP,
     needs=_sends_whole_gradients,
     what_if=general.HALF_PRECISION,
+    trial=Trial((Activity.PARAMETER_EXCHANGE,)),
 )
 MORE_LOADERS = replace(
     general.MORE_LOADERS,
@@ -80,6 +83,7 @@ REMEDIES = [
         "Buffers that training changes, such as BatchNorm's running statistics, then differ between"
         " the ranks. If all are constant, learning is the same.",
         code=f"{BEFORE_LOOP}\n{{model}}.broadcast_buffers = False",
+        trial=Trial(),
     ),
     replace(
         general.FETCH_AT_ONCE,
@@ -92,6 +96,7 @@ REMEDIES = [
         Effect.ROUNDING,
         code=f"{argument_of('torch.compile')}\ndynamic=True,",
         only_with="torch._dynamo.convert_frame.*",
+        trial=Trial(starts_slowly=True),
     ),
     Remedy(
         "compile_step",
@@ -100,6 +105,7 @@ REMEDIES = [
         code=f"{BEFORE_LOOP}\n{{model}}.compile()",
         only_with="torch.nn.modules.module.*",
         needs=lambda job: not job.runs("torch._dynamo.eval_frame.*compile_wrapper"),
+        trial=Trial((Section.FORWARD, Section.BACKWARD), holds=_HAS_COMPILED, starts_slowly=True),
     ),
     Remedy(
         "fewer_launches",
@@ -107,17 +113,23 @@ REMEDIES = [
         " CUDA graphs.",
         Effect.ROUNDING,
         code=f"{BEFORE_LOOP}\n{{model}}.compile(mode='reduce-overhead')",
+        trial=Trial(holds=_HAS_COMPILED, starts_slowly=True),
     ),
     Remedy(
         "no_anomaly_detection",
         "Remove `torch.autograd.set_detect_anomaly(True)`, or `with detect_anomaly()`.",
         Effect.NONE,
+        trial=Trial(
+            removes="torch.autograd.set_detect_anomaly torch.autograd.detect_anomaly",
+            holds="not torch.is_anomaly_enabled()",
+        ),
     ),
     replace(
         general.SET_THREADS,
         does="Call `torch.set_num_threads({count})` in each process.",
         code="# In each process, before the training loop:\nimport torch\n"
         "torch.set_num_threads({count})",
+        trial=Trial(tuple(MODEL), general.thread_counts, "torch.get_num_threads() == {count}"),
     ),
     replace(
         general.SYNC_LESS,

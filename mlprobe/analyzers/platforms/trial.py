@@ -1,0 +1,89 @@
+"""How `mlprobe try` applies a remedy: it runs the remedy's own code, where its comments say.
+
+So what the user pastes is what was measured.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from mlprobe.analyzers.vocabulary import Activity, Section
+
+
+@dataclass(frozen=True)
+class Trial:
+    # It is worth a trial where these take time, even if no finding advises it.
+    shortens: tuple[Section | Activity, ...] = ()
+    # The values of `{count}` to try then, from the job's cores and its workers.
+    counts: Callable[[int, int], Iterable[int]] | None = None
+    # An expression that is true in the job once the change has taken hold. It may use `torch`.
+    holds: str = ""
+    # For a change that is a deletion: the calls that do nothing when the user's code makes them.
+    removes: str = ""
+    # Its first steps may take minutes, which is no hang.
+    starts_slowly: bool = False
+
+
+class Way(StrEnum):
+    AT_TOP = auto()
+    BEFORE_LOOP = auto()
+    BEFORE_CALL = auto()
+    ARGUMENTS = auto()
+    AROUND_FORWARD = auto()
+    SHELL = auto()
+    SPARK = auto()
+    REMOVAL = auto()
+
+
+class Piece(NamedTuple):
+    way: Way
+    comment: str
+    code: str
+    calls: str = ""  # the full names of those that it changes
+
+
+_WAYS = {
+    r"At the top of the file": Way.AT_TOP,
+    r"(?:In each process, b|B)efore the training loop": Way.BEFORE_LOOP,
+    r"Before (trainer\.\w+)\(.*\)": Way.BEFORE_CALL,
+    r"Add to the arguments of spark-submit": Way.SPARK,
+    r"Add to the arguments of (.+?)(?:\(\.\.\.\))?": Way.ARGUMENTS,
+    r"Around the forward pass and the loss": Way.AROUND_FORWARD,
+    r"In the shell that starts the job": Way.SHELL,
+}
+_LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+# The calls that those comments name, each by the module that has it.
+_CALLS = {
+    "DataLoader": "torch.utils.data.DataLoader",
+    "DistributedDataParallel": "torch.nn.parallel.DistributedDataParallel",
+    "torch.compile": "torch.compile",
+    "Accelerator": "accelerate.accelerator.Accelerator",
+    "TrainingArguments": "transformers.training_args.TrainingArguments"
+    " transformers.training_args_seq2seq.Seq2SeqTrainingArguments",
+    "trainer.train": "transformers.trainer.Trainer.train",
+    "Trainer": " ".join(f"{module}.Trainer" for module in _LIGHTNING),
+    "trainer.fit": " ".join(f"{module}.Trainer.fit" for module in _LIGHTNING),
+    **{name: f"torch.optim.{name}" for name in ("Adam", "AdamW", "SGD", "Adagrad")},
+}
+
+
+def pieces_of(code: str, trial: Trial) -> list[Piece]:
+    """Empty if any piece goes where a trial cannot put it."""
+    if trial.removes:
+        return [Piece(Way.REMOVAL, "Remove this call", "", trial.removes)]
+    _, *parts = re.split(r"(?m)^# (.*):\n", code)
+    pieces = [_piece(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    known = [piece for piece in pieces if piece]
+    return known if len(known) == len(pieces) else []
+
+
+def _piece(comment: str, code: str) -> Piece | None:
+    for pattern, way in _WAYS.items():
+        if match := re.fullmatch(pattern, comment):
+            if not match.groups():
+                return Piece(way, comment, code.rstrip())
+            calls = _CALLS.get(match[1])
+            return Piece(way, comment, code.rstrip(), calls) if calls else None
+    return None
