@@ -29,6 +29,8 @@ _EAGER_REPEATS, _RELEARN_EVERY = 3, 8
 # One call of a recurrent module makes nodes for every time step, all at the same few places.
 _RECURRENT = frozenset({"RNNBase", "RNNCellBase"})
 _CELL_NODES = (*("Add", "Cat", "Mul", "Sigmoid", "Stack", "Sub", "Tanh", "Unbind", "UnsafeSplit"),)
+# These make so many nodes, of which the last is too quick for a sample to catch it being made.
+_NODES_OF = {"cross_entropy_loss": 2}
 _OUTSIDE = 0
 
 
@@ -64,20 +66,25 @@ class Origins:
             return
         # An operator makes its node before it computes, unless it is built of several others.
         sequence = max(made - 1, newest + 1)
-        by_height = self._seen_by_height
-        for node in nodes:
-            if (place := (node.height, node.name, sequence - node.sequence)) not in by_height:
-                by_height[place] = set()
-                self._places += 1
-                self._repeats[caller, operator] = 0
-            by_height[place].add(caller)
-        for parameter, anchor in filter(None, {self._anchor([node]) for node in nodes}):
+        last = max(sequence, newest + _NODES_OF.get(operator, 1))
+        anchors = set(filter(None, (self._anchor([node]) for node in nodes)))
+        known_places = self._places
+        for number in range(sequence, last + 1):
+            self._note(caller, number, nodes, anchors)
+        if self._places > known_places:
+            self._repeats[caller, operator] = 0
+
+    def _note(
+        self, caller: int, sequence: int, inputs: list[Node], anchors: set[tuple[int, int]]
+    ) -> None:
+        for node in inputs:
+            place = (node.height, node.name, sequence - node.sequence)
+            self._places += place not in self._seen_by_height
+            self._seen_by_height.setdefault(place, set()).add(caller)
+        for parameter, anchor in anchors:
             places = self._seen.setdefault(parameter, {})
-            if sequence - anchor not in places:
-                places[sequence - anchor] = Counter()
-                self._places += 1
-                self._repeats[caller, operator] = 0
-            places[sequence - anchor][caller] += 1
+            self._places += sequence - anchor not in places
+            places.setdefault(sequence - anchor, Counter())[caller] += 1
 
     def module_of(self, node: Node) -> Module | None:
         modules = self._modules

@@ -9,6 +9,7 @@ class Owner(NamedTuple):
     mark: str  # an attribute that tells it from other classes of that name
     # Each is an attribute, or a path of attributes and keys. It is named by its last part, or by
     # what precedes an `=`. An object that is no number, flag or text is given by its class.
+    # Of entries with one name, the last that exists counts.
     settings: str
 
 
@@ -19,6 +20,8 @@ OWNERS = (
         "num_workers",
         "batch_size num_workers pin_memory drop_last prefetch_factor persistent_workers dataset"
         " sampler batch_sampler collate_fn sampler_shuffle=sampler.shuffle"
+        " sampler=batch_sampler.sampler sampler=batch_sampler.batch_sampler.sampler"
+        " sampler_batch_size=batch_sampler.batch_sampler.batch_size"
         " sampler_replicas=sampler.num_replicas sampler_batch_size=batch_sampler.batch_size"
         " collate_padding=collate_fn.padding collate_max_length=collate_fn.max_length",
     ),

@@ -22,6 +22,7 @@ _FUNCTION_FILE = "/torch/autograd/function.py"
 _NOTABLE = {_MODULE_CALL, _IMPORT, _LOADER, _COMPILED, "backward", "grad", "apply"}
 _CONVOLUTIONS = {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
 _MOST_TENSORS, _MOST_OPTIONS, _CONVOLUTION_ARGUMENTS = 8, 5, 7
+_MOST_KEYWORDS = 16
 # The keywords under which models take a mask, and whether its ones are the padding.
 _MASKS = {"attention_mask": False, "src_key_padding_mask": True, "key_padding_mask": True}
 _MASK_EVERY_US = 200_000
@@ -203,7 +204,7 @@ class InsideReader:
         return inside
 
     def _tensors_of(self, call: Call) -> tuple[list[Tensor | None], list[int]]:
-        """The call's tensors and arrays, with those in its lists, and the tensors' addresses."""
+        """The call's tensors and arrays, also in lists and keywords, and the tensors' addresses."""
         values = self._values
         found: list[Tensor | None] = []
         addresses = []
@@ -219,6 +220,8 @@ class InsideReader:
             elif kind.name in ("list", "tuple") and depth < 2:
                 items = values.sequence(address, _MOST_TENSORS)
                 pending += [(item, depth + 1) for item in reversed(items)]
+            elif kind.name == "dict" and not depth and values.size(address) <= _MOST_KEYWORDS:
+                pending += [(item, 1) for item in reversed(values.items(address).values())]
         return found, addresses
 
     def _options_of(self, call: Call) -> tuple[Shape, ...]:

@@ -14,6 +14,7 @@ _HAS_ATTRIBUTES, _IS_TYPE = 1 << 4, 1 << 31
 _LIST_ITEMS, _FIRST_FIELD, _DIGITS = 24, 16, 24
 _KEYS = struct.Struct("=9xBB13xQ")  # the index's size as a power of 2, their kind, their number
 _MOST_BASES, _MOST_ITEMS, _MOST_CLASSES = 64, 4096, 4096
+_MOST_KEYS = 16_384
 _LONGEST_NAME = 128
 _PAGE_BYTES = 4096
 _DIGIT_BITS, _MOST_DIGITS = 30, 2
@@ -92,6 +93,8 @@ class Values(Objects):
     def key(self, address: int) -> str:
         """A string that is a name, and so is worth remembering until `forget`."""
         if (name := self._keys.get(address)) is None:
+            if len(self._keys) >= _MOST_KEYS:
+                self._keys.clear()
             name = self._keys[address] = self.string(address)
         return name
 
