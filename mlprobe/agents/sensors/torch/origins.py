@@ -103,20 +103,21 @@ class Origins:
             return modules.owners[own]
         # Its own parameters were prepared by the same call, so they say nothing of its place.
         anchor = self._anchor([n for n in following if not self._prepared_parameter(n)])
-        places = self._seen.get(anchor[0], {}) if anchor else {}
-        distance = node.sequence - anchor[1] if anchor else 0
+        if not anchor:
+            return self._by_height(node, following) or modules.owners.get(own)
+        places, distance = self._seen.get(anchor[0], {}), node.sequence - anchor[1]
         if distance in places:
             return modules.known.get(_commonest(places[distance]))
         if own:
             return modules.owners[own]
-        if not anchor:
-            return self._by_height(node, following)
+        # A node between two of one module's is that module's too. The anchor is its owner's.
+        owner = modules.owners[anchor[0]]
         before = max((place for place in places if place < distance), default=None)
         after = min((place for place in places if place > distance), default=None)
-        if before and after and _commonest(places[before]) == _commonest(places[after]):
-            return modules.known.get(_commonest(places[before]))
-        owner = modules.owners.get(anchor[0])
-        if owner and _RECURRENT & owner.kind.bases and node.name.startswith(_CELL_NODES):
+        earlier = _commonest(places[before]) if before else owner.address
+        if after and earlier == _commonest(places[after]):
+            return modules.known.get(earlier)
+        if _RECURRENT & owner.kind.bases and node.name.startswith(_CELL_NODES):
             return owner
         return None
 
