@@ -3,16 +3,14 @@
 import msgspec
 
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.schema import TABLES
 from mlprobe.recording.writer import Writer
 
 
 def rewrite(path, folder, edit=lambda t_us, chunk: None, **header):
     file = ChunkFile(path)
     folder.mkdir(exist_ok=True)
-    tables = TABLES | file.header.tables
     writer = Writer(
-        folder / path.name, msgspec.structs.replace(file.header, tables=tables, **header)
+        folder / path.name, msgspec.structs.replace(file.header, tables=file.layouts, **header)
     )
     for t_us, chunk in file.timed_chunks():
         edit(t_us, chunk)

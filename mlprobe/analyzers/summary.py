@@ -1,6 +1,6 @@
 """summary.json, as types. Its keys are a contract: docs/summary.md lists them.
 
-A key that an older file may lack has a default.
+A default stands for "not measured". summary_migrations.py reads the files of earlier releases.
 """
 
 import math
@@ -479,11 +479,6 @@ class Summary(Record, frozen=True, kw_only=True):
             str(key): share * self.sections_seen for key, share in (self.sections or {}).items()
         }
         return seen | {"unknown": 1 - self.sections_seen}
-
-    @property
-    def worker_count(self) -> int:
-        """An older file has only the processes to count."""
-        return self.workers or sum(p.slots or 1 for p in self.processes if p.role is Role.WORKER)
 
     @property
     def memory_worst_first(self) -> list[NodeMemory]:

@@ -48,7 +48,7 @@ def notes(before: list[Summary], after: list[Summary], comparison: dict[str, Any
         for side, runs in (("before", before), ("after", after))
         if (problem := unsound(runs))
     ]
-    if len({run.worker_count for run in (*before, *after)}) > 1:
+    if len({run.workers for run in (*before, *after)}) > 1:
         found.append("The runs do not all have the same number of workers.")
     found += _of_the_work(before, after, comparison)
     if comparison["noise"] == "assumed":

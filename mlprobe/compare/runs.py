@@ -6,6 +6,7 @@ import msgspec
 
 from mlprobe.analyzers.inputs import analyze_each_run, analyze_paths
 from mlprobe.analyzers.summary import FORMAT, Summary
+from mlprobe.analyzers.summary_migrations import summary_from
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.traces.files import is_trace, traces_in
 from mlprobe.recording.ownership import is_summary
@@ -46,7 +47,7 @@ def _read_summary(path: Path) -> Summary:
         content = path.read_bytes()
         if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
             raise MlprobeError(f"{path} was written by a newer mlprobe. Please upgrade.")
-        return msgspec.json.decode(content, type=Summary)
+        return summary_from(msgspec.json.decode(content))
     except OSError as error:
         raise MlprobeError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

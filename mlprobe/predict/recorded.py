@@ -31,7 +31,7 @@ def timing_of(analysis: Analysis, fraction: float, machine: str | None = None) -
     usage = table_of(analysis, "usage")
     moved = (usage.sent_bytes + usage.received_bytes).groupby(usage.node).sum()
     return Timing(
-        summary.worker_count,
+        summary.workers or 0,
         fraction,
         wall_s,
         machine,

@@ -37,7 +37,7 @@ def runs_at(arguments: list[str]) -> Runs:
         for analysis in _analyses(path, runs.notes):
             if problem := unsound([analysis.summary]):
                 raise MlprobeError(f"a run in {path} {problem}, so it does not show the whole job.")
-            if not analysis.summary.worker_count:
+            if not analysis.summary.workers:
                 raise MlprobeError(f"a run in {path} has no workers. `mlprobe report` says why.")
             runs.timings.append(timing_of(analysis, fraction or 1, machine))
             runs.last_recorded = analysis

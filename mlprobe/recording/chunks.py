@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Container, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,10 +10,10 @@ import msgspec
 
 from mlprobe.errors import MlprobeError
 from mlprobe.recording import staging
-from mlprobe.recording.framing import BY_FIRST_LINE, Damage, Framing, expand
+from mlprobe.recording.framing import Damage, Framing, expand
 from mlprobe.recording.header import Header
-from mlprobe.recording.masking.rows import mask_cells, mask_header
-from mlprobe.recording.schema import FORMAT, MAGIC, TABLES
+from mlprobe.recording.migrations import FRAMINGS, Migration
+from mlprobe.recording.schema import FORMAT, MAGIC
 
 DAMAGE = (Damage, msgspec.DecodeError, UnicodeDecodeError)
 TABLES_OF_CHUNK = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
@@ -34,8 +35,10 @@ class ChunkFile:
             with self.path.open("rb") as file:
                 self.framing = _framing_of(path, file.readline(64))
                 first = next(self.framing.walk(file))
-                self.header = mask_header(msgspec.msgpack.decode(expand(first.body), type=Header))
-                self.layouts = TABLES | self.header.tables
+                written = msgspec.msgpack.decode(expand(first.body), type=Header)
+                self.migration = Migration(self.framing, written)
+                self.header = self.migration.header
+                self.layouts = self.migration.layouts
                 self.rows_offset = file.tell()
                 self._index(file)
         except OSError as error:
@@ -75,13 +78,14 @@ class ChunkFile:
                 try:
                     chunk = self._decode(file, index, tables)
                 except DAMAGE:
-                    self.closed, self.damage = False, damage_message(self.path, t_us)
+                    self.closed = False
+                    self.damage = damage_message(self.path, t_us)
                     return
                 yield t_us, chunk
 
     def cells(self, table: str, packed: msgspec.Raw) -> list[Any]:
-        """A table's rows in one chunk. An older mlprobe kept more of the job's text."""
-        return mask_cells(table, _CELLS.decode(packed), self.layouts)
+        """A table's rows in one chunk."""
+        return self.migration.cells(table, _CELLS.decode(packed))
 
     def _decode(
         self, file: BinaryIO, index: int, tables: Container[str] | None
@@ -92,36 +96,29 @@ class ChunkFile:
         return {table: self.cells(table, packed[table]) for table in wanted}
 
     def _index(self, file: BinaryIO) -> None:
-        closed_us, damaged = -1, False
+        closed_us = -1
+        damaged = False
         try:
             for offset, t_us, body in self.framing.walk(file):
                 if not body:
-                    self.closed, closed_us = True, t_us
+                    self.closed = True
+                    closed_us = t_us
                     break
                 self._offsets.append(offset)
                 self._sizes.append(len(body))
                 self._times_us.append(t_us)
         except Damage:
             damaged = True
-        if not self.framing.checked:
-            self._mend_times(file, closed_us)
+        latest_row_us = partial(self._latest_row_us, file)
+        for index in self.migration.mend_times(self._times_us, closed_us, latest_row_us):
+            self.mended_us[self._offsets[index]] = self._times_us[index]
         if damaged:
             self.damage = damage_message(self.path, self.end_us)
 
-    def _mend_times(self, file: BinaryIO, closed_us: int) -> None:
-        """A time without a checksum is believed only between its neighbours'. The rows have one.
-
-        The last chunk has no later neighbour, but the end mark repeats its time.
-        """
-        times_us, before_us = self._times_us, 0
-        for index, t_us in enumerate(times_us):
-            last = index == len(times_us) - 1
-            if not (t_us == closed_us if last else before_us <= t_us <= times_us[index + 1]):
-                rows = self._decode(file, index, ("ticks", "cost"))
-                told_us = (max(rows[t][:: len(self.layouts[t].split())]) for t in rows if rows[t])
-                times_us[index] = max([before_us, *told_us])
-                self.mended_us[self._offsets[index]] = times_us[index]
-            before_us = times_us[index]
+    def _latest_row_us(self, file: BinaryIO, index: int) -> int:
+        rows = self._decode(file, index, ("ticks", "cost"))
+        times_us = (cells[:: len(self.layouts[table].split())] for table, cells in rows.items())
+        return int(max((t_us for some in times_us for t_us in some), default=0))
 
 
 def damage_message(path: Path, t_us: int) -> str:
@@ -132,7 +129,7 @@ def damage_message(path: Path, t_us: int) -> str:
 
 
 def _framing_of(path: Path, first_line: bytes) -> Framing:
-    if framing := BY_FIRST_LINE.get(first_line):
+    if framing := FRAMINGS.get(first_line):
         return framing
     if not first_line:
         raise MlprobeError(f"{path} is empty")

@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import zstandard
@@ -12,7 +11,7 @@ from mlprobe.recording.schema import FORMAT, MAGIC, MAX_CHUNK_BYTES
 
 # A head with this size ends a recording that was closed properly.
 END_SIZE = 0xFFFFFFFF
-_PLACE = struct.Struct("<Iq")
+PLACE = struct.Struct("<Iq")
 _CRC = struct.Struct("<I")
 
 
@@ -28,36 +27,27 @@ class Packed(NamedTuple):
     body: bytes
 
 
-@dataclass(frozen=True)
 class Framing:
-    format: int
-
-    @property
-    def first_line(self) -> bytes:
-        return b"%s%d\n" % (MAGIC, self.format)
-
-    @property
-    def checked(self) -> bool:
-        """Format 1 has only zstd's own checksum, which leaves out the head."""
-        return self.format > 1
-
-    @property
-    def head_bytes(self) -> int:
-        return _PLACE.size + 2 * _CRC.size * self.checked
+    first_line = b"%s%d\n" % (MAGIC, FORMAT)
+    head_bytes = PLACE.size + 2 * _CRC.size
 
     def pack(self, t_us: int, body: bytes = b"") -> bytes:
         """A chunk with its head or, without a body, the end mark."""
-        head = _PLACE.pack(len(body) or END_SIZE, t_us)
-        if self.checked:
-            head += _CRC.pack(zlib.crc32(body))
-            head += _CRC.pack(zlib.crc32(head))
-        return head + body
+        head = PLACE.pack(len(body) or END_SIZE, t_us) + _CRC.pack(zlib.crc32(body))
+        return head + _CRC.pack(zlib.crc32(head)) + body
+
+    def check_head(self, head: bytes) -> None:
+        if _CRC.pack(zlib.crc32(head[: -_CRC.size])) != head[-_CRC.size :]:
+            raise Damage
+
+    def check_body(self, head: bytes, body: bytes) -> None:
+        if zlib.crc32(body) != _CRC.unpack_from(head, PLACE.size)[0]:
+            raise Damage
 
     def unpack(self, head: bytes) -> tuple[int, int]:
         """The size of the body that follows, which is 0 at the end mark, and its time."""
-        size, t_us = _PLACE.unpack_from(head)
-        if self.checked and _CRC.pack(zlib.crc32(head[: -_CRC.size])) != head[-_CRC.size :]:
-            raise Damage
+        self.check_head(head)
+        size, t_us = PLACE.unpack_from(head)
         if size != END_SIZE and not 0 < size <= MAX_CHUNK_BYTES:
             raise Damage
         return 0 if size == END_SIZE else size, t_us
@@ -70,19 +60,14 @@ class Framing:
             size, t_us = self.unpack(head)
             if len(body := file.read(size)) < size:
                 return
-            if self.checked:
-                if zlib.crc32(body) != _CRC.unpack_from(head, _PLACE.size)[0]:
-                    raise Damage
-            elif body:
-                expand(body)
+            self.check_body(head, body)
             yield Packed(offset, t_us, body)
             if not body:
                 return
             offset += head_bytes + size
 
 
-CURRENT = Framing(FORMAT)
-BY_FIRST_LINE = {framing.first_line: framing for framing in map(Framing, range(1, FORMAT + 1))}
+CURRENT = Framing()
 
 
 def expand(body: bytes) -> bytes:

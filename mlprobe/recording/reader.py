@@ -58,6 +58,7 @@ def read_tables(file: ChunkFile, wanted: Container[str], most_cells: float = mat
         for table, earlier in batches.items():
             if earlier:
                 tables[table] = pd.concat([*earlier, tables[table]], ignore_index=True)
+        tables = file.migration.tables(tables)
     goes_on = (tables["sensors"]["name"] == LEFT_RUNNING).any()
     return Recording(file.header, tables, file.closed and not goes_on)
 

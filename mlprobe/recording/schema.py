@@ -31,7 +31,7 @@ class SparkOutcome(IntEnum):
 
 
 # Columns hold integers unless a type follows the name. Each file repeats this table in its header,
-# so columns and tables can be added without a new format.
+# so columns and tables can be added without a new format. migrations.py fills in a new column.
 TABLES: dict[str, str] = {
     "ticks": "t_us",
     # A process gets a new row, under the same number, at each exec.
@@ -118,8 +118,6 @@ TABLES: dict[str, str] = {
     "process_memory": (
         "t_us process anonymous_bytes inherited_bytes shmem_bytes swapped_bytes too_large"
     ),
-    # Only in older recordings, which have an upper bound above, and the true figure here.
-    "fork_memory": "t_us process inherited_bytes",
     # The most shared memory that the job's processes can hold between them. Written on a change.
     "shared_memory": "t_us most_bytes",
     # In the job's cgroup, during the `span_us` before `t_us`.

@@ -214,7 +214,7 @@ class Tail:
             tables[name] = rows.assign(**shifted).reset_index(drop=True)
         started_at = self.header.started_at + start_us / 1e6
         header = msgspec.structs.replace(self.header, started_at=started_at)
-        return Recording(header, tables, self.closed)
+        return Recording(header, self._file.migration.tables(tables), self.closed)
 
     def _table(self, table: str, keys: Any = None) -> pd.DataFrame:
         known = self.named[table]

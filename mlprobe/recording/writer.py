@@ -9,7 +9,7 @@ import msgspec
 import zstandard
 
 from mlprobe.errors import printable
-from mlprobe.recording.framing import CURRENT, Framing
+from mlprobe.recording.framing import CURRENT
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.rows import mask_cells, mask_header
 from mlprobe.recording.schema import TABLES
@@ -50,12 +50,12 @@ class Writer:
         self._file.flush()
 
 
-def chunk_of(content: dict[str, Any], t_us: int, framing: Framing = CURRENT) -> bytes:
+def chunk_of(content: dict[str, Any], t_us: int) -> bytes:
     try:
         packed = msgspec.msgpack.encode(content)
     except UnicodeEncodeError:  # rare, so the common path does not pay for the walk
         packed = msgspec.msgpack.encode(_encodable(content))
-    return framing.pack(t_us, _COMPRESSOR.compress(packed))
+    return CURRENT.pack(t_us, _COMPRESSOR.compress(packed))
 
 
 def _encodable(value: Any) -> Any:

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec.structs import replace
 
 from mlprobe.analyzers.summary import Summary
+from mlprobe.analyzers.summary_migrations import study_figures_from
 from mlprobe.errors import MlprobeError
 from mlprobe.study.cells import PLATFORMS, TASKS, Cell
 from mlprobe.views.files import write_whole
@@ -27,16 +27,11 @@ class Figures(msgspec.Struct, kw_only=True):
     startup_s: float
     cores: float  # in use by the job, on all nodes together
     other_share: float  # of the busiest machine's cores, in use by anything else
-    idle_share: float = 0.0  # of the same machine's
+    idle_share: float  # of the same machine's
     shared_cores: int | None  # how many there are, if the nodes are all one machine
     wire_bytes_per_s: float
     cpu_activities: dict[str, float]  # shares of the workers' time on a CPU
     summary: Summary
-
-    def __post_init__(self) -> None:
-        # A study has one figure of traffic, which is between nodes and needs no guess at roles.
-        if steps := self.summary.steps:
-            self.summary = replace(self.summary, steps=replace(steps, bytes_per_step=None))
 
     @property
     def bytes_per_sample(self) -> float:
@@ -85,6 +80,9 @@ def load(folder: Path) -> Journal:
             raise MlprobeError(f"{path} was written by a newer mlprobe. Upgrade to go on with it.")
         if "runs" not in fields:  # saving would replace another program's file
             raise msgspec.ValidationError("it lists no runs")
+        for written in msgspec.convert(fields["runs"], list):
+            if isinstance(written, dict) and isinstance(written.get("figures"), dict):
+                written["figures"] = study_figures_from(written["figures"])
         journal = msgspec.convert(fields, Journal)
         for run in journal.runs:
             if run.cell.platform not in PLATFORMS or run.cell.task not in TASKS:

@@ -85,5 +85,7 @@ def _abridged(summary: Summary) -> Summary:
         replace(process, command=[]) for process in summary.processes if process.role in TEAM
     ]
     sensors = [sensor for sensor in summary.sensors if sensor.state != "ok"]
-    kept = replace(summary, flows=[], stages=[], processes=processes, sensors=sensors)
+    # A study has one figure of traffic, which is between nodes and needs no guess at roles.
+    steps = summary.steps and replace(summary.steps, bytes_per_step=None)
+    kept = replace(summary, flows=[], stages=[], processes=processes, sensors=sensors, steps=steps)
     return msgspec.convert(without_paths(kept.as_dict()), Summary)

@@ -143,7 +143,7 @@ def _of_the_words(summary):
     facts = {
         r"for the network|over the network|faster link|The link |nodes closer": crosses,
         r"other workers|the others wait|each other's turn|take turns|slowest worker|each rank": (
-            summary.worker_count > 1
+            summary.workers > 1
         ),
         r"\ba server\b|\b[Tt]he server\b": "server" in roles,
         r"\b[Tt]he driver\b": "driver" in roles or summary.stages,

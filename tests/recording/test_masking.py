@@ -20,13 +20,14 @@ from mlprobe.agents.sensors.python.source import SourceFiles
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.traces.trace import read_trace
 from mlprobe.recording.chunks import ChunkFile
-from mlprobe.recording.framing import Framing, expand
+from mlprobe.recording.framing import CURRENT, expand
 from mlprobe.recording.masking.commands import mask_command
 from mlprobe.recording.masking.echoes import mask_echo
 from mlprobe.recording.masking.files import mask_file
 from mlprobe.recording.masking.labels import mask_job_id, mask_message, mask_stage_name
 from mlprobe.recording.masking.rows import mask_cells
 from mlprobe.recording.masking.source import mask_source
+from mlprobe.recording.migrations import Format1
 from mlprobe.recording.schema import TABLES
 from mlprobe.recording.tail import Tail
 from mlprobe.recording.writer import chunk_of
@@ -308,10 +309,13 @@ def test_the_names_in_a_trace_are_masked(tmp_path, category):
 
 
 def test_an_older_recording_is_masked_as_it_is_read(tmp_path):
-    planter, old = Planter(random.Random(1)), Framing(1)
+    def old_chunk(content, t_us):
+        return Format1().pack(t_us, chunk_of(content, t_us)[CURRENT.head_bytes :])
+
+    planter = Planter(random.Random(1))
     file, path = ChunkFile(next(FORMAT_1.glob("*.mlprobe"))), tmp_path / "old.mlprobe"
     header = msgspec.structs.asdict(file.header) | {"command": ["train", *planter.command()]}
-    content = old.first_line + chunk_of(header, 0, old)
+    content = Format1.first_line + old_chunk(header, 0)
     for t_us, chunk in file.timed_chunks():
         for table, column, text in [
             ("processes", 4, lambda: ["train", *planter.command()]),
@@ -321,7 +325,7 @@ def test_an_older_recording_is_masked_as_it_is_read(tmp_path):
             cells = chunk.get(table, [])
             for index in range(column, len(cells), len(file.layouts[table].split())):
                 cells[index] = text()
-        content += chunk_of(chunk, t_us, old)
+        content += old_chunk(chunk, t_us)
     path.write_bytes(content)
     assert planter.found_in(contents_of(tmp_path))
 

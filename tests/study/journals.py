@@ -17,6 +17,7 @@ def figures(samples_per_s, bottleneck="cpu", serialization=0.0, unknown=0.0, oth
         startup_s=1,
         cores=1.5,
         other_share=other_share,
+        idle_share=0,
         shared_cores=2,
         wire_bytes_per_s=1e6,
         cpu_activities=dict.fromkeys(Activity, 0.0) | mix | {"compute": 1 - sum(mix.values())},

@@ -35,7 +35,7 @@ def test_a_refusal_is_given_once(analysis):
     assert report_page.render(changed(refused, findings=[])).count("It was not seen.") == 1
 
 
-def test_an_older_summary_has_no_bar_of_causes(analysis):
+def test_a_summary_without_causes_has_no_bar_of_causes(analysis):
     older = changed(analysis, causes=None)
     assert "█" not in printed(older)
     assert analysis.summary.verdict.headline in report_page.render(older)

@@ -28,11 +28,12 @@ from mlprobe.agents.launch import sidecar
 from mlprobe.agents.recording_file import RecordingFile
 from mlprobe.errors import cause_of, printable, say
 from mlprobe.recording import staging
-from mlprobe.recording.framing import BY_FIRST_LINE, CURRENT
+from mlprobe.recording.framing import CURRENT
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.commands import mask_command
 from mlprobe.recording.masking.echoes import mask_echo
 from mlprobe.recording.masking.labels import mask_credentials, mask_message
+from mlprobe.recording.schema import MAGIC
 from mlprobe.recording.writer import Writer, chunk_of
 
 SENSOR = "remote_agent"
@@ -42,6 +43,10 @@ _CONNECTING_S = 60.0
 _LAST_CONNECTING_S, _LAST_SILENCE_S, _WINDING_UP_S = 1.0, 6.0, 8.0
 _HANGING_UP_S = 0.5
 _LOOK_S = 0.1
+
+
+class _OtherFormat(Exception):
+    """A host answered with a recording that we could not add to."""
 
 
 class _Link:
@@ -55,7 +60,6 @@ class _Link:
         self._complaints = os.memfd_create("ssh")  # a pipe could be held open by ssh's children
         self._ssh: asyncio.subprocess.Process | None = None
         self._file: BinaryIO | None = None
-        self._framing = CURRENT  # the host may have an older mlprobe
         self._greeted = False
         self._heard_at = self._beat_at = time.monotonic()
         self._recorded_us = 0
@@ -113,6 +117,8 @@ class _Link:
             said = os.pread(self._complaints, 1 << 16, 0).decode(errors="replace").strip()
             last = mask_echo(said.rpartition("\n")[2], self._brief["hosts"]["ssh"], [self._host])
             self._give_up(last[:300] or "the connection closed")
+        except _OtherFormat:
+            self._give_up("its mlprobe records in another format. Install this version there")
         except (ValueError, asyncio.LimitOverrunError):
             self._give_up("what came back is no recording. The connection must not be a terminal")
         except OSError as error:
@@ -146,12 +152,12 @@ class _Link:
 
     async def _copy(self, stream: asyncio.StreamReader) -> None:
         """Whole chunks only, so that the file can be read at any moment, and added to."""
-        if (pending := await stream.readuntil()) not in BY_FIRST_LINE:
-            raise ValueError
-        self._framing, size = BY_FIRST_LINE[pending], -1
+        if (pending := await stream.readuntil()) != CURRENT.first_line:
+            raise _OtherFormat if pending.startswith(MAGIC) else ValueError
+        size = -1
         while size:
-            head = await stream.readexactly(self._framing.head_bytes)
-            size, t_us = self._framing.unpack(head)
+            head = await stream.readexactly(CURRENT.head_bytes)
+            size, t_us = CURRENT.unpack(head)
             pending += head + await stream.readexactly(size)
             self._file = self._file or self._open()
             if self._place and self._place.crowds_the_disk():
@@ -169,7 +175,7 @@ class _Link:
         with contextlib.suppress(OSError):
             if self._file:
                 row = [self._recorded_us, SENSOR, "partial", mask_message(reason)]
-                self._file.write(chunk_of({"sensors": row}, self._recorded_us, self._framing))
+                self._file.write(chunk_of({"sensors": row}, self._recorded_us))
                 self._file.flush()
             else:
                 self._record_absence(reason)

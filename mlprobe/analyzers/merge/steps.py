@@ -160,8 +160,6 @@ def _are_rounds(calls: pd.DataFrame) -> bool:
 
 
 def _why_none(nodes: list[Node], team: list[ProcessLifetime], is_spark: bool) -> str:
-    if any("loop_samples" not in node.header.tables for node in nodes if node.name):
-        return "The release that made this recording did not count steps."
     off = (s.reason for n in nodes for s in n.sensors if s.name == "steps" and s.state == "off")
     if reason := next(filter(None, off), None):
         return reason

@@ -50,7 +50,7 @@ class Gpu:
 
     @property
     def index(self) -> int:
-        """As nvidia-smi has it. An older recording has only the number of its device file."""
+        """As nvidia-smi has it. Without NVML, it is the number of its device file."""
         return self.facts.get("number", self.id % MIG_STRIDE)
 
     @property

@@ -126,12 +126,8 @@ def _readings(
 
 def _measured(recording: Recording, times_us: NDArray[np.int64]) -> Iterator[tuple[int, _Held]]:
     table = {str(name): column.to_numpy() for name, column in recording["process_memory"].items()}
-    walks = dict(iter(recording["fork_memory"].groupby("process")))
     for serial, during, rows in _readings(recording, "process_memory", times_us):
         inherited = table["inherited_bytes"][rows].astype(float)
-        if (walked := walks.get(serial)) is not None:
-            found = np.interp(times_us[during], walked.t_us, walked.inherited_bytes)
-            inherited = np.minimum(inherited, found)
         own = table["anonymous_bytes"][rows] - inherited
         unread = inherited * table["too_large"][rows]
         yield serial, _Held(during, own, table["shmem_bytes"][rows].astype(float), unread)

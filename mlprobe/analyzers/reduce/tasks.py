@@ -22,34 +22,29 @@ _NANOSECONDS = ("cpu", "deserialize_cpu", "shuffle_write")
 
 
 def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
-    """One row for each attempt at a task, in seconds. `cpu_s` is NaN where Spark did not say.
-
-    In an older recording, `outcome` and `speculative` are NaN and each attempt is its own `task`.
-    """
+    """One row for each attempt at a task, in seconds. What is not known is NaN, but an attempt
+    without a number is its own `task`."""
     raw, executors = tables["spark_tasks"], tables["spark_executors"]
     tasks = raw[[*STAGE, "executor", *raw.filter(like="_bytes").columns]]
-    numbers = raw.get("task", pd.Series(-1, raw.index))
     tasks = tasks.assign(
-        task=numbers.where(numbers >= 0, -1 - np.arange(len(raw))),
-        outcome=raw.get("outcome", np.nan),
-        speculative=raw.get("speculative", np.nan),
-        spilled_bytes=raw.get("spilled_bytes", 0),  # which older recordings lack
+        task=raw.task.where(raw.task >= 0, -1 - np.arange(len(raw))),
+        outcome=_known(raw.outcome),
+        speculative=_known(raw.speculative),
+        spilled_bytes=_known(raw.spilled_bytes),
         start_s=raw.launch_us / 1e6 + offset_s,
         end_s=raw.finish_us / 1e6 + offset_s,
         **{f"{name}_s": raw[f"{name}_ms"] / 1e3 for name in _MILLISECONDS},
-        **{
-            f"{name}_s": raw[f"{name}_ns"].where(raw[f"{name}_ns"] >= 0) / 1e9
-            for name in _NANOSECONDS
-        },
+        **{f"{name}_s": _known(raw[f"{name}_ns"]) / 1e9 for name in _NANOSECONDS},
     )
     tasks = tasks.assign(loading_s=_loading_s(tasks))
-    stages = tables["spark_stages"].astype({"name": "category"})
-    stages = stages.assign(
-        again=stages.get("again", 0), planned_tasks=stages.get("planned_tasks", -1)
-    ).drop(columns="fits", errors="ignore")
+    stages = tables["spark_stages"].astype({"name": "category"}).drop(columns="fits")
     known = executors.drop_duplicates(["application", "executor"])
     known = known.drop(columns="t_us").astype({"id": "category", "host": "category"})
     return tasks.merge(stages, "left", STAGE).merge(known, "left", ["application", "executor"])
+
+
+def _known(column: pd.Series) -> pd.Series:
+    return column.where(column >= 0)
 
 
 def _loading_s(tasks: pd.DataFrame) -> pd.Series:
@@ -78,11 +73,11 @@ def job_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
     raw = tables["spark_jobs"].merge(stages, "left", ["application", "stage"])
     end_s = raw.t_us / 1e6 + offset_s
     jobs = raw[["application", "name"]].assign(
-        start_s=end_s - raw.span_us.where(raw.span_us >= 0) / 1e6,
+        start_s=end_s - _known(raw.span_us) / 1e6,
         end_s=end_s,
-        outcome=raw.get("outcome", np.nan),
-        query=raw.get("query", -1),
-        fits=raw.get("fits", 0) == 1,
+        outcome=_known(raw.outcome),
+        query=raw["query"],
+        fits=raw.fits == 1,
     )
     jobs = jobs.sort_values("start_s", ignore_index=True)
     caches = tables["spark_caches"]
@@ -125,7 +120,7 @@ def stage_rows(tasks: pd.DataFrame) -> list[Stage]:
         tasks=groups.task.nunique(),
         attempts=groups.size(),
         **_outcome_counts(tasks),
-        spilled_bytes=groups.spilled_bytes.sum(),
+        spilled_bytes=groups.spilled_bytes.sum(min_count=1).astype("Int64"),
         start_s=groups.start_s.min().round(3),
         end_s=groups.end_s.max().round(3),
     )
@@ -156,7 +151,7 @@ def spark_totals(
         return None if jobs.outcome.isna().any() else int((jobs.outcome == outcome).sum())
 
     summed = ("tasks", "attempts", *_COUNTED, "speculative_tasks", "spilled_bytes")
-    # An older recording may have stages and no jobs.
+    # Where no outcome of a task is known, having no jobs only means that none was recorded.
     knows_jobs = len(jobs) > 0 or total("failed_tasks") is not None
     return SparkTotals(
         jobs=len(jobs) if knows_jobs else None,

@@ -75,7 +75,7 @@ def of_summary(summary: "Summary") -> Iterator[Sample]:
             "steps_planned": steps.total,
         }
         yield from (Sample(name, value) for name, value in figures.items() if value is not None)
-    if summary.worker_count:
+    if summary.workers:
         for axis, shares in (("resource", summary.resources), ("activity", summary.activities)):
             for key, share in shares.items():
                 yield Sample(f"{axis}_ratio", share, {axis: str(key)})

@@ -234,7 +234,8 @@ def _line_rows(lines: list[dict[str, Any]], figure: Callable[[dict[str, Any]], s
 def _slow_step_rows(summary: Summary) -> list[Text]:
     rows = []
     for step in summary.steps.slowest if summary.steps else ():
-        rank = f" on rank {step.rank}" * (step.rank is not None and summary.worker_count > 1)
+        among_others = step.rank is not None and (summary.workers or 0) > 1
+        rank = f" on rank {step.rank}" if among_others else ""
         doing = " at ".join(filter(None, (step.section, step.at)))
         rows.append(
             _row(f"{brief(step.duration_s):>8}  step {step.index:,}{rank}  ", plain(doing, "dim"))

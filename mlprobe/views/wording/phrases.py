@@ -14,7 +14,8 @@ def extent(summary: Summary) -> list[str]:
         return [plural(summary.packets.count, "packet"), *started(summary)]
     if summary.trace and summary.is_trace:
         return trace_phrases.extent(summary.trace)
-    workers, nodes = summary.worker_count, len({process.node for process in summary.processes})
+    workers = summary.workers or 0
+    nodes = len({process.node for process in summary.processes})
     parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if nodes and workers else []
     trained_s, wall_s = summary.training_s, summary.wall_s
     if trained_s:

@@ -96,7 +96,6 @@ def _speed(summary: Summary) -> list[str]:
 
 
 def _causes(summary: Summary) -> dict[Bottleneck, float]:
-    """An older summary has none."""
     if not summary.causes or summary.is_capture or not summary.training_s:
         return {}
     ranked = sorted(
