@@ -12,7 +12,7 @@ from mlprobe.errors import MlprobeError
 from mlprobe.recording import staging
 from mlprobe.recording.framing import Damage, Framing, expand
 from mlprobe.recording.header import Header
-from mlprobe.recording.migrations import FRAMINGS, Migration
+from mlprobe.recording.migrations.chunks import FRAMINGS, Migration
 from mlprobe.recording.schema import FORMAT, MAGIC
 
 DAMAGE = (Damage, msgspec.DecodeError, UnicodeDecodeError)
@@ -36,9 +36,9 @@ class ChunkFile:
                 self.framing = _framing_of(path, file.readline(64))
                 first = next(self.framing.walk(file))
                 written = msgspec.msgpack.decode(expand(first.body), type=Header)
-                self.migration = Migration(self.framing, written)
-                self.header = self.migration.header
-                self.layouts = self.migration.layouts
+                self._migration = Migration(self.framing, written)
+                self.header = self._migration.header
+                self.layouts = self._migration.layouts
                 self.rows_offset = file.tell()
                 self._index(file)
         except OSError as error:
@@ -85,7 +85,7 @@ class ChunkFile:
 
     def cells(self, table: str, packed: msgspec.Raw) -> list[Any]:
         """A table's rows in one chunk."""
-        return self.migration.cells(table, _CELLS.decode(packed))
+        return self._migration.cells(table, _CELLS.decode(packed))
 
     def _decode(
         self, file: BinaryIO, index: int, tables: Container[str] | None
@@ -110,7 +110,7 @@ class ChunkFile:
         except Damage:
             damaged = True
         latest_row_us = partial(self._latest_row_us, file)
-        for index in self.migration.mend_times(self._times_us, closed_us, latest_row_us):
+        for index in self._migration.mend_times(self._times_us, closed_us, latest_row_us):
             self.mended_us[self._offsets[index]] = self._times_us[index]
         if damaged:
             self.damage = damage_message(self.path, self.end_us)

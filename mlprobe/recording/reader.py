@@ -13,6 +13,7 @@ import pandas as pd
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.header import Header
+from mlprobe.recording.migrations.tables import migrate_tables
 from mlprobe.recording.schema import LEFT_RUNNING
 
 # Python integers take several times the memory of an array's, so they are packed in batches.
@@ -58,7 +59,7 @@ def read_tables(file: ChunkFile, wanted: Container[str], most_cells: float = mat
         for table, earlier in batches.items():
             if earlier:
                 tables[table] = pd.concat([*earlier, tables[table]], ignore_index=True)
-        tables = file.migration.tables(tables)
+        tables = migrate_tables(file.header, tables)
     goes_on = (tables["sensors"]["name"] == LEFT_RUNNING).any()
     return Recording(file.header, tables, file.closed and not goes_on)
 

@@ -31,7 +31,7 @@ class SparkOutcome(IntEnum):
 
 
 # Columns hold integers unless a type follows the name. Each file repeats this table in its header,
-# so columns and tables can be added without a new format. migrations.py fills in a new column.
+# so columns and tables can be added without a new format. migrations/ fills in a new column.
 TABLES: dict[str, str] = {
     "ticks": "t_us",
     # A process gets a new row, under the same number, at each exec.

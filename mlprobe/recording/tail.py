@@ -17,6 +17,7 @@ import pandas as pd
 from mlprobe.recording import staging
 from mlprobe.recording.chunks import DAMAGE, TABLES_OF_CHUNK, ChunkFile, damage_message
 from mlprobe.recording.framing import expand
+from mlprobe.recording.migrations.tables import migrate_tables
 from mlprobe.recording.reader import Recording, as_table
 
 Row = tuple[Any, ...]
@@ -214,7 +215,7 @@ class Tail:
             tables[name] = rows.assign(**shifted).reset_index(drop=True)
         started_at = self.header.started_at + start_us / 1e6
         header = msgspec.structs.replace(self.header, started_at=started_at)
-        return Recording(header, self._file.migration.tables(tables), self.closed)
+        return Recording(header, migrate_tables(header, tables), self.closed)
 
     def _table(self, table: str, keys: Any = None) -> pd.DataFrame:
         known = self.named[table]

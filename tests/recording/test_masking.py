@@ -27,7 +27,7 @@ from mlprobe.recording.masking.files import mask_file
 from mlprobe.recording.masking.labels import mask_job_id, mask_message, mask_stage_name
 from mlprobe.recording.masking.rows import mask_cells
 from mlprobe.recording.masking.source import mask_source
-from mlprobe.recording.migrations import Format1
+from mlprobe.recording.migrations.chunks import Format1
 from mlprobe.recording.schema import TABLES
 from mlprobe.recording.tail import Tail
 from mlprobe.recording.writer import chunk_of

@@ -1,26 +1,20 @@
-"""Turns what an earlier release recorded into today's shapes. No other module knows of those.
-
-A table that a recording lacks reads as empty, just as it does when its sensor was off.
-"""
+"""What is put right chunk by chunk. It needs no pandas, which a record-only install lacks."""
 
 from collections.abc import Callable, MutableSequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlprobe.recording.framing import CURRENT, END_SIZE, PLACE, Framing, expand
 from mlprobe.recording.header import Header
 from mlprobe.recording.masking.rows import mask_cells, mask_header
 from mlprobe.recording.schema import MAGIC, TABLES
 
-if TYPE_CHECKING:  # a record-only install reads chunks, and has no pandas
-    import pandas as pd
-
 # The columns that tables have gained since the first release, and what an older row gets in each.
 _ADDED_COLUMNS: dict[str, dict[str, Any]] = {
+    "insides": {"input_shape:list": [], "input_dtype:str": ""},
     "spark_jobs": {"outcome": -1, "query": -1},
     "spark_stages": {"again": 0, "planned_tasks": -1, "fits": 0},
     "spark_tasks": {"spilled_bytes": -1, "task": -1, "outcome": -1, "speculative": -1},
 }
-_NO_STEPS = "The release that made this recording did not count steps."
 
 
 class Format1(Framing):
@@ -85,39 +79,3 @@ class Migration:
                 mended.append(index)
             before_us = times_us[index]
         return mended
-
-    def tables(self, tables: "dict[str, pd.DataFrame]") -> "dict[str, pd.DataFrame]":
-        """What can only be put right once whole tables have been read."""
-        tables = dict(tables)
-        if "loop_samples" not in self.header.tables:
-            tables["sensors"] = _with_steps_off(tables["sensors"])
-        if (walks := tables.pop("fork_memory", None)) is not None and len(walks):
-            readings = tables["memory"][["t_us"]]
-            tables["process_memory"] = _with_walks(tables["process_memory"], walks, readings)
-        return tables
-
-
-def _with_steps_off(sensors: "pd.DataFrame") -> "pd.DataFrame":
-    import pandas as pd
-
-    off = pd.DataFrame([{"t_us": 0, "name": "steps", "state": "off", "reason": _NO_STEPS}])
-    return pd.concat([sensors, off.astype(sensors.dtypes.to_dict())], ignore_index=True)
-
-
-def _with_walks(
-    rows: "pd.DataFrame", walks: "pd.DataFrame", readings: "pd.DataFrame"
-) -> "pd.DataFrame":
-    """`inherited_bytes` used to be an upper bound, with the true figure in `fork_memory` now and
-    then. A fork that has both gets a row at each reading, with the lesser of the two."""
-    import numpy as np
-    import pandas as pd
-
-    parts = [rows[~rows.process.isin(walks.process)]]
-    for process, own in rows[rows.process.isin(walks.process)].groupby("process"):
-        walked = walks[walks.process == process]
-        times_us = np.union1d(own.t_us, readings.t_us[readings.t_us > own.t_us.min()])
-        held = own.iloc[np.searchsorted(own.t_us, times_us, side="right") - 1]
-        found = np.interp(times_us, walked.t_us, walked.inherited_bytes).astype(np.int64)
-        inherited = np.minimum(held.inherited_bytes.to_numpy(), found)
-        parts.append(held.assign(t_us=times_us, inherited_bytes=inherited))
-    return pd.concat(parts).sort_values("t_us", kind="stable", ignore_index=True)
