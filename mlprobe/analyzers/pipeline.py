@@ -171,7 +171,7 @@ def analyze_nodes(
         phases=judgement.phases,
         stalls=judgement.stalls,
         causes=judgement.causes,
-        **_both_axes(cells),
+        **both_axes(cells),
         sections=shares(sections, Section) if sections and not run.executors else None,
         sections_seen=0.0 if run.executors else round(min(sections.total(), 1), 4),
         steps=step_summary(attribution),
@@ -207,7 +207,7 @@ def _has_section(cost: Cost) -> bool:
     return bool(frames) and not frames[-1].in_jvm
 
 
-def _both_axes(seconds: Mapping[Cell, float]) -> dict[str, Any]:
+def both_axes(seconds: Mapping[Cell, float]) -> dict[str, Any]:
     activities: Counter[Activity] = Counter()
     resources: Counter[Resource] = Counter()
     for cell, time_s in seconds.items():
@@ -251,5 +251,5 @@ def _process_row(
         slots=slots,
         cpu_s=round(life.cpu_s, 3),
         memory=hosts[life.node].use(life) if life.node in hosts else None,
-        **_both_axes(seconds),
+        **both_axes(seconds),
     )

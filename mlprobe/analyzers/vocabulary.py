@@ -118,6 +118,8 @@ def place_of(file: str, line: int, function: str = "") -> str:
     """How a line of code is named to the user."""
     if function and file.startswith("jvm:"):
         return function
+    if not file and function:  # a range that a profiler trace names
+        return f"`{function}`"
     # cloudpickle sends a script's functions to workers with this in place of their file.
     if file == "<dynamic-code>":
         return f"line {line} (in {function})" if function else f"line {line}"

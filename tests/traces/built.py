@@ -5,7 +5,7 @@ import itertools
 import json
 
 BASE_NS = 1_735_632_360 * 10**9
-GEMM = "void cutlass::Kernel<cutlass_80_tensorop_s1688gemm_128x128_16x5_tn>(Params)"
+GEMM = "void cutlass::Kernel<cutlass_80_tensorop_bf16_s16816gemm_bf16_128x128_32x5_tn>(Params)"
 NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 

@@ -1,7 +1,6 @@
 """The arithmetic on intervals, against plain sets of whole numbers."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,6 +40,6 @@ def test_the_time_before_a_moment_is_counted(spans):
 
 @seeded
 @given(pairs)
-def test_moments_are_spread_evenly(spans):
+def test_each_equal_part_of_the_set_has_one_moment(spans):
     intervals, ticks = both(spans)
-    assert [*intervals.moments(len(ticks))] == pytest.approx([t + 0.5 for t in sorted(ticks)])
+    assert [*np.floor(intervals.moments(len(ticks)))] == sorted(ticks)

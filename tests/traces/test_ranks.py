@@ -33,7 +33,10 @@ def test_the_late_rank_is_named_whatever_the_clocks_say(tmp_path, ahead_ms):
     found_ms = [rank["ahead_s"] * 1000 + ahead_ms[0] for rank in summary["trace"]["ranks"]]
     assert found_ms == pytest.approx(ahead_ms, abs=0.01)
     assert summary["wall_s"] == pytest.approx(0.606, abs=1e-4)
-    assert "51.0 ms more a step than the others on kernels" in summary["findings"][0]["message"]
+    [finding] = [found for found in summary["findings"] if found["kind"] == "straggler"]
+    assert (finding["ranks"], finding["remedy"]) == ([2], "rebalance")
+    assert finding["cost_s"] == pytest.approx(18 * 0.051 / 4, abs=1e-4)
+    assert finding["saved_share"] == pytest.approx(18 * 0.051 / 4 / 0.606, abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -126,7 +129,7 @@ def test_a_pipelines_sends_are_not_split(tmp_path):
     traces = data_parallel(lambda _: [10, 30], 70, group=[0, 1], operation="recv")
     summary = summary_of(traces, tmp_path)
     assert summary["trace"]["collectives"][0]["wait_s"] is None
-    assert summary["verdict"]["confidence"] == "low" and "pipeline" in summary["verdict"]["advice"]
+    assert (summary["verdict"]["confidence"], summary["verdict"]["remedy"]) == ("low", None)
 
 
 @pytest.mark.parametrize(("hosts", "bottleneck"), [("ab", "network"), ("aa", "cpu")])

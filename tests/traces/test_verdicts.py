@@ -72,26 +72,27 @@ def summary_of(trace, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("job", "bottleneck", "share", "kinds", "advice"),
+    ("job", "bottleneck", "share", "kinds", "remedy"),
     [
-        (gpu_bound, "gpu", 0.99, [], "mixed precision"),
-        (input_bound, "input", 0.7, ["slow_input"], "num_workers"),
-        (launch_bound, "cpu", 0.9, ["launch_bound"], "reduce-overhead"),
-        (sync_bound, "cpu", 0.6, ["gpu_sync", "launch_bound"], ".item()"),
-        (copy_bound, "cpu", 0.6, ["gpu_copies"], "pin_memory"),
-        (sleeping, "idle", 0.8, [], "sleep"),
-        (elsewhere, "unknown", 0.8, [], "`augment`"),
-        (operators, "cpu", 1, [], "`aten::linear`"),
+        (gpu_bound, "gpu", 0.99, [], None),
+        (input_bound, "input", 0.7, ["slow_input"], "more_loaders_if_safe"),
+        (launch_bound, "cpu", 0.9, ["launch_bound"], "fewer_launches"),
+        (sync_bound, "cpu", 0.6, ["gpu_sync", "launch_bound"], "sync_less"),
+        (copy_bound, "cpu", 0.6, ["gpu_copies"], "copy_ahead"),
+        (sleeping, "idle", 0.8, ["sleeping"], "remove_sleep"),
+        (elsewhere, "unknown", 0.8, [], None),
+        (operators, "cpu", 1, [], None),
     ],
 )
-def test_the_verdict_names_what_starves_the_work(tmp_path, job, bottleneck, share, kinds, advice):
+def test_the_verdict_names_what_starves_the_work(tmp_path, job, bottleneck, share, kinds, remedy):
     summary = summary_of(built(job), tmp_path)
     verdict = summary["verdict"]
     assert (verdict["bottleneck"], verdict["share"]) == (bottleneck, pytest.approx(share, abs=1e-3))
     assert verdict["share"] == summary["causes"][bottleneck]
     assert f"{share:.0%}" in verdict["headline"]
     assert [finding["kind"] for finding in summary["findings"]] == kinds
-    assert verdict["advice"] and advice.lower() in verdict["advice"].lower()
+    assert verdict["advice"] and verdict["remedy"] == remedy
+    assert bool(verdict["effect"]) == bool(remedy)
     assert verdict["confidence"] == ("low" if bottleneck == "unknown" else "medium")
     assert (summary["steps"]["count"], summary["steps"]["median_s"]) == (5, 0.1)
 
@@ -99,7 +100,8 @@ def test_the_verdict_names_what_starves_the_work(tmp_path, job, bottleneck, shar
 def test_a_sync_costs_the_lead_that_the_host_lost_and_is_placed(tmp_path):
     summary = summary_of(built(sync_bound), tmp_path)
     assert summary["trace"]["parts"]["sync"] == pytest.approx(1.8 / 5)
-    assert "`aten::item` in `accuracy` (train.py:12)" in summary["findings"][0]["message"]
+    assert summary["findings"][0]["saved_share"] == pytest.approx(1.8 / 5)
+    assert summary["verdict"]["at"] == "train.py:12"
 
 
 def test_an_operator_is_charged_its_own_time(tmp_path):
@@ -165,4 +167,5 @@ def test_a_long_trace_in_stretches_adds_up_to_the_whole(tmp_path, monkeypatch, j
 def test_a_job_with_cuda_graphs_is_not_told_to_use_them(tmp_path):
     trace = built(launch_bound)
     trace.add("cuda_runtime", "cudaGraphLaunch", 1.5, 0.01)
-    assert "into the job's CUDA graphs" in summary_of(trace, tmp_path)["verdict"]["advice"]
+    [finding] = summary_of(trace, tmp_path)["findings"]
+    assert (finding["kind"], finding["remedy"]) == ("launch_bound", None)

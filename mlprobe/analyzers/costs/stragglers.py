@@ -14,7 +14,7 @@ from mlprobe.analyzers.vocabulary import EXCHANGES, ON_CPU, Activity, Resource, 
 # Equal ranks on a busy machine wait for each other by up to this much of the time.
 NOISE = 0.1
 # Calling it straggling takes twice that.
-_WAITING = 2 * NOISE
+WAITING = 2 * NOISE
 # One worker causes this part of all such waiting, or is this busy beside another, to count.
 _MOST = 0.7
 # Saving, and unpacking what was gathered, are one rank's duty rather than its slowness.
@@ -53,7 +53,7 @@ def find_straggling(attribution: Attribution) -> Straggling | None:
         its_own = Counter({c: s for c, s in slow.items() if c.process not in others})
         waiting = float(ratio(its_own.total(), sum(time_s[worker] for worker in others)))
         sure = waiting - _chance(culprit, others, its_own, waiting, attribution)
-        if sure >= _WAITING and its_own.total() >= _MOST * slow.total():
+        if sure >= WAITING and its_own.total() >= _MOST * slow.total():
             waiter = max(others, key=lambda worker: _waiting(worker, attribution))
             slower = _are_equals(waiter, culprit, attribution)
             if not slower or _loaders_as_busy(waiter, culprit, attribution):
@@ -64,7 +64,7 @@ def find_straggling(attribution: Attribution) -> Straggling | None:
     # Ranks that outnumber the cores take turns too, and that is a matter of CPU.
     in_turn = Counter({c: s for c, s in in_turn.items() if c.resource is not Resource.CPU_QUEUE})
     waiting = float(ratio(in_turn.total(), sum(time_s.values())))
-    if waiting >= _WAITING and _go_in_step([*time_s], attribution):
+    if waiting >= WAITING and _go_in_step([*time_s], attribution):
         return Straggling(None, waiting, in_turn)
     return None
 

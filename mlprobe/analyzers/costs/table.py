@@ -13,7 +13,7 @@ from mlprobe.analyzers.attribute.cells import Cell
 from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.model import ProcessLifetime
-from mlprobe.analyzers.reduce.stacks import Frame, Stack
+from mlprobe.analyzers.reduce.stacks import OPERATOR, Frame, Stack
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Section
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -53,6 +53,11 @@ class Cost:
         """The user's innermost line at the end of the wait, or else the line that waits."""
         site = self.end.stack.site or self.own.stack.site
         return site[-1] if site else None
+
+    @property
+    def operator(self) -> str | None:
+        """In a profiler trace, the outermost operator at the end of the wait."""
+        return next((f.function for f in self.end.stack.frames if f.module == OPERATOR), None)
 
     def is_in(self, section: Section) -> bool:
         return section in (self.own.stack.section, self.end.stack.section)
@@ -146,3 +151,9 @@ class Costs:
             lambda c: c.via is not Via.SLOWER or c.end.resource is not Resource.PEER
         )
         return (at_work or self).largest(lambda cost: cost.line)
+
+    @property
+    def operator(self) -> str | None:
+        """The operator that has most of this time, if one has."""
+        shares = self.by(lambda cost: cost.operator)
+        return next((name for name, share in shares.items() if 2 * share > self.share), None)

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from mlprobe.analyzers.costs.table import Costs
-from mlprobe.analyzers.findings import cores, differences, gpu, hang, memory, network, tasks
+from mlprobe.analyzers.findings import (
+    collectives,
+    cores,
+    differences,
+    gpu,
+    hang,
+    memory,
+    network,
+    tasks,
+)
 from mlprobe.analyzers.findings.advice import best, where_time_goes
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import Advice, Finding
@@ -15,6 +24,7 @@ from mlprobe.analyzers.findings.path_rule import PathRule
 from mlprobe.analyzers.findings.paths import PATH_RULES
 from mlprobe.analyzers.judge.bottleneck import FEWEST_TICKS
 from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.summary import FindingRow, Verdict, WhatIf
 
 # It is given the costs that are still unclaimed. A function's name is its finding's kind.
@@ -29,6 +39,7 @@ _OF_TRAINING: tuple[Rule, ...] = (
     differences.slowing_down,
     *PATH_RULES,
     *cores.TESTS,
+    collectives.slow_collectives,
     *network.TESTS,
     *tasks.OF_IDLE_SLOTS,
     differences.uneven_work,
@@ -113,10 +124,11 @@ def _advised(
 
 def _row(kind: str, finding: Finding, advice: Advice | None, evidence: Evidence) -> FindingRow:
     share = finding.costs.share
+    digits = 6 if evidence.run.trace else 3  # a trace may last a few milliseconds
     row = FindingRow(
         kind=kind,
         node=finding.node or None,
-        cost_s=round(share * evidence.run.window.length_s, 3) if share else None,
+        cost_s=round(share * evidence.run.window.length_s, digits) if share else None,
         message=finding.message,
         fix=None,
         stacks=finding.stacks,
@@ -128,11 +140,16 @@ def _row(kind: str, finding: Finding, advice: Advice | None, evidence: Evidence)
     return replace(
         row,
         fix=advice.text,
-        saved_share=_saved(finding, advice),
+        saved_share=None if _is_inflated(finding, evidence) else _saved(finding, advice),
         remedy=advice.remedy.id,
         effect=advice.remedy.effect,
         change=advice.change,
     )
+
+
+def _is_inflated(finding: Finding, evidence: Evidence) -> bool:
+    """Tracing adds to the host's time for every call, so a fix saves less than a trace shows."""
+    return bool(evidence.run.trace and finding.costs.where(lambda cost: cost.has(Tag.DISPATCHES)))
 
 
 def _saved(finding: Finding, advice: Advice) -> float | None:

@@ -1,12 +1,14 @@
 """Which remedy comes first, and what to say where there is none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Advice, Finding
+from mlprobe.analyzers.reduce.model import TraceFacts
 from mlprobe.analyzers.reduce.stacks import Frame
-from mlprobe.analyzers.vocabulary import MODEL, Effect
+from mlprobe.analyzers.vocabulary import EXCHANGES, MODEL, Effect
 from mlprobe.units import percent
 
 # A smaller saving is lost in the difference between two runs of one job.
@@ -54,6 +56,8 @@ def where_time_goes(evidence: Evidence, found_any: bool) -> tuple[str, Frame | N
         sentences.append(
             "Most of the time is the model's own forward, backward and optimizer steps."
         )
+    if trace := evidence.run.trace:
+        return " ".join([*sentences, *_in_trace(costs, trace)]), None
     if line and costs.where(lambda cost: cost.line == line).share >= NOTICEABLE:
         sentences.append(f"The slowest line is {line.place}{_deepest_call(evidence, line)}.")
     else:
@@ -66,6 +70,16 @@ def where_time_goes(evidence: Evidence, found_any: bool) -> tuple[str, Frame | N
     if evidence.run.lines_reason:
         sentences.append("On Python 3.11 or later, mlprobe reads every stack itself.")
     return " ".join(sentences), line
+
+
+def _in_trace(costs: Costs, trace: TraceFacts) -> Iterator[str]:
+    """It has operators, and no lines."""
+    for operator, share in costs.by(lambda cost: cost.operator).most_common(1):
+        yield f"The slowest operator is `{operator}`, at {percent(share)} of training."
+    if trace.missing_ranks and costs.where(lambda c: c.own.activity in EXCHANGES).share >= LARGE:
+        yield "Report on the traces of all ranks together, to tell a slow link from a late rank."
+    else:
+        yield "Nothing in the trace points to a remedy."
 
 
 def _deepest_call(evidence: Evidence, line: Frame) -> str:

@@ -10,7 +10,7 @@ from mlprobe.analyzers.findings.finding import NOTICEABLE, Advice
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.platforms.rules import Tag
-from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.model import Process, TraceFacts
 from mlprobe.analyzers.reduce.stacks import UNSEEN, Frame
 from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource, Role
 from mlprobe.units import plural
@@ -61,6 +61,8 @@ def _most_saved(found: Costs, evidence: Evidence) -> float:
 
 def more_loaders(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
     run, worker = evidence.run, _hungriest(evidence)
+    if run.trace:
+        return _loaders_for_trace(found, line, run.trace, evidence)
     working, sleeping = _part_on(found, *ON_CPU), _part_on(found, Resource.IDLE)
     # A framework's settings do not reach a generator of the user's that its threads call.
     if run.executors or working + sleeping < 0.5 or _producing_function(evidence):
@@ -79,6 +81,17 @@ def more_loaders(found: Costs, line: Frame | None, evidence: Evidence) -> Advice
     saved = min(_most_saved(found, evidence), 1 - loading / count)
     names = {"processes": plural(count, "process"), "loaders": plural(count, "loader")}
     return evidence.advise("more_loaders", saved, line, count=count, **names)
+
+
+def _loaders_for_trace(
+    found: Costs, line: Frame | None, trace: TraceFacts, evidence: Evidence
+) -> Advice | None:
+    """A trace shows neither free cores nor a loader's workers, so it has no saving to offer."""
+    count = min(math.ceil(found.share / max(1 - found.share, 1e-3)) + 1, _MOST_NEW_LOADERS)
+    names = {"processes": plural(count, "process"), "loaders": plural(count, "loader")}
+    advice = evidence.advise("more_loaders", None, line, count=count, **names)
+    unchecked = evidence.advise("more_loaders_if_safe")
+    return (advice or unchecked) if trace.loads_in_loop else (unchecked or advice)
 
 
 def prepare_once(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:

@@ -133,10 +133,11 @@ def straggler(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         yield Finding(waits, message, [evidence.advise("even_batches", saved)])
         return
     line = _last(_extra_path(waits))
+    operator = f" in `{waits.operator}`" if waits.operator else ""
     yield Finding(
         waits,
-        f"{culprit.name} takes longer{places(line)['at']} in each step than the others, who wait"
-        " for it.",
+        f"{culprit.name} takes longer{operator}{places(line)['at']} in each step than the others,"
+        " who wait for it.",
         [evidence.advise("rebalance", saved, line, worker=culprit.name)],
         culprit.node,
         line.place if line else None,

@@ -34,7 +34,9 @@ def idle_share(evidence: Evidence) -> float:
     """Of the GPUs that set the pace. It is 0 where none was read."""
     run = evidence.run
     seen = (p.holdings.gpu_busy for p in gpus.pacing(run) if p.holdings.gpu_busy is not None)
-    shares = [np.where(busy >= FULL, 0, 1 - busy)[run.window.bins].mean() for busy in seen]
+    # A trace's figure is exact, and a counter's falls short.
+    full = 1 if run.trace else FULL
+    shares = [np.where(busy >= full, 0, 1 - busy)[run.window.bins].mean() for busy in seen]
     return float(np.mean(shares)) if shares else 0.0
 
 
@@ -46,7 +48,7 @@ def _copies(evidence: Evidence) -> set[Transfer]:
     """`.cpu()` is a copy where PCIe's bytes account for its time, and otherwise only a wait."""
     fetching = gpus.share_in(evidence.run, lambda stack: transfer_in(stack) is Transfer.TO_HOST)
     sent = gpus.counter(evidence.run, "pcie_sent_bytes_per_s") or 0
-    if sent > fetching * _SLOWEST_COPY_BYTES_PER_S:
+    if evidence.run.trace or sent > fetching * _SLOWEST_COPY_BYTES_PER_S:
         return {Transfer.TO_DEVICE, Transfer.TO_HOST}
     return {Transfer.TO_DEVICE}
 
@@ -61,6 +63,11 @@ def _cost_of_waiting(unclaimed: Costs, evidence: Evidence, waits: Wanted) -> tup
     return calls, starved.at_most(min(calls.share, idle_share(evidence)), first=waits)
 
 
+def _where(calls: Costs) -> str:
+    operator = f" in `{calls.operator}`" if calls.operator else ""
+    return f"{operator}{places(calls.line)['at']}"
+
+
 def gpu_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if not idle_share(evidence):
         return
@@ -71,7 +78,7 @@ def gpu_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if found.share >= NOTICEABLE:
         yield Finding(
             found,
-            f"Python stops for the GPU's results{places(calls.line)['at']}, which leaves the GPU"
+            f"Python stops for the GPU's results{_where(calls)}, which leaves the GPU"
             f" idle for {percent(found.share)} of training.",
             [evidence.advise("sync_less", found.share, calls.line)],
         )
@@ -105,11 +112,15 @@ def launches(cost: Cost) -> bool:
     stack = cost.own.stack
     in_step = stack.period is Period.STEP and stack.section is Section.OTHER
     issues = stack.section in MODEL or in_step or Tag.DISPATCHES in stack.tags
+    if Tag.HOST_OPERATOR in stack.tags:
+        return False
     computes = cost.via is Via.OWN and cost.own.activity is Activity.COMPUTE
     return issues and computes and cost.bottleneck is Bottleneck.CPU and not transfer_in(stack)
 
 
 def fewer_launches(_: Costs, __: Frame | None, evidence: Evidence) -> Advice | None:
+    if trace := evidence.run.trace:
+        return None if trace.has_cuda_graphs else evidence.advise("fewer_launches")
     is_unused = 1 - idle_share(evidence) < _UNUSED
     return evidence.advise("use_gpu" if is_unused else "fewer_launches")
 
@@ -155,11 +166,23 @@ def gpu_throttled(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
 
 
 def full_precision(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
-    tensor = gpus.counter(evidence.run, "tensor_percent")
-    is_full = evidence.judgement.verdict.bottleneck is Bottleneck.GPU
-    if is_full and tensor is not None and tensor < _TENSOR_PERCENT:
+    if evidence.judgement.verdict.bottleneck is not Bottleneck.GPU:
+        return
+    tensor, trace = gpus.counter(evidence.run, "tensor_percent"), evidence.run.trace
+    if tensor is not None and tensor < _TENSOR_PERCENT:
         message = "The GPU is kept busy, but its tensor cores are nearly unused."
         yield Finding(unclaimed.where(_on_gpu), message, [evidence.advise("mixed_precision")])
+    # A job with any kernel in half precision has chosen what stays in float32.
+    if trace and not trace.has_half_kernels:
+        found = unclaimed.where(lambda cost: _on_gpu(cost) and cost.has(Tag.FULL_PRECISION))
+        message = (
+            f"Matrix products and convolutions in float32 take {percent(found.share)} of training."
+        )
+        if trace.lacks_bfloat16:
+            old = "This GPU has no bfloat16, and float16 needs a `GradScaler`."
+            yield Finding(found, f"{message} {old}", [])
+        else:
+            yield Finding(found, message, [evidence.advise("mixed_precision")])
 
 
 TESTS = (gpu_shared, gpu_throttled, gpu_sync, gpu_copies)

@@ -50,7 +50,7 @@ class PathRule:
     def __call__(self, unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         matched = unclaimed.where(self.matches)
         if evidence.job.on_gpu:
-            matched = matched.where(_holds_up_gpu)
+            matched = matched.where(lambda cost: _holds_up_gpu(cost, evidence))
         if self.measured and matched.share >= self.least:
             matched = matched.at_most(self.measured(matched, evidence))
         if matched.share < self.least:
@@ -95,7 +95,9 @@ def _is_under(cost: Cost, line: Frame | None) -> bool:
     return line in cost.own.stack.frames or line in cost.end.stack.frames
 
 
-def _holds_up_gpu(cost: Cost) -> bool:
+def _holds_up_gpu(cost: Cost, evidence: Evidence) -> bool:
     """What the host does costs nothing while its GPU has work, and an unknown amount if that was
     not seen."""
+    if evidence.run.trace:  # it knows that the GPU waited for input, though not what input needed
+        return cost.bottleneck not in (Bottleneck.GPU, Bottleneck.UNKNOWN)
     return cost.bottleneck is not Bottleneck.GPU and cost.end.resource is not Resource.UNKNOWN

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlprobe.analyzers.attribute.causes import Cause, Causes, Via, totals
-from mlprobe.analyzers.costs.stragglers import NOISE, Straggling
+from mlprobe.analyzers.costs.stragglers import NOISE, WAITING, Straggling
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.reduce.model import Process
@@ -64,7 +64,7 @@ def choose(
         first, second, ahead = second, first, 0
     choice = _describe(first, shares[first], causes.where(bottleneck=first))
     choice = replace(choice, lead=ahead, runner_up=(second, shares[second]))
-    if not straggling:
+    if not straggling or straggling.waiting < WAITING:
         return choice
 
     # A straggler comes before whatever it is slow at, but not before a greater, other cost.

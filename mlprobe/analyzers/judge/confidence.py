@@ -12,10 +12,11 @@ from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.event_log import BLIND
+from mlprobe.analyzers.reduce.model import TraceFacts
 from mlprobe.analyzers.summary import Phase
-from mlprobe.analyzers.vocabulary import TEAM, Activity, Bottleneck, Confidence
+from mlprobe.analyzers.vocabulary import TEAM, Activity, Bottleneck, Confidence, TracePart
 from mlprobe.recording.schema import LEFT_RUNNING
-from mlprobe.units import duration, percent, size
+from mlprobe.units import brief, duration, percent, size
 
 # With these many ticks, one standard error of a share is about 8 and 5 points.
 _MEDIUM_TICKS, _HIGH_TICKS = 40, 100
@@ -28,6 +29,12 @@ MEDIUM_LEAD, _HIGH_LEAD = 0.08, 0.2
 _SHORTEST_LOG_S = 5.0
 # With this many bytes, UDP is the job's own and no name lookup.
 _UDP_BYTES = 100_000
+# Hosts that keep time with NTP are much closer than this, and two runs are further apart.
+_CLOCKS_APART_S = 1.0
+TRACE_IS_BLIND = (
+    "A trace shows no scheduler, disk or network state, and tracing slows the host. `mlprobe run`"
+    " sees those."
+)
 
 
 class Doubt(NamedTuple):
@@ -63,7 +70,7 @@ def doubts_about(
     if choice.bottleneck is Bottleneck.UNKNOWN:
         yield NO_VERDICT
     else:
-        yield from _of_the_call(choice, path, straggling)
+        yield from _of_the_call(choice, path, None if run.trace else straggling)
     if phases and choice.via is not Via.HANG:
         steps = (f"{phase.bottleneck} until {duration(phase.end_s)}" for phase in phases)
         yield _medium(f"The bottleneck changes during the run: {', '.join(steps)}.")
@@ -71,6 +78,8 @@ def doubts_about(
         yield (_medium if run.window.length_s >= _SHORTEST_LOG_S else _low)(BLIND)
         if run.sensor_is("spark_event_log", "partial"):
             yield _low("Part of the log is missing, and its time reads as the driver's.")
+    elif run.trace:
+        yield from _of_the_trace(choice.bottleneck, run.trace, run)
     elif choice.via not in (None, Via.HANG):
         yield from _of_the_sensors(choice, attribution)
         yield from _of_the_team(run)
@@ -94,6 +103,43 @@ def _of_the_call(choice: Choice, path: Path, straggling: Straggling | None) -> I
         yield _medium(
             "Waits for a different worker each step are inferred, and not seen one by one."
         )
+
+
+def _of_the_trace(bottleneck: Bottleneck, trace: TraceFacts, run: Run) -> Iterator[Doubt]:
+    transfer, unsplit = trace.parts[TracePart.TRANSFER], trace.parts[TracePart.COLLECTIVES]
+    exchanges = transfer + unsplit + trace.parts[TracePart.WAIT] >= MEDIUM_LEAD
+    of_transfers = _low if bottleneck is Bottleneck.NETWORK else _medium
+    if not trace.complete:
+        yield _low("A trace was cut short, and what is missing reads as time without work.")
+    if trace.missing_ranks:
+        hides = ", so a wait for one of the others reads as transfer" if exchanges else ""
+        world_size = trace.ranks + trace.missing_ranks
+        yield of_transfers(f"The traces are of {trace.ranks} of {world_size} ranks{hides}.")
+    elif unsplit >= MEDIUM_LEAD:
+        yield (of_transfers if unsplit > transfer else _medium)(
+            "Sends, receives, and collectives that only one trace has may be transfers or waits."
+        )
+    if exchanges and trace.mixes_groups:
+        yield (_low if bottleneck is Bottleneck.STRAGGLER else of_transfers)(
+            "The job has several process groups, and the trace does not say which each"
+            " collective is of."
+        )
+    if trace.clocks_apart_s > _CLOCKS_APART_S:
+        yield (_low if trace.on_one_host else _medium)(
+            f"The traces' clocks are {brief(trace.clocks_apart_s)} apart. Check that they are of"
+            " one run."
+        )
+    if bottleneck is Bottleneck.STRAGGLER and trace.waits_once:
+        yield _low("Most of the wait is at one collective, and may not come again.")
+    if not trace.steps:
+        yield _medium("No steps are marked, so start-up may be in the figures.")
+    elif trace.steps == 1:
+        yield _low("The trace has one step, which may not be like the others.")
+    if any(process.holdings.gpu for process in run.counted):
+        yield _medium("The rules for GPUs have not been confirmed by fixes on real ones.")
+    elif trace.machine_has_gpus:
+        yield _low("The machine has GPUs. If the job uses them, they were not traced.")
+    yield _medium(TRACE_IS_BLIND)
 
 
 def _of_the_sensors(choice: Choice, attribution: Attribution) -> Iterator[Doubt]:

@@ -62,8 +62,8 @@ def judge(attribution: Attribution, costs: Costs, straggling: Straggling | None)
     culprit = choice.culprit if known else None
     verdict = Verdict(
         *(choice.bottleneck, choice.activity, choice.resource, reason, confidence),
-        node=culprit.node if culprit else None,
-        pid=culprit.pid if culprit else None,
+        node=(culprit.node or None) if culprit else None,
+        pid=(culprit.pid or None) if culprit else None,
         headline=wording.headline(choice, model.whole, attribution),
         evidence=[*filter(None, [reason]), *wording.evidence(choice, attribution, costs, stalls)],
         doubts=doubts,

@@ -10,11 +10,11 @@ from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.model import Process, TraceFacts
 from mlprobe.analyzers.reduce.tasks import whole_tasks
 from mlprobe.analyzers.reduce.wire import address_of
 from mlprobe.analyzers.summary import Stall
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role, TracePart
 from mlprobe.recording.schema import LEFT_RUNNING
 from mlprobe.units import bit_rate, duration, percent, plural, size
 
@@ -42,6 +42,8 @@ _WORTH_SAYING = 0.1
 
 
 def _who(process: Process, run: Run) -> str:
+    if run.trace:
+        return process.name
     if process in run.executors:  # in local mode, where it is awaited as the driver
         return f"the driver ({process.name})"
     rank = run.ranks.get(process)
@@ -60,6 +62,8 @@ def headline(choice: Choice, path: Path, attribution: Attribution) -> str:
         case Bottleneck.CPU, _:
             what = "" if choice.activity is Activity.UNKNOWN else f", mostly {doing}"
             return f"CPU-bound: {share} of training goes to CPU work{what}."
+        case Bottleneck.NETWORK, _ if run.trace:  # which cannot tell a link from an unseen rank
+            return f"Communication-bound: {share} of training goes to waiting for collectives."
         case Bottleneck.NETWORK, _ if path.latency > path.transfer:
             return f"Network-bound: round trips take {share} of training."
         case Bottleneck.NETWORK, _:
@@ -86,6 +90,10 @@ def headline(choice: Choice, path: Path, attribution: Attribution) -> str:
             return f"Driver-bound or idle: the log alone cannot explain {share} of training."
         case _ if run.is_log:
             return f"The log alone cannot explain {share} of training."
+        case _ if run.trace and run.trace.misses_gpu:
+            return "No verdict: the trace has the host's side of a job on GPUs, and not theirs."
+        case _ if run.trace:
+            return f"No verdict: {share} of training is spent outside PyTorch's operators."
         case _, Via.UNRECORDED:
             return f"No verdict: {share} of training is spent waiting for something unrecorded."
     return f"No verdict: {share} of training could not be placed."
@@ -102,6 +110,8 @@ def reason(choice: Choice, run: Run) -> str:
         elif run.tasks.cpu_s.isna().all():
             why = "Spark logs no CPU time before version 2.1."
         return f"{why} Run the job under `mlprobe run` to see it."
+    if run.trace:
+        return _unseen_in(run.trace)
     if run.sensor_is(LEFT_RUNNING, "partial"):
         return "The command left its work running. Record that with `mlprobe attach`."
     if choice.via is None:
@@ -126,6 +136,20 @@ def reason(choice: Choice, run: Run) -> str:
     return "A sensor that this verdict needs was off. `mlprobe doctor` says how to fix it."
 
 
+def _unseen_in(trace: TraceFacts) -> str:
+    if not trace.misses_gpu:
+        return (
+            "A trace does not show whether the host computes or waits outside of operators. Run the"
+            " job under `mlprobe run` to see it."
+        )
+    if trace.complete:
+        return (
+            "The job uses GPUs, and their events are not in the trace. Add `ProfilerActivity.CUDA`"
+            " to the profiler's `activities`."
+        )
+    return "The file ends before the GPU's events, which PyTorch writes last. Export it again."
+
+
 def _outside_endpoints(run: Run) -> list[str]:
     """Where the job's unrecorded peers are, the busiest first."""
     outside = run.flows[(run.flows.twin < 0) & run.flows.user.notna()]
@@ -145,6 +169,9 @@ def evidence(
     if its_share > choice.share and second is not Bottleneck.UNKNOWN:
         name = second.replace("cpu", "CPU").replace("gpu", "GPU")
         yield f"More time goes to {name} ({percent(its_share)}), but speeding it up buys less."
+    if run.trace:
+        yield from _trace_lines(bottleneck, run.trace, costs)
+        return
     for stall in stalls[:1]:
         place = f", at {stall.at}" if stall.at else ""
         again = f", and {plural(len(stalls) - 1, 'more time')}" if stalls[1:] else ""
@@ -177,6 +204,27 @@ def evidence(
     if (outside_s := run.grid.wall_s - run.window.length_s) > run.window.length_s:
         outside = duration(outside_s)
         yield f"Start-up and teardown took {outside}, most of the run, and are not judged."
+
+
+def _trace_lines(bottleneck: Bottleneck, trace: TraceFacts, costs: Costs) -> Iterator[str]:
+    if trace.misses_gpu:
+        yield f"The host waits for batches for {percent(trace.parts[TracePart.INPUT])} of training."
+        return
+    its = costs.where(lambda cost: cost.bottleneck is bottleneck)
+    if bottleneck is Bottleneck.UNKNOWN and its.line:
+        yield f"That is most of all at {its.line.place}."
+    if trace.parts[TracePart.KERNELS] and bottleneck is not Bottleneck.GPU:
+        starved = _STARVED_BY.get(bottleneck)
+        why = f": {starved} starves it" if starved else ""
+        yield f"The GPU computes for {percent(trace.parts[TracePart.KERNELS])} of training{why}."
+    transfer, wait = trace.parts[TracePart.TRANSFER], trace.parts[TracePart.WAIT]
+    if transfer + wait:
+        unsplit = trace.parts[TracePart.COLLECTIVES]
+        either = f", and {percent(unsplit)} to either" if percent(unsplit) != "0%" else ""
+        yield (
+            f"In collectives, {percent(transfer)} of training goes to transfers, {percent(wait)} to"
+            f" waiting for the last rank{either}."
+        )
 
 
 def _log_lines(run: Run) -> list[str]:

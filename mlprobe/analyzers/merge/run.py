@@ -25,7 +25,7 @@ from mlprobe.analyzers.merge.window import (
     task_window,
     training_window,
 )
-from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
+from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime, TraceFacts
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.vocabulary import Role, Unit
@@ -81,6 +81,11 @@ class Run:
     def is_log(self) -> bool:
         """Whether a Spark event log is all there is."""
         return self.nodes[0].machine.logged_slots is not None
+
+    @property
+    def trace(self) -> TraceFacts | None:
+        """Where profiler traces are all there is."""
+        return self.nodes[0].machine.trace
 
     @property
     def world_size(self) -> int:

@@ -67,6 +67,13 @@ class Tag(Enum):
     TURNS_OVER = auto()  # it starts a process, or waits for one to end
     CONNECTS = auto()  # it opens a connection
     PLANS = auto()  # a query
+    # Only a profiler trace shows these.
+    WAITS_FOR_GPU = auto()
+    COPIES_TO_GPU = auto()
+    COPIES_FROM_GPU = auto()
+    HOST_OPERATOR = auto()  # it computes on the CPU, and launches nothing
+    FULL_PRECISION = auto()  # a matrix product or a collective, in 32 bits or more
+
     FORKED = auto()  # the frames above are its parent's, and say nothing of it
 
 

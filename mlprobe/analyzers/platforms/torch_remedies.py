@@ -62,6 +62,15 @@ PERSISTENT_LOADERS = replace(
 REMEDIES = [
     HALF_GRADIENTS,
     MORE_LOADERS,
+    Remedy(
+        "more_loaders_if_safe",
+        "If cores are free and the data set is read by index, raise the DataLoader's"
+        " `num_workers`.",
+        Effect.CHANGES,
+        "The trace does not show the data set's kind. Each worker of an `IterableDataset` yields"
+        " all of it unless its code shards it, so samples would repeat.",
+        only_with=_LOADER,
+    ),
     PERSISTENT_LOADERS,
     replace(
         general.ACCUMULATE,

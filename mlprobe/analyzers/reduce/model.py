@@ -19,7 +19,7 @@ from mlprobe.analyzers.reduce.settings import Setting
 from mlprobe.analyzers.reduce.stacks import Label, Stack
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.summary import Sensor
-from mlprobe.analyzers.vocabulary import Role, Section
+from mlprobe.analyzers.vocabulary import Role, Section, TracePart
 from mlprobe.recording.header import Header
 
 
@@ -181,6 +181,27 @@ class Process(ProcessLifetime):
         return self.kernel.cpu + self.brief_children_cpu
 
 
+@dataclass(frozen=True, kw_only=True)
+class TraceFacts:
+    """What profiler traces show, and fail to show, beside their costs."""
+
+    parts: dict[TracePart, float]
+    complete: bool
+    steps: int
+    ranks: int
+    missing_ranks: int
+    misses_gpu: bool  # the job uses GPUs whose events are not there
+    machine_has_gpus: bool
+    on_one_host: bool
+    clocks_apart_s: float
+    mixes_groups: bool  # of several process groups, it does not say which a collective is of
+    waits_once: bool  # one collective has most of the waiting
+    loads_in_loop: bool  # its DataLoader has no workers
+    has_cuda_graphs: bool
+    has_half_kernels: bool
+    lacks_bfloat16: bool
+
+
 @dataclass(frozen=True)
 class Machine:
     ticks: Series  # a count
@@ -190,6 +211,7 @@ class Machine:
     rdma: Series | None = None
     rdma_sent_bytes: Series | None = None
     logged_slots: Series | None = None  # of all executors, where a Spark log is all there is
+    trace: TraceFacts | None = None  # where profiler traces are all there is
 
 
 @dataclass(frozen=True, eq=False)

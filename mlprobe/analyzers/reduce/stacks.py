@@ -29,6 +29,9 @@ _SPECIFIC_WAITS = {
     FrameKind.DELEGATES,
 }
 
+# The module of a frame that is a profiler trace's operator or collective.
+OPERATOR = "<operator>"
+
 
 class Frame(NamedTuple):
     function: str

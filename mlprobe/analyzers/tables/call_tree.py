@@ -38,7 +38,7 @@ class Branch:
 
 def cost_table(costs: Costs, run: Run) -> pd.DataFrame:
     """Summed over the workers. A wait's path goes on into the process that it waited for."""
-    names = cache(_names)
+    names = cache(_names_in_trace if run.trace else _names)
 
     def key(cost: Cost) -> tuple[object, ...]:
         path, awaited = names(cost.own) or (UNSAMPLED,), _waited_for(cost, run)
@@ -83,6 +83,11 @@ def _names(spent: Spent) -> tuple[str, ...]:
     if inside.module:
         names.append(f"{inside.module} ({inside.module_class})")
     return (*names, inside.operator) if inside.operator else tuple(names)
+
+
+def _names_in_trace(spent: Spent) -> tuple[str, ...]:
+    """A trace's paths are folded already."""
+    return tuple(_name(frame) if frame.file else frame.function for frame in spent.stack.frames)
 
 
 def _folded(stack: Stack) -> list[Frame]:

@@ -1,23 +1,27 @@
 """Traces as an `Analysis`."""
 
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers import summary
+from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.engines import Engine
-from mlprobe.analyzers.pipeline import Progress
-from mlprobe.analyzers.traces.findings import findings_of
+from mlprobe.analyzers.findings import conclude
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.judge.confidence import TRACE_IS_BLIND
+from mlprobe.analyzers.judge.judgement import judge
+from mlprobe.analyzers.pipeline import Progress, both_axes
+from mlprobe.analyzers.tables.call_tree import cost_table
+from mlprobe.analyzers.traces import stand_in
+from mlprobe.analyzers.traces.costs import TracedTime
 from mlprobe.analyzers.traces.ranks import workers_of
 from mlprobe.analyzers.traces.reduce import Worker, reduce_file
 from mlprobe.analyzers.traces.steps import NO_STEPS, step_summary
 from mlprobe.analyzers.traces.team import Team
-from mlprobe.analyzers.traces.verdict import BLIND, verdict_of
 from mlprobe.analyzers.traces.waits import waits_of
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource, Role, TracePart
+from mlprobe.analyzers.vocabulary import Role, TracePart
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.traces.kinds import ON_GPU, OPERATORS, EventKind
 from mlprobe.units import plural
@@ -59,7 +63,12 @@ def analyze_traces(pieces: list[Worker], origin_s: float | None = None) -> summa
     step_table = _step_table(team, origin_s)
     unit = next(filter(None, (worker.step_unit for worker in workers)), None)
     steps = step_summary(unit, step_table) if unit and len(step_table) else None
-    causes, findings = summary.shares(team.causes, Bottleneck), findings_of(team)
+    time = TracedTime(team)
+    run = stand_in.run_of(team, time, steps)
+    costs = time.costs(run.processes)
+    attribution = stand_in.attribution_of(run, costs)
+    judgement = judge(attribution, costs, stand_in.straggling_of(team, run, costs))
+    conclusions = conclude(Evidence(costs, attribution, judgement, memory={}))
     collectives = _collective_table(team, origin_s)
     kernels, operators = _names(team, *ON_GPU), _names(team, *OPERATORS)
     gaps = " ".join(notes) or None
@@ -69,12 +78,12 @@ def analyze_traces(pieces: list[Worker], origin_s: float | None = None) -> summa
         wall_s=end_s,
         training=summary.Training(max(start_s, 0), end_s),
         workers=len(workers),
-        verdict=verdict_of(team, causes, steps, findings),
-        causes=causes,
-        **_axes(team, team.seconds.sum()),
+        verdict=conclusions.verdict,
+        causes=judgement.causes,
+        **both_axes(attribution.seconds),
         steps=steps,
         steps_reason=None if steps else NO_STEPS,
-        processes=_processes(team),
+        processes=_processes(team, attribution),
         gpu_time=[_gpu_time(worker) for worker in workers if worker.gpu],
         trace=summary.Traced(
             world_size=team.world_size,
@@ -85,14 +94,15 @@ def analyze_traces(pieces: list[Worker], origin_s: float | None = None) -> summa
             operators=summary.rows_as(summary.Dearest, operators.head(_MOST_NAMES)),
             collectives=_collective_rows(team),
         ),
-        findings=findings,
+        findings=conclusions.findings,
         sensors=[
             summary.Sensor(None, "pytorch_trace", "partial" if gaps else "ok", gaps),
-            *summary.unread(BLIND),
+            *summary.unread(TRACE_IS_BLIND),
         ],
     )
     tables = {
         "steps": step_table.drop(columns="process"),
+        "costs": cost_table(costs, run),
         "collectives": collectives,
         "kernels": kernels,
         "operators": operators,
@@ -110,19 +120,6 @@ def _damage(pieces: list[Worker]) -> list[str]:
     return notes
 
 
-def _axes(team: Team, seconds: pd.Series) -> dict[str, Any]:
-    activities: Counter[Activity] = Counter()
-    resources: Counter[Resource] = Counter()
-    for part in TracePart:
-        _, activity, resource = team.cell(part)
-        activities.update({activity: seconds[part]})
-        resources.update({resource: seconds[part]})
-    return {
-        "activities": summary.shares(activities, Activity),
-        "resources": summary.shares(resources, Resource),
-    }
-
-
 def _first_of_each_process(team: Team) -> list[int]:
     first: dict[object, int] = {}
     for number, worker in enumerate(team.workers):
@@ -130,7 +127,8 @@ def _first_of_each_process(team: Team) -> list[int]:
     return list(first.values())
 
 
-def _processes(team: Team) -> list[summary.ProcessRow]:
+def _processes(team: Team, attribution: Attribution) -> list[summary.ProcessRow]:
+    ledgers = list(attribution.ledgers.values())
     return [
         summary.ProcessRow(
             node=(source := team.workers[number].source).host,
@@ -139,7 +137,7 @@ def _processes(team: Team) -> list[summary.ProcessRow]:
             role_evidence=["worker: it wrote a trace"],
             rank=source.rank,
             slots=1,
-            **_axes(team, team.seconds.iloc[number]),
+            **both_axes({cell: s.sum() for cell, s in ledgers[number].cells.items()}),
         )
         for number in _first_of_each_process(team)
     ]

@@ -1,7 +1,5 @@
 """Questions to a trace's events: when, on which thread, and inside what."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,9 +14,6 @@ from mlprobe.importers.traces.trace import Label, Trace
 Mask = NDArray[np.bool_]
 # The arithmetic takes several times its events' memory, so a long trace goes in stretches.
 _STRETCH_EVENTS = 500_000
-# As many looks find a place that has a tenth of the time, nearly always.
-_LOOKS = 40
-_FUNCTION = re.compile(r"(?:.*/)?(.*)\((\d+)\): (.*)")
 
 
 @dataclass(frozen=True)
@@ -95,16 +90,21 @@ class Events:
             seconds += np.bincount(own.label, left.clip(0), len(seconds))
         return seconds
 
-    def places(self, during: Intervals, with_operator: bool) -> Counter[str]:
-        """Where the code was at those times, in seconds. A place is a phrase, or nothing."""
-        moments, places = during.moments(_LOOKS), Counter[str]()
-        met = self.rows(np.searchsorted(moments, self.starts) < np.searchsorted(moments, self.ends))
-        met = met.rows(np.lexsort((-met.ends, met.starts)))
-        for moment in moments:
-            stack = met.label[(met.starts <= moment) & (moment < met.ends)]
-            place = _place([self.labels[number] for number in stack], with_operator)
-            places.update({place: during.length / _LOOKS})
-        return places
+    def rows_at(self, moments: Times, labels: Mask) -> list[NDArray[np.intp]]:
+        """For each moment, the events with these labels that are under way, outermost first."""
+        order = np.argsort(moments)
+        in_order, found_rows, found_moments = moments[order], [], []
+        for first in range(0, len(self), _STRETCH_EVENTS):
+            rows = first + np.flatnonzero(labels[self.label[first : first + _STRETCH_EVENTS]])
+            since = np.searchsorted(in_order, self.starts[rows])
+            counts = np.searchsorted(in_order, self.ends[rows]) - since
+            # An event gives a pair for each moment that it covers.
+            within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+            found_rows.append(np.repeat(rows, counts))
+            found_moments.append(order[np.repeat(since, counts) + within])
+        rows, at = np.concatenate(found_rows), np.concatenate(found_moments)
+        rows = rows[np.lexsort((-self.ends[rows], self.starts[rows], at))]
+        return np.split(rows, np.bincount(at, minlength=len(moments)).cumsum())[:-1]
 
 
 def events_of(trace: Trace) -> Events:
@@ -114,22 +114,3 @@ def events_of(trace: Trace) -> Events:
     threads = np.array([numbers.setdefault(row, len(numbers)) for row in rows])
     kinds = np.array([label.kind for label in trace.labels], np.int8)
     return Events(trace.labels, kinds, threads, trace.label, trace.start_s, trace.end_s)
-
-
-def _place(stack: list[Label], with_operator: bool) -> str:
-    outermost = {label.kind: label.name for label in reversed(stack)}
-    innermost = {label.kind: label.name for label in stack}
-    operator = outermost.get(EventKind.TENSOR_OPERATOR) or innermost.get(EventKind.SYNC)
-    names = [f"`{operator}`"] if operator and with_operator else []
-    if EventKind.COMPILATION in innermost:
-        names = ["`torch.compile`'s compiler"]
-    elif EventKind.OPTIMIZER in innermost:
-        names.append(f"`{innermost[EventKind.OPTIMIZER].partition('#')[2]}`")
-    elif EventKind.BACKWARD in innermost:
-        names.append("the backward pass")
-    elif found := _FUNCTION.match(innermost.get(EventKind.FUNCTION, "")):
-        file, line, function = found.groups()
-        names.append(file if function == "<module>" else f"`{function}` ({file}:{line})")
-    elif EventKind.ANNOTATION in innermost:
-        names.append(f"`{innermost[EventKind.ANNOTATION]}`")
-    return "".join(f" in {name}" for name in names)

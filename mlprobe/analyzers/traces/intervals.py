@@ -52,11 +52,13 @@ class Intervals:
         return self.before(ends) - self.before(starts)
 
     def moments(self, count: int) -> Times:
-        """Spread evenly over the set, in order."""
+        """One from each of so many equal parts of the set, in order."""
         totals = (self.ends - self.starts).cumsum()
         if not len(totals):
             return totals
-        wanted = (np.arange(count) + 0.5) / count * totals[-1]
+        # At even distances, they could meet the same point of every step.
+        offsets = np.random.default_rng(0).uniform(0.01, 0.99, count)
+        wanted = (np.arange(count) + offsets) / count * totals[-1]
         index = np.searchsorted(totals, wanted)
         return self.ends[index] - (totals[index] - wanted)
 

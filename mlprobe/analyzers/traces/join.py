@@ -5,10 +5,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from mlprobe.analyzers.summary import Analysis, ProcessRow, Summary, timestamp
+from mlprobe.analyzers.judge.confidence import TRACE_IS_BLIND
+from mlprobe.analyzers.summary import Analysis, FindingRow, ProcessRow, Summary, timestamp
 from mlprobe.analyzers.traces.analysis import analyze_traces, is_date
 from mlprobe.analyzers.traces.reduce import Worker
-from mlprobe.analyzers.traces.verdict import BLIND
 from mlprobe.analyzers.vocabulary import Bottleneck, Confidence
 from mlprobe.errors import MlprobeError
 from mlprobe.units import brief, duration
@@ -32,12 +32,13 @@ def joined(recorded: Analysis, pieces: list[Worker]) -> Analysis:
         raise OtherRun(f"{problems[0]}\nReport on the trace and on the recording separately.")
     traced = analyze_traces(placed, origin_s)
     trace, kinds = traced.summary, {finding.kind for finding in run.findings}
+    findings = [*run.findings, *(found for found in trace.findings if found.kind not in kinds)]
     whole = replace(
         run,
-        **_verdict(run, trace),
+        **_verdict(run, trace, findings),
         gpu_time=trace.gpu_time,
         trace=trace.trace,
-        findings=[*run.findings, *(found for found in trace.findings if found.kind not in kinds)],
+        findings=findings,
         sensors=[*run.sensors, trace.sensors[0]],
     )
     tables = traced.tables | recorded.tables
@@ -63,9 +64,10 @@ def _placed(piece: Worker, run: Summary, origin_s: float) -> Worker:
             f" recording has {brief(run.wall_s or 0)} from {run.started_at}."
         )
     if not process:
+        on_host = f" on {source.host}" if source.host else ""
         raise OtherRun(
             f"{source.path} is of another run or node: its process, pid {source.pid}"
-            f"{f' on {source.host}' * bool(source.host)}, is not in the recording."
+            f"{on_host}, is not in the recording."
         )
     times = {
         name: getattr(piece, name).assign(
@@ -94,7 +96,7 @@ def _process_of(piece: Worker, run: Summary) -> ProcessRow | None:
     return same_rank[0] if contained and same_rank else None
 
 
-def _verdict(run: Summary, trace: Summary) -> dict[str, object]:
+def _verdict(run: Summary, trace: Summary, findings: list[FindingRow]) -> dict[str, object]:
     own, other = run.verdict, trace.verdict
     if other.bottleneck is Bottleneck.UNKNOWN:
         return {}
@@ -108,7 +110,9 @@ def _verdict(run: Summary, trace: Summary) -> dict[str, object]:
     ended_badly = any(f.stacks for f in run.findings) or any(node.oom_kill for node in run.memory)
     if (surer or own.bottleneck is Bottleneck.UNKNOWN) and not ended_badly:
         doubt = f"This is of the trace, from {when}. The recording alone says: {own.headline}"
-        doubts = [doubt, *(sentence for sentence in other.doubts if sentence != BLIND)]
-        return {"verdict": replace(other, doubts=doubts), "causes": trace.causes}
+        doubts = [doubt, *(sentence for sentence in other.doubts if sentence != TRACE_IS_BLIND)]
+        kind = None if other.finding is None else trace.findings[other.finding].kind
+        finding = next((n for n, found in enumerate(findings) if found.kind == kind), None)
+        return {"verdict": replace(other, doubts=doubts, finding=finding), "causes": trace.causes}
     confidence = Confidence.MEDIUM if own.confidence is Confidence.HIGH else own.confidence
     return {"verdict": replace(own, confidence=confidence, doubts=[line, *own.doubts])}

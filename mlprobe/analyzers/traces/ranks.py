@@ -82,6 +82,7 @@ def _joined(first: Worker, then: Worker) -> Worker:
         first.device,
         first.traced | then.traced,
         first.split + then.split,
+        first.paths + then.paths,
         first.step_unit or then.step_unit,
         pd.concat([first.steps, then.steps], ignore_index=True),
         pd.concat([first.collectives, then.collectives], ignore_index=True),

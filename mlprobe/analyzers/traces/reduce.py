@@ -11,6 +11,7 @@ import pandas as pd
 from mlprobe.analyzers.traces import split
 from mlprobe.analyzers.traces.events import Events, Mask, events_of
 from mlprobe.analyzers.traces.intervals import Intervals, Times, covering
+from mlprobe.analyzers.traces.looks import CallPath, Look, looks_at, paths_at
 from mlprobe.analyzers.traces.split import Split
 from mlprobe.analyzers.traces.steps import steps_of
 from mlprobe.errors import MlprobeError
@@ -38,6 +39,7 @@ class Worker:
     device: int | None
     traced: Intervals
     split: Split
+    paths: Counter[CallPath]  # in seconds, as far as looks tell
     step_unit: str | None
     steps: pd.DataFrame  # start_s, end_s
     collectives: pd.DataFrame  # start_s, end_s, key, call, and the fields of a `Collective`
@@ -82,27 +84,31 @@ def _workers(trace: Trace) -> list[Worker]:
         if first_s < span[1]:
             span = float(first_s), span[1]
         whole, gpu, own_s = Split(), Counter[str](), np.zeros(len(seconds))
+        looks: list[Look] = []
         for stretch, some in events.stretches():
             host, gloo = some.having(drives), some.of(EventKind.COLLECTIVE)
             if own.any():
-                whole += split.on_gpu(window & stretch, some.having(own), host, gloo.time())
+                parts, when = split.on_gpu(window & stretch, some.having(own), host, gloo.time())
                 gpu.update(_gpu_time(some.having(own), covering(*zip(span)) & stretch))
             else:
-                whole += split.on_cpu(window & stretch, host, gloo)
+                parts, when = split.on_cpu(window & stretch, host, gloo)
                 own_s += some.of(*OPERATORS).own_seconds(window & stretch)
-        origin_s = trace.source.origin_s
+            whole += parts
+            looks += looks_at(when, window.length)
+        origin_s, collectives = trace.source.origin_s, _collectives(trace, events, own)
         reduced = Worker(
             trace.source,
             device,
             window.shifted(origin_s),
             whole.shifted(origin_s),
+            paths_at(looks, events, trace.correlation, drives, own, collectives),
             unit,
             steps + origin_s,
-            _collectives(trace, events, own),
+            collectives,
             gpu,
         )
         timed = np.where(events.labelled(*OPERATORS), own_s, seconds)
-        listed = own | ~events.labelled(*ON_GPU, EventKind.STEP, EventKind.ANNOTATION)
+        listed = own | ~events.labelled(*ON_GPU, EventKind.STEP)
         for number in np.flatnonzero(listed & (counts > 0)):
             key = trace.labels[number][:2]
             reduced.counts[key] += int(counts[number])
@@ -174,7 +180,7 @@ def _collectives(trace: Trace, events: Events, own: Mask) -> pd.DataFrame:
     used, numbers = np.unique(np.r_[label, described], return_inverse=True)
     known = [trace.labels[number].collective or Collective("") for number in used]
     table = pd.DataFrame(known, columns=Collective._fields)
-    table = table.astype({"bytes": float, "group_size": float})
+    table = table.astype({"bytes": float, "element_bytes": float, "group_size": float})
     # What all ranks see alike. The sizes of an all-to-all differ from rank to rank.
     keys = [f"{c.operation} {c.group} {c.operation == 'all_reduce' and c.bytes}" for c in known]
     # The call behind a kernel tells more, but a trace may have begun after it.
@@ -182,14 +188,14 @@ def _collectives(trace: Trace, events: Events, own: Mask) -> pd.DataFrame:
     return (
         table.assign(call=np.array(calls, float))
         .iloc[numbers[len(rows) :]]
-        .drop(columns=["group", "element_bytes"])
+        .drop(columns=["group"])
         .assign(
             key=np.array(keys, object)[numbers[: len(rows)]],
             grouped=np.array([c.group is not None for c in known], bool)[numbers[: len(rows)]],
             start_s=events.starts[rows] + trace.source.origin_s,
             end_s=events.ends[rows] + trace.source.origin_s,
         )
-        .reset_index(drop=True)
+        .set_index(rows)
     )
 
 

@@ -20,6 +20,8 @@ _CALLS = (
     EventKind.COLLECTIVE_CALL,
     EventKind.ENQUEUE,
 )
+# For each part, the moments at which its code is to be found.
+When = dict[Part, Intervals]
 
 
 @dataclass
@@ -27,30 +29,21 @@ class Split:
     """That of a long trace is the sum over its stretches."""
 
     seconds: Counter[Part] = field(default_factory=Counter)
-    places: Counter[tuple[Part, str]] = field(default_factory=Counter)
     exposed: Intervals = NEVER  # in a collective, with no work beside it
     fetching: Intervals = NEVER
 
     def __add__(self, other: "Split") -> "Split":
         return Split(
             self.seconds + other.seconds,
-            self.places + other.places,
             self.exposed | other.exposed,
             self.fetching | other.fetching,
         )
 
     def shifted(self, by_s: float) -> "Split":
-        return Split(
-            self.seconds, self.places, self.exposed.shifted(by_s), self.fetching.shifted(by_s)
-        )
-
-    def place(self, part: Part) -> str:
-        """Where most of that part was, as a phrase that begins with a space, or nothing."""
-        ranked = (place for (its, place), _ in self.places.most_common() if its is part)
-        return next(ranked, "")
+        return Split(self.seconds, self.exposed.shifted(by_s), self.fetching.shifted(by_s))
 
 
-def on_gpu(window: Intervals, gpu: Events, host: Events, gloo: Intervals) -> Split:
+def on_gpu(window: Intervals, gpu: Events, host: Events, gloo: Intervals) -> tuple[Split, When]:
     """`host` has the threads that drive the loop."""
     crosses = np.array([crosses_to_host(label.name) for label in gpu.labels])
     copies = gpu.labelled(EventKind.COPY) & crosses
@@ -76,8 +69,7 @@ def on_gpu(window: Intervals, gpu: Events, host: Events, gloo: Intervals) -> Spl
     ]
     times = _first_come(window, claims)
     blocked = host.of(EventKind.SYNC, EventKind.COPY_CALL).time()
-    split = _split(times | {Part.SYNC: times[Part.SYNC] | (blocked & window)}, host)
-    split.seconds.update({Part.SYNC: times[Part.SYNC].length - split.seconds[Part.SYNC]})
+    split = _split(times)
     # A host that waits for the GPU loses its lead, and the GPU then idles while it catches up.
     # That much of the idling that follows is the wait's doing.
     lead_s = (work | collectives).within(blocked.starts, blocked.ends)
@@ -85,10 +77,10 @@ def on_gpu(window: Intervals, gpu: Events, host: Events, gloo: Intervals) -> Spl
     so_far = gaps.before(blocked.ends)
     caused_s = covering(so_far, np.minimum(so_far + lead_s, gaps.length)).length
     split.seconds.update({Part.SYNC: caused_s, Part.LAUNCHES: -caused_s})
-    return split
+    return split, times | {Part.SYNC: times[Part.SYNC] | (blocked & window)}
 
 
-def on_cpu(window: Intervals, host: Events, collectives: Events) -> Split:
+def on_cpu(window: Intervals, host: Events, collectives: Events) -> tuple[Split, When]:
     operators = host.of(*OPERATORS)
     # An operator that has a whole collective inside it is waiting for that, unless it is one of
     # ATen's, which never do.
@@ -105,7 +97,8 @@ def on_cpu(window: Intervals, host: Events, collectives: Events) -> Split:
         (Part.OPERATORS, operators.time()),
         (Part.PYTHON, window),
     ]
-    return _split(_first_come(window, claims), host)
+    times = _first_come(window, claims)
+    return _split(times), times
 
 
 def _outside_operators(window: Intervals, host: Events) -> list[tuple[Part, Intervals]]:
@@ -124,11 +117,7 @@ def _first_come(left: Intervals, claims: list[tuple[Part, Intervals]]) -> dict[P
     return times
 
 
-def _split(times: dict[Part, Intervals], host: Events) -> Split:
+def _split(times: When) -> Split:
     split = Split(exposed=times[Part.COLLECTIVES], fetching=times[Part.INPUT])
     split.seconds.update({part: time.length for part, time in times.items()})
-    for part, time in times.items():
-        if part not in (Part.KERNELS, Part.COLLECTIVES) and time.length:
-            places = host.places(time, part in (Part.SYNC, Part.OPERATORS))
-            split.places.update({(part, place): seconds for place, seconds in places.items()})
     return split

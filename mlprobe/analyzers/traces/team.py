@@ -9,28 +9,12 @@ import pandas as pd
 
 from mlprobe.analyzers.findings.finding import NOTICEABLE
 from mlprobe.analyzers.traces.reduce import Worker
-from mlprobe.analyzers.traces.split import Split
 from mlprobe.analyzers.traces.waits import Waits
-from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
 from mlprobe.analyzers.vocabulary import TracePart as Part
 from mlprobe.importers.traces.kinds import EventKind
 
 # Ranks that take turns at being last wait about equally. One that is always last hardly waits.
 _HARDLY_WAITS = 1 / 3
-
-Cell = tuple[Bottleneck, Activity, Resource]
-_HOST: Cell = (Bottleneck.CPU, Activity.COMPUTE, Resource.CPU)
-_WIRE: Cell = (Bottleneck.NETWORK, Activity.PARAMETER_EXCHANGE, Resource.NETWORK)
-_CELLS: dict[Part, Cell] = {
-    Part.KERNELS: (Bottleneck.GPU, Activity.COMPUTE, Resource.GPU),
-    **dict.fromkeys((Part.OPERATORS, Part.PYTHON, Part.LAUNCHES, Part.SYNC, Part.COPIES), _HOST),
-    Part.TRANSFER: _WIRE,
-    Part.COLLECTIVES: _WIRE,
-    Part.WAIT: (Bottleneck.STRAGGLER, Activity.PARAMETER_EXCHANGE, Resource.PEER),
-    Part.INPUT: (Bottleneck.INPUT, Activity.INPUT, Resource.UNKNOWN),
-    Part.SLEEP: (Bottleneck.IDLE, Activity.IDLE, Resource.IDLE),
-    Part.UNSEEN: (Bottleneck.UNKNOWN, Activity.UNKNOWN, Resource.UNKNOWN),
-}
 
 
 @dataclass(frozen=True)
@@ -72,13 +56,6 @@ class Team:
         one_host = len(hosts) == 1 and None not in hosts and self.processes == self.world_size
         return one_host and not any(w.has(EventKind.COLLECTIVE_KERNEL) for w in self.workers)
 
-    def cell(self, part: Part) -> Cell:
-        if self.misses_gpu and part is not Part.INPUT:
-            return _CELLS[Part.UNSEEN]
-        if _CELLS[part] is _WIRE and self.over_loopback:
-            return Bottleneck.CPU, Activity.PARAMETER_EXCHANGE, Resource.CPU
-        return _CELLS[part]
-
     @cached_property
     def seconds(self) -> pd.DataFrame:
         """A row for each worker, and a column for each part."""
@@ -94,16 +71,6 @@ class Team:
     @cached_property
     def parts(self) -> dict[Part, float]:
         return {part: float(self.seconds[part].sum()) / self._total_s for part in Part}
-
-    @cached_property
-    def causes(self) -> Counter[Bottleneck]:
-        causes: Counter[Bottleneck] = Counter()
-        for part, share in self.parts.items():
-            causes.update({self.cell(part)[0]: share})
-        if self.late is None and not self.misses_gpu:  # the wait is for whoever's batch is slow
-            share = self.waits.table.for_input_s.sum() / self._total_s
-            causes.update({Bottleneck.INPUT: share, Bottleneck.STRAGGLER: -share})
-        return causes
 
     @cached_property
     def caused_s(self) -> np.ndarray:
@@ -128,11 +95,6 @@ class Team:
         """As a share of their own time."""
         others = self.seconds.drop(index=late)
         return float(others[Part.WAIT].sum() / max(others.to_numpy().sum(), 1e-12))
-
-    @cached_property
-    def whole(self) -> Split:
-        """For its places."""
-        return Split(places=sum((worker.split.places for worker in self.workers), Counter()))
 
     @property
     def traced_s(self) -> float:

@@ -28,6 +28,7 @@ class EventKind(IntEnum):
     ANNOTATION = auto()
     # On the host: Python, from `with_stack`.
     FUNCTION = auto()
+    MODULE = auto()
     SLEEP = auto()
 
 
@@ -88,8 +89,10 @@ _MTIA_RUNTIME = [
 ]
 _LIBRARIES = "|".join(sorted({"torch", "numpy", *sys.stdlib_module_names}))
 _PYTHON = [
+    (r"nn\.Module: ", EventKind.MODULE),
     (r"<built-in function sleep>", EventKind.SLEEP),
     (r"(.*/)?torch/utils/data/dataloader\.py\(\d+\): (__next__|__iter__)", EventKind.INPUT),
+    (r"(.*/)?torch/utils/data/_utils/fetch\.py\(\d+\): fetch", EventKind.FUNCTION),
     (rf"(?!({_LIBRARIES})(/|\.py)|<|.*-packages/).*\(\d+\): ", EventKind.FUNCTION),
 ]
 # The first pattern that matches decides. Of each pair of categories, the second is an early
@@ -115,6 +118,24 @@ _RULES = {
 
 
 _HOST_COPY = re.compile(r"Memcpy(?!.*DtoD)|HostTo|ToHost|dma_request")
+# Kernels are named after their types: cuBLAS's `sgemm` and `hgemm`, and Tensile's `SB` and `BBS`.
+_HALF_PRECISION = re.compile(
+    r"(?i:bf16|bfloat|fp?16|half|fp8|float8|e4m3|e5m2|hgemm)|_h(884|1688|16816)|nvjet_[thq]"
+    r"|Cijk_\w{4}_\w{4}_[BHF]"
+)
+_PRODUCT = re.compile(r"gemm|conv(olve|2d)|[dw]grad|winograd|scudnn|Cijk_")
+_FLOAT32 = re.compile(r"sgemm|scudnn|s1688gemm|tf32|f32f32|<float\b|Cijk_\w{4}_\w{4}_S")
+
+
+def is_half_precision(kernel: str) -> bool:
+    """In 16 bits or fewer."""
+    return bool(_HALF_PRECISION.search(kernel))
+
+
+def is_float32_product(kernel: str) -> bool:
+    """A matrix product or a convolution that says it is in float32."""
+    is_product = _PRODUCT.search(kernel) and _FLOAT32.search(kernel)
+    return bool(is_product) and not is_half_precision(kernel)
 
 
 def crosses_to_host(name: str) -> bool:

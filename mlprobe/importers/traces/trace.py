@@ -53,6 +53,7 @@ class Source:
     backend: str
     has_subgroups: bool
     has_gpus: bool
+    lacks_bfloat16: bool
     origin_s: float  # of its events' times: since 1970, where the trace says
     complete: bool
     damaged: int
@@ -195,6 +196,8 @@ def _masked(kind: EventKind, name: str) -> str:
     if kind is EventKind.FUNCTION:
         file, bracket, rest = name.rpartition("(")
         return mask_file(file) + bracket + rest
+    if kind is EventKind.MODULE:  # PyTorch numbers the instances of each class
+        return re.sub(r"_\d+$", "", name)
     if kind in (EventKind.ANNOTATION, EventKind.INPUT):
         return mask_message(name)
     return mask_credentials(name)  # early versions list annotations among the operators
@@ -207,6 +210,7 @@ def _source(path: Path, stream: Stream, columns: _Columns) -> Source:
     if rank is None and (named := _RANK_IN_NAME.search(path.name)):
         rank = int(named[1])
     groups = [group for group in _typed(info.get("pg_config"), list) or [] if type(group) is dict]
+    gpus = [gpu for gpu in _typed(header.get("deviceProperties"), list) or [] if type(gpu) is dict]
     pids = (_count(label.pid) for label in columns.labels if label.kind not in ON_GPU)
     host = _typed(header.get("host_name"), str)
     base_s = (_count(header.get("baseTimeNanoseconds")) or 0) / 1e9
@@ -220,6 +224,7 @@ def _source(path: Path, stream: Stream, columns: _Columns) -> Source:
         backend=str(info.get("backend", "")),
         has_subgroups=any(group.get("pg_size", world_size) != world_size for group in groups),
         has_gpus=bool(header.get("deviceProperties")),
+        lacks_bfloat16=any((_count(gpu.get("computeMajor")) or 8) < 8 for gpu in gpus),
         # Times that count from 1970 already need no base.
         origin_s=own_s if own_s > base_s else base_s + own_s,
         complete=stream.complete,
