@@ -61,6 +61,8 @@ def test_a_real_jobs_costs_add_up_to_its_parts():
     assert waits.share.sum() == pytest.approx(trace["parts"]["wait"], abs=1e-3)
     assert waits.path.iloc[0][:2] == ("backward", "all_reduce")
     assert "aten::matmul" in waits.path.iloc[0]
+    [finding] = profile.summary["findings"]
+    assert finding["saved_share"] == pytest.approx(trace["parts"]["wait"], abs=1e-3)
 
 
 @pytest.mark.parametrize(

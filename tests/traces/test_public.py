@@ -76,3 +76,19 @@ def test_one_gloo_rank_has_no_gpu_time_and_cannot_split_its_collectives():
     [row] = summary["trace"]["collectives"]
     assert (row["operation"], row["count"], row["wait_s"]) == ("all_reduce", 10, None)
     assert summary["verdict"]["confidence"] == "low"
+
+
+@pytest.mark.parametrize(
+    ("name", "bottleneck", "remedies"),
+    [
+        ("Qwen_Qwen1.5-0.5B-Chat__1016005.json.gz", "gpu", set()),  # in bfloat16 already
+        ("mi250_minitoy_train_ROCm6_2_kineto.json.gz", "cpu", {"fewer_launches"}),
+        # In float32, on a V100. Nothing shows how its data set is read.
+        ("loader/worker0.1623143089861.pt.trace.json.gz", "gpu", {"more_loaders_if_safe"}),
+        ("sampled", "cpu", {"fewer_launches"}),  # most of its collectives are all-to-all
+    ],
+)
+def test_only_remedies_with_evidence_are_offered(name, bottleneck, remedies):
+    summary = mlprobe.load(PUBLIC / name).summary
+    assert summary["verdict"]["bottleneck"] == bottleneck
+    assert {finding["remedy"] for finding in summary["findings"]} - {None} == remedies

@@ -149,7 +149,8 @@ def _row(kind: str, finding: Finding, advice: Advice | None, evidence: Evidence)
 
 def _is_inflated(finding: Finding, evidence: Evidence) -> bool:
     """Tracing adds to the host's time for every call, so a fix saves less than a trace shows."""
-    return bool(evidence.run.trace and finding.costs.where(lambda cost: cost.has(Tag.DISPATCHES)))
+    in_python = finding.costs.where(lambda cost: cost.has(Tag.DISPATCHES))
+    return bool(evidence.run.trace) and 2 * in_python.share > finding.costs.share
 
 
 def _saved(finding: Finding, advice: Advice) -> float | None:

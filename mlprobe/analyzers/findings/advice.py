@@ -75,11 +75,12 @@ def where_time_goes(evidence: Evidence, found_any: bool) -> tuple[str, Frame | N
 def _in_trace(costs: Costs, trace: TraceFacts) -> Iterator[str]:
     """It has operators, and no lines."""
     for operator, share in costs.by(lambda cost: cost.operator).most_common(1):
-        yield f"The slowest operator is `{operator}`, at {percent(share)} of training."
+        if share >= NOTICEABLE:
+            yield f"The slowest operator is `{operator}`."
     if trace.missing_ranks and costs.where(lambda c: c.own.activity in EXCHANGES).share >= LARGE:
         yield "Report on the traces of all ranks together, to tell a slow link from a late rank."
     else:
-        yield "Nothing in the trace points to a remedy."
+        yield "Nothing in the trace points to a remedy. `mlprobe report --tree` has the call paths."
 
 
 def _deepest_call(evidence: Evidence, line: Frame) -> str:

@@ -24,7 +24,7 @@ def slow_collectives(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     )
     # Sending less shortens a transfer, and not a wait for a rank whose side is unknown.
     if trace.missing_ranks:
-        yield Finding(found, f"{message} Only the traces of all ranks can tell why.", [])
+        yield Finding(found, f"{message} The ranks that were not traced may be late.", [])
         return
     is_data_parallel = evidence.job.runs(_DATA_PARALLEL)
     transfers = found.where(lambda cost: _has_known_payload(cost, is_data_parallel))

@@ -15,7 +15,7 @@ from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.traces.looks import CallPath
 from mlprobe.analyzers.traces.stacks import stack_of
 from mlprobe.analyzers.traces.team import Team
-from mlprobe.analyzers.vocabulary import Bottleneck, Resource
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
 from mlprobe.analyzers.vocabulary import TracePart as Part
 from mlprobe.importers.traces.kinds import EventKind
 
@@ -93,8 +93,7 @@ class TracedTime:
     def _cell(self, path: CallPath) -> Cell:
         activity, resource = self.stack(path).label.activity, _RESOURCES.get(path.part)
         if self._team.misses_gpu:  # whatever the host did, the GPU may have been the limit
-            unseen = self.stack(CallPath(Part.UNSEEN, ())).label.activity
-            return Cell(activity if path.part is Part.INPUT else unseen, Resource.UNKNOWN)
+            return Cell(activity if path.part is Part.INPUT else Activity.UNKNOWN, Resource.UNKNOWN)
         if resource is Resource.NETWORK and self._team.over_loopback:
             return Cell(activity, Resource.CPU)
         return Cell(activity, resource or Resource.CPU)

@@ -32,7 +32,12 @@ def joined(recorded: Analysis, pieces: list[Worker]) -> Analysis:
         raise OtherRun(f"{problems[0]}\nReport on the trace and on the recording separately.")
     traced = analyze_traces(placed, origin_s)
     trace, kinds = traced.summary, {finding.kind for finding in run.findings}
-    findings = [*run.findings, *(found for found in trace.findings if found.kind not in kinds)]
+    # Their shares are of the few steps that were traced, and not of the whole run.
+    findings = run.findings + [
+        replace(found, message=f"In the traced steps: {found.message}")
+        for found in trace.findings
+        if found.kind not in kinds
+    ]
     whole = replace(
         run,
         **_verdict(run, trace, findings),

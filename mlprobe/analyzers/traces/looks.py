@@ -107,6 +107,8 @@ def _linked(
 ) -> dict[int | None, int]:
     """For each of these events, the one of those kinds that has its correlation number."""
     numbers = {row: correlation[row] for row in rows if row is not None and correlation[row]}
+    if not numbers:
+        return {}
     others = np.flatnonzero(events.labelled(*kinds)[events.label])
     others = others[pd.Series(correlation[others]).isin(set(numbers.values())).to_numpy()]
     by_number = dict(zip(correlation[others], others.tolist(), strict=True))

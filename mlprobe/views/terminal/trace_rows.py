@@ -26,10 +26,10 @@ def trace_lists(summary: Summary) -> dict[str, list[Text]]:
         )
         for name, g in zip(names, gpus, strict=True)
     ]
-    what, dearest = ("kernels", trace.kernels) if gpus else ("operators", trace.operators)
+    what, slowest = ("kernels", trace.kernels) if gpus else ("operators", trace.operators)
     return {
         "gpu_time": _titled(columns(title, "compute", "collectives", "exposed", "idle"), gpu_rows),
-        "kernels": _titled(f"Dearest {what}", [*map(_dearest, dearest)]),
+        "kernels": _titled(f"Slowest {what}", [*map(_slowest, slowest)]),
         "collectives": _titled(
             "Collectives, summed over ranks", [*map(_collective, trace.collectives)]
         ),
@@ -41,7 +41,7 @@ def _titled(title: str, rows: list[str]) -> list[Text]:
     return [Text(printable(row), style, no_wrap=True, overflow="ellipsis") for row, style in styled]
 
 
-def _dearest(row: Dearest) -> str:
+def _slowest(row: Dearest) -> str:
     return f"{percent(row.share):>4} {row.count:>6,} × {trace_phrases.short_name(row.name)}"
 
 
