@@ -96,7 +96,7 @@ class Agent:
         stacks = StackTable(writer, brief.get("cells"))
         inside = InsideStep(writer, tree, stacks)
         self._python_stacks = PythonStacks(writer, tree, threads, stacks, self._budget, inside)
-        self._steps = Steps(writer, tree, threads, stacks)
+        self._steps = Steps(writer, tree, threads, stacks, inside)
         # Threads and flows come together, because the two must describe the same instant.
         self._sensors: list[Sensor] = [
             tree,
@@ -297,6 +297,7 @@ def _header(brief: dict[str, Any]) -> Header:
         addresses=addresses,
         machine=_machine(),
         reached_as=brief.get("host", ""),
+        step_loop=brief.get("settings", {}).get("step"),
     )
 
 

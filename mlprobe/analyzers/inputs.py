@@ -28,12 +28,16 @@ def analyze_paths(
     engine: Engine = local,
     progress: Progress = lambda *_: None,
     with_traces: bool = True,
+    step_loop: str | None = None,
 ) -> Analysis:
-    """Merge the given recordings and traces, and the latest run of each given folder."""
+    """Merge the given recordings and traces, and the latest run of each given folder.
+
+    `step_loop` is the FILE:LINE of the loop whose turns are to be the steps.
+    """
     traces = {path: _traces_at(path) for path in paths if with_traces}
     traces = {path: files for path, files in traces.items() if files}
     if not traces:
-        return _analyze_others(paths, engine, progress)
+        return _analyze_others(paths, engine, progress, step_loop)
     # A wildcard takes in what lies beside the traces, such as an earlier report.
     strays = [path for path in paths if path not in traces and _is_spark_log(path)]
     others = [
@@ -41,7 +45,9 @@ def analyze_paths(
         for path in paths
         if path not in strays and (path not in traces or any(path.rglob(f"*{SUFFIX}")))
     ]
-    recorded = _analyze_others(others, engine, progress) if others else None
+    if step_loop and not others:
+        raise MlprobeError("--step needs a recording. A trace's steps are the profiler's own.")
+    recorded = _analyze_others(others, engine, progress, step_loop) if others else None
     files = list({file.resolve(): file for some in traces.values() for file in some}.values())
     pieces, problems = read_traces(files, engine, progress)
     # What lies in a run's folder unasked must not keep that run from its report.
@@ -68,8 +74,12 @@ def _traces_at(path: Path) -> list[Path]:
     return traces_in(path) if path.is_dir() else [path] * is_trace(path)
 
 
-def _analyze_others(paths: list[Path], engine: Engine, progress: Progress) -> Analysis:
+def _analyze_others(
+    paths: list[Path], engine: Engine, progress: Progress, step_loop: str | None
+) -> Analysis:
     notes: list[str] = []
+    if step_loop and (others := [path for path in paths if _is_spark_log(path)]):
+        raise MlprobeError(f"--step needs a recording, and {others[0]} is not one")
     if captures := [path for path in paths if path.is_file() and is_capture(path)]:
         if len(captures) < len(paths):
             raise MlprobeError(
@@ -85,7 +95,7 @@ def _analyze_others(paths: list[Path], engine: Engine, progress: Progress) -> An
         (file.header.node, file.header.started_at): file
         for file in sorted(files, key=lambda f: f.end_us)
     }
-    analysis = analyze(list(distinct.values()), engine=engine, progress=progress)
+    analysis = analyze(list(distinct.values()), engine, progress, step_loop)
     return replace(analysis, notes=[*notes, *analysis.notes])
 
 

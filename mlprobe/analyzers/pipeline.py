@@ -60,6 +60,7 @@ def analyze(
     files: list[ChunkFile],
     engine: engines.Engine = engines.local,
     progress: Progress = lambda *_: None,
+    step_loop: str | None = None,
 ) -> Analysis:
     files = sorted(files, key=lambda file: (len(file.header.node), file.header.node))
     paths, names = [file.path for file in files], [file.header.node for file in files]
@@ -82,7 +83,7 @@ def analyze(
 
     nodes: list[Node] = []
     shared: dict[Stack, Stack] = {}
-    for node in each("Reducing recordings", partial(_reduce_file, grid, ahead_s)):
+    for node in each("Reducing recordings", partial(_reduce_file, grid, ahead_s, step_loop)):
         nodes.append(node)
         # Nodes mostly run the same code, so one copy of each stack saves most of their memory.
         own = {id(stack): stack for p in node.processes for stack in p.code.stacks.values()}
@@ -90,12 +91,16 @@ def analyze(
         for stacks in (process.code.stacks for process in node.processes):
             stacks.update({serial: copies[id(stack)] for serial, stack in stacks.items()})
     progress("Following the waits", 0, 0)
-    damage = [file.damage for file in files if file.damage]
-    return replace(analyze_nodes(nodes, grid, offsets), notes=damage)
+    analysis = analyze_nodes(nodes, grid, offsets)
+    notes = [file.damage for file in files if file.damage]
+    if analysis.summary.steps_reason and any(node.header.step_loop for node in nodes):
+        notes.append(f"--step: {analysis.summary.steps_reason}")
+    return replace(analysis, notes=notes)
 
 
-def _reduce_file(grid: Grid, ahead_s: dict[str, float], path: Path) -> Node:
+def _reduce_file(grid: Grid, ahead_s: dict[str, float], step_loop: str | None, path: Path) -> Node:
     file = ChunkFile(path)
+    file.header.step_loop = step_loop or file.header.step_loop
     file.header.started_at -= ahead_s.get(file.header.node, 0)
     outline = read_outline(file)
     return reduce(outline, grid, read_pieces(file, outline))

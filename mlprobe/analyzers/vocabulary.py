@@ -78,6 +78,7 @@ class Unit(StrEnum):
     """What was counted as a step."""
 
     MARK = "marked step"
+    UPDATE = "optimizer step"
     LOOP = "loop iteration"
     BACKWARD = "backward pass"
     ROUND = "boosting round"

@@ -10,6 +10,7 @@ from typing import Any
 from mlprobe.agents.budget import DEFAULT_PERCENT, EARLY_PERCENT
 from mlprobe.agents.placement import git_tree
 from mlprobe.agents.recording_file import deliver_abandoned, file_name
+from mlprobe.commands.step_option import add_step_option
 from mlprobe.errors import MlprobeError
 
 # Whatever acts on the job or takes a task beside it. docs/safety.md says what each does.
@@ -40,6 +41,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         help="the CPU that recording may use, as a share of the job's. More gives denser samples"
         f" (default: {DEFAULT_PERCENT}, and at least {EARLY_PERCENT:g} for the first half minute)",
     )
+    add_step_option(parser)
     parser.add_argument(
         "--without",
         type=_optional_parts,
@@ -66,7 +68,12 @@ def _percent(text: str) -> float:
 
 def agent_settings(args: argparse.Namespace) -> dict[str, Any]:
     """Every agent finds these under "settings" in its brief."""
-    return {"packets": args.packets, "budget": args.budget, "without": args.without}
+    return {
+        "packets": args.packets,
+        "budget": args.budget,
+        "without": args.without,
+        "step": args.step,
+    }
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:

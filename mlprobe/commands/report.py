@@ -11,6 +11,7 @@ from rich.console import Console
 from mlprobe.agents.kernel import headroom, oom_group
 from mlprobe.analyzers import engines
 from mlprobe.analyzers.inputs import analyze_paths, home_of
+from mlprobe.commands.step_option import add_step_option
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.staging import staged_in
 from mlprobe.views import files
@@ -42,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="where to write summary.json and report.html (default: the first run folder given,"
         " or one under reports/ for a log or a trace)",
     )
+    add_step_option(parser)
     parser.add_argument(
         "--engine",
         choices=("local", "spark"),
@@ -69,7 +71,9 @@ def execute(args: argparse.Namespace) -> int:
         deliver_abandoned(path)
     on_spark = engines.spark(args.master or "local[*]") if args.engine == "spark" else None
     with on_spark or contextlib.nullcontext(local_engine()) as engine, StatusLine() as status:
-        analysis = analyze_paths(args.paths, engine, status.show)
+        analysis = analyze_paths(args.paths, engine, status.show, step_loop=args.step)
+    if args.step and not analysis.summary.steps:
+        raise MlprobeError(analysis.summary.steps_reason or f"no loop was seen at {args.step}")
     first = args.paths[0]
     report = None
     try:

@@ -6,11 +6,14 @@ from statistics import fmean
 from typing import Any
 
 from mlprobe.analyzers.summary import Summary
+from mlprobe.analyzers.vocabulary import Unit
 from mlprobe.compare.noise import ASSUMED_SPREAD
 from mlprobe.units import brief, percent, size
 
 # Counts from outside agree to within this, and so are taken to be equal.
 _SAME_COUNT = 0.02
+# An epoch's last step may have fewer backward passes, which moves their mean a little.
+_SAME_PASSES = 1.2
 # Control traffic varies from run to run. A model or a batch of another size changes more.
 _SAME_BYTES, _FEW_BYTES = 0.2, 10_000
 
@@ -28,18 +31,29 @@ def why_not_by_step(before: list[Summary], after: list[Summary]) -> str | None:
     for side, runs in (("before", before), ("after", after)):
         if not all(run.steps and run.steps.count > 0 and run.steps.per_s > 0 for run in runs):
             return f"a run {side} the change has no count of steps"
-    if len(units := sorted({run.steps.unit for run in (*before, *after) if run.steps})) > 1:
+    return None if needs_samples(before, after) else unlike_steps([*before, *after])
+
+
+def unlike_steps(runs: list[Summary]) -> str | None:
+    """How it shows that a step of one run is not the work of another's."""
+    steps = [run.steps for run in runs if run.steps]
+    if len(units := sorted({one.unit for one in steps})) > 1:
         return f"one run counts each {units[0]}, and another each {units[1]}"
+    passes = [one.backward_passes for one in steps if one.backward_passes]
+    if passes and units != [Unit.MARK] and max(passes) > _SAME_PASSES * min(passes):
+        fewest = "1 backward pass" if min(passes) == 1 else f"{min(passes):g} backward passes"
+        return f"a step has {fewest} in one run, and {max(passes):g} in another"
     return None
 
 
-def batches_differ(before: list[Summary], after: list[Summary]) -> bool:
-    """Known only where every run marks its samples."""
+def needs_samples(before: list[Summary], after: list[Summary]) -> bool:
+    """Whether every run has samples, and a step is not the same number of them on both sides."""
     was, now = (
         [(run.steps.samples_per_s or 0) / run.steps.per_s for run in runs if run.steps]
         for runs in (before, after)
     )
-    return min(was + now) > 0 and not math.isclose(fmean(was), fmean(now), rel_tol=_SAME_COUNT)
+    same = math.isclose(fmean(was), fmean(now), rel_tol=_SAME_COUNT)
+    return min(was + now) > 0 and (not same or bool(unlike_steps([*before, *after])))
 
 
 def notes(before: list[Summary], after: list[Summary], comparison: dict[str, Any]) -> list[str]:
@@ -63,7 +77,9 @@ def _of_the_work(
     before: list[Summary], after: list[Summary], comparison: dict[str, Any]
 ) -> Iterator[str]:
     commands = [comparison[side]["command"] for side in ("before", "after")]
-    signs = ["the commands differ"] * (all(commands) and commands[0] != commands[1])
+    signs = []
+    if all(commands) and commands[0] != commands[1]:
+        signs.append("the commands differ")
     if not (per_step := comparison["per_step"]):
         if signs or any(run.steps for run in (*before, *after)):
             yield (
@@ -78,13 +94,14 @@ def _of_the_work(
             yield f"The runs may not do the same work: they counted {was:,} and {now:,}."
         return
     if per_step["unit"] == "sample":
-        yield "A step has another number of samples, so the time for each sample is compared."
+        yield "A step is not the same work on both sides, so the time for each sample is compared."
         return
 
     def means(figure: str) -> list[float]:
         return [fmean(getattr(run.steps, figure) or 0 for run in side) for side in (before, after)]
 
-    signs += [f"there were {was:,} steps and then {now:,}"] * counts_differ
+    if counts_differ:
+        signs.append(f"there were {was:,} steps and then {now:,}")
     moved = means("bytes_per_step")
     if not math.isclose(*moved, rel_tol=_SAME_BYTES, abs_tol=_FEW_BYTES):
         signs.append(f"each exchanged {size(moved[0])} and then {size(moved[1])}")

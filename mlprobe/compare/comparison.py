@@ -14,7 +14,7 @@ FORMAT = 1
 
 
 def compare(before: list[Summary], after: list[Summary], by: str | None = None) -> dict[str, Any]:
-    """`by` is "step" or "time". By default steps decide, if both sides have the same kind.
+    """`by` is "step" or "time". By default steps or their samples decide, if all runs have them.
 
     Time is that of training, so that a slow import is not a change. Failing that, wall time.
     """
@@ -28,6 +28,12 @@ def compare(before: list[Summary], after: list[Summary], by: str | None = None) 
         raise MlprobeError(
             f"a trace has only part of its run, and cannot be compared by the step: {no_steps}.\n"
             "Give traces with steps on both sides, or `--by time` if both do the same work."
+        )
+    if no_steps and not by and all(run.steps for run in runs) and cautions.unlike_steps(runs):
+        raise MlprobeError(
+            f"cannot compare unlike steps: {no_steps}, and not every run has its samples counted.\n"
+            "Give `--by time` if both sides do the same work in all, or record both with the same"
+            " `--step FILE:LINE`."
         )
     whole = change_of(Measure(lambda run: float(getattr(run, measure)), 3), before, after)
     for side, some in (("before", before), ("after", after)):
@@ -55,7 +61,7 @@ def _steps(run: Summary) -> Steps:
 
 def _per_step(before: list[Summary], after: list[Summary]) -> dict[str, Any]:
     """By the mean, which unlike the median takes in checkpoints, and is the sum of its parts."""
-    by_sample = cautions.batches_differ(before, after)
+    by_sample = cautions.needs_samples(before, after)
 
     def per_s(run: Summary) -> float:
         return (_steps(run).samples_per_s or 0) if by_sample else _steps(run).per_s

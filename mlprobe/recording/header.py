@@ -18,5 +18,6 @@ class Header(msgspec.Struct, kw_only=True):
     addresses: list[str] = []
     machine: str = ""  # the same for nodes that share a kernel, and so its cores
     reached_as: str = ""  # its name in --hosts. Such an agent does not see the job end
+    step_loop: str | None = None  # the FILE:LINE that --step chose
     version: str = __version__
     tables: dict[str, str] = msgspec.field(default_factory=lambda: dict(TABLES))

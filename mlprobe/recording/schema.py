@@ -89,6 +89,12 @@ TABLES: dict[str, str] = {
     "loop_samples": "t_us process thread loop lap position length",
     # Totals of PyTorch's backward passes or, if `marked`, of calls of `mlprobe.step`.
     "step_counts": "t_us process marked count samples",
+    # Some of the looks at each of a process's optimizers, with the backward passes that had begun.
+    # `count` is the optimizer's `own` count of its steps, or else a count of writes that rises by
+    # one in each. It is -1 once the optimizer has been freed.
+    "updates": "t_us process optimizer count own passes",
+    # Now and then, the samples in the batch that a model in training was called on.
+    "batches": "t_us process size",
     "flows": "t_us flow namespace local:str remote:str",
     # The processes that hold the socket open, oldest first.
     "flow_holders": "t_us flow processes:list",

@@ -220,7 +220,9 @@ def test_steps_of_different_units_are_not_compared(analysis):
         stepping(analysis, 100, 0.02),
         stepping(analysis, 400, 0.02, unit="backward pass"),
     )
-    result = compare([loops], [passes])
+    with pytest.raises(MlprobeError, match=r"cannot compare unlike steps: .* backward pass"):
+        compare([loops], [passes])
+    result = compare([loops], [passes], "time")
     assert (result["judged_by"], result["per_step"]) == ("time", None)
     assert "backward pass" in result["notes"][0]
     with pytest.raises(MlprobeError, match="cannot compare by the step"):

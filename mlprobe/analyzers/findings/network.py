@@ -60,9 +60,7 @@ def redundant_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
 
 def _passes_per_step(evidence: Evidence) -> int:
     steps = evidence.run.steps
-    if not steps or not steps.backward_passes or not steps.count:
-        return 1
-    return round(steps.backward_passes / steps.count)
+    return round(steps.passes_per_step or 1) if steps else 1
 
 
 def packet_loss(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:

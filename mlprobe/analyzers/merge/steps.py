@@ -1,6 +1,7 @@
 """Whose steps are the job's, and whether they can be trusted."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -40,10 +41,14 @@ class JobSteps:
         return round(np.median([series.count for series in self.series.values()]))
 
     @property
-    def backward_passes(self) -> int | None:
-        """Of one worker, during training."""
-        known = [s.backward_passes for s in self.series.values() if s.backward_passes]
-        return round(np.median(known)) if known else None
+    def passes_per_step(self) -> float | None:
+        """The backward passes whose gradients are added up for one step."""
+        return _median(series.passes_per_step for series in self.series.values())
+
+    @property
+    def samples_per_pass(self) -> float | None:
+        """The micro-batch of one worker."""
+        return _median(series.samples_per_pass for series in self.series.values())
 
     def span_s(self, work: Window, exit_code: int | None) -> tuple[float, float]:
         """Whatever a job that failed or hung was doing last is not teardown."""
@@ -52,6 +57,11 @@ class JobSteps:
         if exit_code or (exit_code is None and work.end_s - end_s > _LONGEST_TEARDOWN_S):
             end_s = max(end_s, work.end_s)
         return start_s, end_s
+
+
+def _median(figures: Iterable[float | None]) -> float | None:
+    known = [figure for figure in figures if figure]
+    return round(float(np.median(known)), 2) if known else None
 
 
 def merge_steps(
@@ -85,6 +95,8 @@ def merge_steps(
             return steps
         line = next(iter(series.values())).line
         reason = reason or f"The loop at {line and line.place} is too little of the job's work."
+    if wanted := next((node.header.step_loop for node in nodes if node.header.step_loop), None):
+        return reason or f"No loop was seen at {wanted}, or anywhere else."
     if is_spark and ranks and (rounds := _of_jobs(jobs, work)):
         # What a log leaves out of the window could not be seen anywhere else.
         fixes = rounds.confirmed and nodes[0].machine.logged_slots is None
@@ -121,8 +133,6 @@ def _by_rank(
                 stretches=pd.concat([before.stretches, moved], ignore_index=True),
                 paused_s=before.paused_s + after.start_s - before.end_s,
                 start_s=joined.pop(earlier).start_s,
-                backward_passes=(before.backward_passes or 0) + (after.backward_passes or 0)
-                or None,
             )
     return joined
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _SOME = 0.25
 # Where nothing else tells, an inner loop is of steps if it is this long, and its turns this slow.
 # A shorter one is of micro-batches or layers, and a faster one is arithmetic.
 _FEWEST_TURNS, SHORTEST_STEP_S = 10, 0.0005
+_MOST_LISTED = 12
 
 
 class LoopEvidence:
@@ -120,6 +122,30 @@ def step_loop(outer_loops: list[Loop], evidence: LoopEvidence) -> Loop | None:
             break
         loop = child
     return loop
+
+
+def loop_at(outer_loops: list[Loop], wanted: str) -> Loop | str:
+    """The loop that begins at this FILE:LINE, or a sentence that lists those that were seen."""
+    file, _, line = wanted.rpartition(":")
+    parts = PurePosixPath(file).parts
+    loops = sorted(_all(outer_loops), key=lambda loop: (not loop.line.users, -loop.open_s))
+    for loop in loops:
+        if (
+            loop.line.line == int(line)
+            and PurePosixPath(loop.line.file).parts[-len(parts) :] == parts
+        ):
+            return loop
+    seen = {
+        loop.line.place: f"{loop.line.place} ({loop.turn_count:,} turns)"
+        for loop in reversed(loops)
+        if loop.turn_count > 0 and not loop.is_pythons
+    }
+    listed = ", ".join([*reversed(seen.values())][:_MOST_LISTED]) or "none"
+    return f"No loop was seen at {wanted}. The loops that can be counted are: {listed}."
+
+
+def _all(loops: list[Loop]) -> list[Loop]:
+    return [one for loop in loops for one in (loop, *_all(loop.children))]
 
 
 def outermost(loop: Loop) -> Loop:

@@ -1,4 +1,4 @@
-"""Each process's steps: by its own marks, by its training loop, or by its backward passes."""
+"""Each process's steps: by its marks, its optimizer, its loop or its backward passes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from mlprobe.analyzers.reduce.batches import has_other_passes, samples_per_pass
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.loops import FASTEST, Loop, Turns, outer_loops, usual_step_s
 from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
@@ -15,12 +16,14 @@ from mlprobe.analyzers.reduce.step_loop import (
     SHORTEST_STEP_S,
     LoopEvidence,
     known_unit,
+    loop_at,
     outermost,
     step_loop,
 )
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.reduce.stretches import stretches
 from mlprobe.analyzers.reduce.tasks import only_caches
+from mlprobe.analyzers.reduce.updates import Updates, updates_of
 from mlprobe.analyzers.vocabulary import Unit
 from mlprobe.recording.reader import Recording
 
@@ -29,6 +32,7 @@ FEWEST_STEPS = 2
 _LOOKS_PER_RUN = 4
 # A process is found a little after it starts.
 _FOUND_S = 0.5
+_TABLES = ("loop_samples", "step_counts", "updates", "batches")
 
 
 def count_steps(
@@ -39,9 +43,9 @@ def count_steps(
     spark_jobs: pd.DataFrame,
 ) -> Iterator[tuple[ProcessLifetime, StepSeries | str]]:
     """Or why a process that had loops has none."""
-    samples, counts = (
+    samples, counts, optimizers, batches = (
         dict(iter(table.assign(time_s=clock.seconds(table.t_us)).groupby("process")))
-        for table in (recording["loop_samples"], recording["step_counts"])
+        for table in (recording[name] for name in _TABLES)
     )
     named = recording["loops"].set_index("loop")[["stack", "last_line", "names"]]
     for serial, process in lives.items():
@@ -54,22 +58,72 @@ def count_steps(
             earliest_s = ticks_s[max(np.searchsorted(ticks_s, process.start_s - _FOUND_S) - 1, 0)]
         backward, marks = (_counter(counts.get(serial), marked, earliest_s) for marked in (0, 1))
         evidence = LoopEvidence(process.code.stack_seconds(), backward)
-        loop = None
+        loops = []
         if serial in samples:
-            loops = outer_loops(samples[serial], named, stacks, earliest_s)
-            loop = step_loop(
-                [one for one in loops if not only_caches(spark_jobs, *one.span_s)], evidence
-            )
-        series = _of_loop(loop, evidence) if loop else ""
-        if backward and not (isinstance(series, StepSeries) and series.confirmed):
-            series = _of_backward(backward, loop if loop and evidence.confirms(loop) else None)
-        if marks:
-            series = _of_marks(marks, counts[serial], series)
+            loops = list(outer_loops(samples[serial], named, stacks, earliest_s))
+        updates = None
+        if backward and serial in optimizers:
+            updates = updates_of(optimizers[serial], backward)
+        if wanted := recording.header.step_loop:
+            series = _of_chosen_loop(loop_at(loops, wanted), evidence) if loops else ""
+        else:
+            training = [loop for loop in loops if not only_caches(spark_jobs, *loop.span_s)]
+            series = _unmarked(step_loop(training, evidence), evidence, updates)
+            if marks:
+                series = _of_marks(marks, counts[serial], series)
         if isinstance(series, StepSeries) and backward:
-            passes = np.interp([series.start_s, series.end_s], backward.times_s, backward.begun)
-            series = replace(series, backward_passes=round(np.ptp(passes)))
+            size = None
+            if serial in batches:
+                size = samples_per_pass(batches[serial]["size"], process, loops, evidence)
+            series = _with_passes(series, process, backward, updates, size)
         if series:
             yield process, series
+
+
+def _unmarked(
+    loop: Loop | None, evidence: LoopEvidence, updates: Updates | None
+) -> StepSeries | str:
+    series = _of_loop(loop, evidence) if loop else ""
+    if not evidence.backward:
+        return series
+    if not (isinstance(series, StepSeries) and series.confirmed):
+        series = _of_backward(evidence.backward, loop if loop and evidence.confirms(loop) else None)
+    if updates and updates.made[-1] >= FEWEST_STEPS:
+        return _of_updates(updates, evidence.backward, series, loop)
+    return series
+
+
+def _of_chosen_loop(loop: Loop | str, evidence: LoopEvidence) -> StepSeries | str:
+    if isinstance(loop, str):
+        return loop
+    series = _of_loop(loop, evidence)
+    return series if isinstance(series, str) else replace(series, confirmed=True)
+
+
+def _with_passes(
+    series: StepSeries,
+    process: Process,
+    backward: Turns,
+    updates: Updates | None,
+    batch_size: float | None,
+) -> StepSeries:
+    passes = np.interp([series.start_s, series.end_s], backward.times_s, backward.begun)
+    each = float(np.ptp(passes)) / max(series.count, 1)
+    # The steps at either end may be cut, and their passes still counted.
+    if abs(each - round(each)) * series.count <= round(each) * bool(backward.begun[0]) + 1:
+        each = round(each)
+    if updates and series.unit is Unit.UPDATE:
+        each = updates.passes_each
+    known = {setting.instance for setting in process.settings if setting.owner == "Optimizer"}
+    several = updates.optimizers > 1 if updates else len(known) > 1
+    # A marked step or a chosen loop may hold many updates, whose gradients are not added up.
+    holds_updates = updates and updates.made[-1] * MOST > series.count + FEWEST_STEPS
+    return replace(
+        series,
+        passes_per_step=None if several or holds_updates or has_other_passes(process) else each,
+        samples_per_pass=batch_size,
+        samples_per_step=series.samples_per_step or (batch_size and batch_size * each),
+    )
 
 
 def _counter(rows: pd.DataFrame | None, marked: int, earliest_s: float) -> Turns | None:
@@ -110,7 +164,9 @@ def _of_loop(loop: Loop, evidence: LoopEvidence) -> StepSeries | str:
     done = None if turns.before is None else turns.before + int(turns.begun[-1]) - 1
     start_s, end_s = min(start_s, table.start_s.iloc[0]), max(end_s, table.end_s.iloc[-1])
     unit = known_unit(loop) or Unit.LOOP
-    return StepSeries(unit, table, start_s, end_s, confirmed, loop.line, done, turns.total)
+    return StepSeries(
+        unit, table, start_s, end_s, confirmed, loop.line, done, turns.total, by_loop=True
+    )
 
 
 def _of_backward(passes: Turns, loop: Loop | None) -> StepSeries:
@@ -134,6 +190,45 @@ def _of_backward(passes: Turns, loop: Loop | None) -> StepSeries:
     table = stretches(Turns(times_s, begun, np.ones(len(begun), bool)))
     line = loop.line if loop else None
     return StepSeries(Unit.BACKWARD, table, start_s, end_s, True, line, int(passes.begun[-1]))
+
+
+def _of_updates(
+    updates: Updates, backward: Turns, counted: StepSeries, loop: Loop | None
+) -> StepSeries:
+    """An update ends a step. What else was counted knows when training began and ended."""
+    times_s, made = updates.times_s, updates.made
+    count = int(made[-1])
+    joined = bool(backward.begun[0])  # in the middle of a step, which is then not counted
+    if counted.by_loop and counted.count == count - joined:
+        return replace(counted, unit=Unit.UPDATE)
+    changes = np.flatnonzero(np.diff(made, prepend=0))
+    start_s = min(counted.start_s, times_s[changes[0]] - 1e-5)
+    end_s = max(counted.end_s, times_s[changes[-1]])
+    begun = made + 1
+    if not joined:
+        first_s = counted.span_s()[0] if counted.by_loop else start_s
+        first_s = min(first_s, times_s[changes[0]] - 1e-5)
+        later = times_s > first_s
+        times_s = np.r_[first_s - 1e-6, first_s, times_s[later]]
+        begun = np.r_[0, 1, begun[later]]
+    inside = np.ones(len(begun), bool)
+    if counted.by_loop and loop and loop.turns and counted.count >= MOST * count:
+        # What lies between two runs of the loop over batches is no part of a step.
+        looks_s = loop.turns.times_s
+        every_s = np.union1d(times_s, looks_s[(looks_s > times_s[0]) & (looks_s < times_s[-1])])
+        inside = np.interp(every_s, looks_s, loop.turns.inside) > 0
+        times_s, begun = every_s, begun[np.searchsorted(times_s, every_s, "right") - 1]
+    table = stretches(Turns(times_s, begun, inside))
+    if table["count"].sum() < FEWEST_STEPS:
+        return counted
+    per_turn = count / max(counted.count + joined, 1)
+    done, total = updates.done, None
+    if done is None and not joined:
+        done = count
+    if counted.by_loop and counted.done is not None:
+        done = round(counted.done * per_turn) if done is None else done
+        total = counted.total and done + round((counted.total - counted.done) * per_turn)
+    return StepSeries(Unit.UPDATE, table, start_s, end_s, True, counted.line, done, total)
 
 
 def _of_marks(marks: Turns, rows: pd.DataFrame, counted: StepSeries | str) -> StepSeries:

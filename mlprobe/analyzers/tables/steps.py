@@ -20,6 +20,7 @@ _MOST_ROWS, _MOST_SLOW_ROWS = 500, 100  # for each worker
 MOST_LISTED = 5
 # A step is worth listing from this many times the median.
 SLOW = 1.2
+_DATA_PARALLEL = ("DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule")
 
 
 def step_table(run: Run) -> pd.DataFrame:
@@ -56,7 +57,6 @@ def step_summary(attribution: Attribution) -> Steps | None:
         return round(np.median(known)) if known else None
 
     per_s, line = median(lambda series: series.per_s), next(iter(every)).line
-    samples = sum(series.per_s * (series.samples_per_step or 0) for series in every)
     moved = [_exchanged_bytes_per_s(run, process) for process in run.ranks]
     activities: Counter[Activity] = Counter()
     resources: Counter[Resource] = Counter()
@@ -79,11 +79,24 @@ def step_summary(attribution: Attribution) -> Steps | None:
         at=line.place if line else None,
         done=agreed(series.done for series in every),
         total=agreed(series.total for series in every),
-        samples_per_s=round(float(samples), 2) or None,
+        samples_per_s=_samples_per_s(run.steps.series),
+        backward_passes=run.steps.passes_per_step,
+        samples_per_pass=run.steps.samples_per_pass,
         bytes_per_step=round(np.median(moved) / per_s) if sees_flows else None,
         activities_ms={name: round(activities[name], 3) for name in Activity if activities},
         resources_ms={name: round(resources[name], 3) for name in Resource if resources},
     )
+
+
+def _samples_per_s(workers: dict[Process, StepSeries]) -> float | None:
+    """Ranks that split a model among them may all be given the same batch."""
+    for process, series in workers.items():
+        splits_data = any(setting.owner in _DATA_PARALLEL for setting in process.settings)
+        if len(workers) > 1 and series.unit != Unit.MARK and not splits_data:
+            return None
+    rates = [one.per_s * one.samples_per_step for one in workers.values() if one.samples_per_step]
+    # Ranks of which too little was seen do as the others do.
+    return round(float(np.mean(rates)) * len(workers), 2) if rates else None
 
 
 def _exchanged_bytes_per_s(run: Run, worker: Process) -> float:
@@ -150,7 +163,7 @@ def _described(run: Run, process: Process, first: int, start_s: float, length_s:
         lines.update(dict.fromkeys(stack.site[-1:], seconds))
         if series.unit == Unit.BACKWARD:
             fetching_s += seconds * (stack.section in (Section.DATA, Section.FORWARD))
-        elif series.unit == Unit.LOOP and stack.section is Section.DATA:
+        elif series.by_loop and stack.section is Section.DATA:
             fetching_s += seconds * (series.line in stack.frames)
     # A counter moves once the batch has come, or the forward pass is done.
     index = first + (fetching_s > length_s / 2) + max((series.done or 0) - series.count, 0)

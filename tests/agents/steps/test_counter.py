@@ -90,6 +90,39 @@ for step in range(60):
     assert json.loads(cached.read_text())
 
 
+@pytest.mark.parametrize("optimizer", ["AdamW(weights, fused=True)", "SGD(weights, 0.1)"])
+def test_accumulation_by_a_condition_is_counted_by_the_optimizer(tmp_path, optimizer):
+    require_module("torch")
+    program = f"""
+import torch
+class Model(torch.nn.Linear):
+    def forward(self, batch):
+        if i == 3:
+            wait("forward")
+        time.sleep(0.005)
+        return super().forward(batch)
+model = Model(4, 4)
+weights = model.parameters()
+optimizer = torch.optim.{optimizer}
+for i in range(120):
+    model(torch.ones(8, 4)).sum().backward()
+    if i % 3 == 2:
+        optimizer.step()
+    if i in (5, 8, 119):
+        wait(i)
+"""
+    stages = {
+        "forward": ("batches", "size", 8),
+        5: ("updates", "passes", 6),
+        8: ("updates", "passes", 9),
+        119: ("step_counts", "count", 120),
+    }
+    steps = in_stages(tmp_path, program, stages)["steps"]
+    assert (steps["unit"], steps["count"], steps["total"]) == ("optimizer step", 40, 40)
+    assert (steps["backward_passes"], steps["samples_per_pass"]) == (3, 8)
+    assert steps["samples_per_s"] == pytest.approx(24 * steps["per_s"], rel=0.01)
+
+
 def test_a_forked_worker_does_not_take_its_parents_loop_for_epochs(tmp_path):
     program = """
 import multiprocessing

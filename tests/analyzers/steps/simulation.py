@@ -74,6 +74,9 @@ class Worker:
         self._looked_us = self._ran_us = self._us(self._look_s)
         self._loops = Thinner(self._write_loops)
         self._counts = [Thinner(partial(self._write_count, marked)) for marked in (0, 1)]
+        # The optimizers that the agent has found, by number, and what a model is called on.
+        self.optimizers, self.batch_size = {}, None
+        self._updates = {}
         variables = {} if rank is None else {"RANK": str(rank)}
         if restarts is not None:
             variables["TORCHELASTIC_RESTART_COUNT"] = str(restarts)
@@ -109,7 +112,7 @@ class Worker:
 
     def close(self):
         self.spend(0.3, 99)
-        for thinner in (self._loops, *self._counts):
+        for thinner in (self._loops, *self._counts, *self._updates.values()):
             thinner.close()
         self._add("usage", self._looked_us, self._serial, self._looked_us, 0, 1, 0, 0)
         self._add("thread_samples", self._ran_us + 100_000, self._serial, 100_000, 0, 0, 1)
@@ -134,6 +137,17 @@ class Worker:
         self._loops.add(t_us, (*values, *[None] * (2 * MOST_LOOPS - len(values))), rows)
         for thinner, count in zip(self._counts, (self.passes, self.marks), strict=True):
             thinner.add(t_us, (count,), count)
+        self._look_at_optimizers(t_us)
+
+    def _look_at_optimizers(self, t_us):
+        for number, (count, own) in self.optimizers.items():
+            if number not in self._updates:
+                self._updates[number] = Thinner(
+                    lambda t_us, row: self._add("updates", t_us, self._serial, *row)
+                )
+            self._updates[number].add(t_us, (count,), (number, count, own, self.passes))
+        if self.batch_size:
+            self._add("batches", t_us, self._serial, self.batch_size)
 
     def _write_loops(self, t_us, rows):
         for row in rows or [NO_LOOP]:

@@ -16,6 +16,7 @@ from mlprobe.agents.sensors.steps.loop_watch import NO_LOOP, LoopWatch, Sites
 from mlprobe.agents.sensors.system.thread_ids import ThreadIds
 from mlprobe.agents.sensors.system.threads import Threads
 from mlprobe.agents.sensors.system.tree import Process, Tree
+from mlprobe.agents.sensors.torch.sensor import InsideStep
 from mlprobe.recording.writer import Writer
 
 _MIN_AGE_US = 100_000
@@ -34,9 +35,12 @@ class _Target(NamedTuple):
 class Steps(Sensor):
     name = "steps"
 
-    def __init__(self, writer: Writer, tree: Tree, threads: Threads, table: StackTable) -> None:
+    def __init__(
+        self, writer: Writer, tree: Tree, threads: Threads, table: StackTable, inside: InsideStep
+    ) -> None:
         super().__init__(writer)
         self._tree, self._threads = tree, threads
+        self._inside = inside
         self._targets: dict[Process, _Target] = {}
         self._left_out: dict[Process, int] = {}
         self._backward = BackwardCounters()
@@ -52,6 +56,7 @@ class Steps(Sensor):
         self._counting, self._looping, others = [], [], []
         for process, (_, counts, loops) in self._targets.items():
             stirred = self._threads.stirred.get(process, {})
+            counts.optimizers.find(self._inside.reader_of(process), t_us)
             if stirred and counts.tick(stirred):
                 self._counting.append(counts)
             if not loops:

@@ -1,4 +1,4 @@
-"""Watches a process's two plain counters: PyTorch's backward passes, and `mlprobe.step`."""
+"""Watches a process's plain counters: PyTorch's backward passes and updates, and `mlprobe.step`."""
 
 import os
 import time
@@ -7,6 +7,7 @@ from functools import partial
 
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN
 from mlprobe.agents.sensors.steps.backward import BackwardCounters
+from mlprobe.agents.sensors.steps.optimizers import OptimizerWatch
 from mlprobe.agents.sensors.steps.thinning import LONGEST_LOOK_US, Thinner, gap_us
 from mlprobe.agents.sensors.system.tree import Process
 from mlprobe.recording.marks import MAGIC, MARKS
@@ -23,6 +24,7 @@ class CountWatch:
         self._memory = os.open(f"/proc/{process.pid}/mem", os.O_RDONLY)
         self._process, self._writer, self._delivered = process, writer, delivered
         self._backward, self._marks = (Thinner(partial(self._write, marked)) for marked in (0, 1))
+        self.optimizers = OptimizerWatch(process.serial, writer)
         self._search: Iterator[list[int] | None] | None = None
         self._backward_at: list[int] | None = None
         self._marks_at = self._looked_us = 0
@@ -59,8 +61,8 @@ class CountWatch:
         """`stirred` says since when each thread has run. Return whether counting has begun."""
         if not (self._backward_at or self._marks_at):
             return False
-        for thinner in (self._backward, self._marks):
-            thinner.hold(min(stirred.values()))
+        for counter in (self._backward, self._marks, self.optimizers):
+            counter.hold(min(stirred.values()))
         return self._look()
 
     def glance(self, t_us: int) -> None:
@@ -71,6 +73,7 @@ class CountWatch:
     def close(self) -> None:
         self._backward.close()
         self._marks.close()
+        self.optimizers.close()
         os.close(self._memory)
 
     def _page(self, address: int) -> tuple[bytes, int, int, int]:
@@ -89,6 +92,7 @@ class CountWatch:
         if self._writer.now_us() - t_us <= LONGEST_LOOK_US:
             if self._backward_at:
                 self._backward.add(t_us, (passes,), (passes, 0))
+                self.optimizers.look(t_us, passes)
             if steps:
                 self._marks.add(t_us, (steps,), (steps, samples))
         return bool(passes or steps)

@@ -63,6 +63,10 @@ class Modules:
             paths.append(path)
         return next((module for module in paths[0] if all(module in p for p in paths)), None)
 
+    def beside(self, address: int) -> list[int]:
+        """The modules of the model that this known one belongs to."""
+        return [one for one in self._trees.get(self.known[address].root, ()) if one in self.known]
+
     def training(self, module: Module) -> int:
         values, address = self._values, module.address
         if module.kind.name == "OptimizedModule":  # it has a property in its place

@@ -7,6 +7,7 @@ from mlprobe.agents.sensors.python.cpython import layouts
 from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.python.cpython.values import Values
+from mlprobe.agents.sensors.torch.batches import Batches
 from mlprobe.agents.sensors.torch.graph import Graph
 from mlprobe.agents.sensors.torch.libraries import Libraries, Variables
 from mlprobe.agents.sensors.torch.modes import UNREAD, Modes
@@ -53,7 +54,7 @@ class InsideReader:
 
     def __init__(self, pid: int, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
-        self._values = values = Values(interpreter)
+        self.values = values = Values(interpreter)
         self._first_local = interpreter.layout.frame_locals // 8
         self.libraries = Libraries(pid)
         self.variables = Variables(interpreter)
@@ -62,6 +63,7 @@ class InsideReader:
         self.modules = Modules(values, self.tensors)
         self.modes = Modes(interpreter, self.variables, self.tensors)
         self.settings = Settings(values, self.tensors, self.modules)
+        self.batches = Batches(values, self.tensors, self.modules)
         self._operators = Operators(values, self.libraries)
         self._origins = Origins(values, self.graph, self.modules)
         self.uses_torch = self.compiles = False
@@ -101,6 +103,9 @@ class InsideReader:
         # Gradients are off within any `autograd.Function`, and a compiled model trains as one.
         if inside and in_function and not inside.grad:
             inside = inside._replace(grad=UNREAD)
+        if calls and inside and inside.grad and inside.training and not (backward or loads):
+            with contextlib.suppress(*TORN):
+                self.batches.look([copies[place] for place in calls], t_us)
         if is_torch and not loads:  # a loader's worker has a copy of all its parent's objects
             self.uses_torch = True
             self.settings.look_if_due(copies, t_us, backward)
@@ -196,8 +201,8 @@ class InsideReader:
 
     def _with_input(self, inside: Inside, call: FrameCopy) -> Inside:
         with contextlib.suppress(*TORN):
-            for first in self._values.sequence(self._local(call, 1), 1)[:1]:
-                if is_tensor(self._values.class_of(first)) and (
+            for first in self.values.sequence(self._local(call, 1), 1)[:1]:
+                if is_tensor(self.values.class_of(first)) and (
                     tensor := self.tensors.tensor(first)
                 ):
                     return inside._replace(input_shape=tensor.shape, input_dtype=tensor.dtype)
@@ -205,7 +210,7 @@ class InsideReader:
 
     def _tensors_of(self, call: Call) -> tuple[list[Tensor | None], list[int]]:
         """The call's tensors and arrays, also in lists and keywords, and the tensors' addresses."""
-        values = self._values
+        values = self.values
         found: list[Tensor | None] = []
         addresses = []
         pending = [(argument, 0) for argument in reversed(call.arguments)]
@@ -226,7 +231,7 @@ class InsideReader:
 
     def _options_of(self, call: Call) -> tuple[Shape, ...]:
         """The numbers that follow a convolution's input, weight and bias."""
-        values = self._values
+        values = self.values
         first = [is_tensor(values.class_of(argument)) for argument in call.arguments].index(True)
         if len(call.arguments) < first + _CONVOLUTION_ARGUMENTS:  # the rest may be keywords
             return ()
@@ -240,12 +245,12 @@ class InsideReader:
         if t_us < self._next_mask_us:
             return
         self._next_mask_us = t_us + _MASK_EVERY_US
-        self._values.forget()
+        self.values.forget()
         for copy in calls[:3]:
-            keywords = self._values.items(self._local(copy, 2))
+            keywords = self.values.items(self._local(copy, 2))
             for name in _MASKS.keys() & keywords.keys():
                 mask = keywords[name]
-                if is_tensor(self._values.class_of(mask)):
+                if is_tensor(self.values.class_of(mask)):
                     if counts := self.tensors.ones_in_mask(mask):
                         ones, count = counts
                         self.padded += ones if _MASKS[name] else count - ones

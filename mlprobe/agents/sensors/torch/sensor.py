@@ -106,6 +106,10 @@ class InsideStep(Sensor):
             self._is_on = False
             return None
 
+    def reader_of(self, process: Process) -> InsideReader | None:
+        target = self._targets.get(process)
+        return target.reader if target and self._is_on else None
+
     def stack_with(self, stack: Stack, inside: Inside) -> Stack:
         """The stack that has these frames and this inside."""
         if known := self._stacks.get((stack.serial, inside)):
@@ -137,6 +141,7 @@ class InsideStep(Sensor):
         self.native.forget(process)
         if target := self._targets.pop(process, None):
             self._write_settings(self.writer.now_us(), process, target)
+            self._write_batches(process, target)
             self._note_gaps(target)
 
     def tick(self, t_us: int) -> None:
@@ -151,6 +156,7 @@ class InsideStep(Sensor):
 
     def survey(self, t_us: int) -> None:
         for process, target in self._targets.items():
+            self._write_batches(process, target)
             gap_us = min((t_us - process.image_us) * _TOTALS_AGE_PART, _LONGEST_TOTALS_US)
             if t_us - target.totals_us >= gap_us:
                 target.totals_us = t_us
@@ -204,6 +210,11 @@ class InsideStep(Sensor):
                         *(t_us, process.serial, number, found.owner, found.variable),
                         *(name, json.dumps(value), found.file, found.line),
                     )
+
+    def _write_batches(self, process: Process, target: _Target) -> None:
+        for t_us, size in target.reader.batches.seen:
+            self.writer.add("batches", t_us, process.serial, size)
+        target.reader.batches.seen.clear()
 
     def _torch_settings(self, target: _Target) -> dict[str, Scalar]:
         reader = target.reader

@@ -52,6 +52,7 @@ class Settings:
         self._layout = values.interpreter.layout
         self._globals = 8 if values.version < (3, 12) else 24
         self.found: dict[int, Found] = {}  # by the owner's address
+        self.optimizers: set[int] = set()  # their addresses, until they are seen to be freed
         self._due_us = 0
         self._gap_us = _FIRST_GAP_US
         self._paid_us = -math.inf  # the time by which the searches so far are paid for
@@ -64,6 +65,10 @@ class Settings:
             self._look(copies, t_us)
         elif t_us >= self._due_us and self._paid_us <= t_us - _RESERVE_US / _SEARCHING_CORES:
             self._look(copies, t_us)
+
+    def look_soon(self) -> None:
+        """In the next backward pass, as something new is being trained."""
+        self._has_seen_backward = False
 
     def meet_model(self, site: int, copies: list[FrameCopy], t_us: int) -> None:
         """This instruction calls an unknown module, which may be a part of a new model."""
@@ -105,9 +110,17 @@ class Settings:
                     self._read_owner(address, kind, place, depth)
                 if is_module(kind):
                     models.append(address)
+                    pending += [(held, place, depth + 1) for held in self._optimizers_of(address)]
                 elif depth < _DEEPEST:
                     pending += [(held, place, depth + 1) for held in self._held_by(address, kind)]
         return models
+
+    def _optimizers_of(self, model: int) -> list[int]:
+        """A policy often keeps its own."""
+        values = self._values
+        attributes = values.attributes(model)
+        held = (address for name, address in attributes.items() if not name.startswith("_"))
+        return [address for address in held if "Optimizer" in values.class_of(address).bases]
 
     def _held_by(self, address: int, kind: Class) -> list[int]:
         values = self._values
@@ -161,6 +174,8 @@ class Settings:
         fitting = (owner for owner in OWNERS if owner.base in kind.bases)
         if not (owner := next((owner for owner in fitting if owner.mark in attributes), None)):
             return
+        if owner.name == "Optimizer":
+            self.optimizers.add(address)
         if address not in self.found and len(self.found) >= _MOST_OWNERS:
             return
         settings = {"class": kind.name} | dict(self._settings_of(owner, attributes))

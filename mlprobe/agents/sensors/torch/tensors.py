@@ -42,6 +42,12 @@ _FIELDS = struct.Struct("=QQ5q5qqqHBbB3xQ")
 _ARRAY = struct.Struct("=24xi4xQ16xQ")  # the number of dimensions, their address, its dtype
 _SCALAR_TYPE = 16
 _MASK_ITEM_BYTES = {"int64": 8, "int32": 4, "uint8": 1, "bool": 1}
+_COUNTER_ITEMS = {
+    "float32": struct.Struct("=f"),
+    "float64": struct.Struct("=d"),
+    "int32": struct.Struct("=i"),
+    "int64": struct.Struct("=q"),
+}
 _LARGEST_MASK_BYTES = 1 << 20
 
 
@@ -104,6 +110,25 @@ class Tensors:
         name = DEVICES[device] if index < 0 else f"{DEVICES[device]}:{index}"
         return Tensor(shape, DTYPES.get(dtype, ""), name)
 
+    def version_address(self, tensor: int) -> int:
+        """Where PyTorch counts the writes to it, in four bytes."""
+        layout = self._layout_of(tensor)
+        self._checked(tensor, layout)
+        return self._interpreter.word(self.impl(tensor) + layout.meta + 16) + layout.meta - 8
+
+    def whole_number(self, tensor: int) -> int | None:
+        """The value of a tensor that is a counter. `None` unless it is one number on the CPU."""
+        layout = self._layout_of(tensor)
+        offset, count, dtype, device = self._checked(tensor, layout)[1][12:16]
+        item = _COUNTER_ITEMS.get(DTYPES.get(dtype, ""))
+        if not item or count != 1 or DEVICES.get(device) != "cpu":
+            return None
+        address = self._data(tensor, layout) + offset * item.size
+        (number,) = item.unpack(self._interpreter.read(address, item.size))
+        if number < 0 or number != int(number):
+            raise ValueError("not a count")
+        return int(number)
+
     def array(self, address: int) -> Tensor:
         values = self._values
         count, sizes, dtype = _ARRAY.unpack(self._interpreter.read(address, _ARRAY.size))
@@ -118,17 +143,21 @@ class Tensors:
     def ones_in_mask(self, address: int) -> tuple[int, int] | None:
         """How many of a plain mask's elements are 1, and how many it has. Nothing else is kept."""
         shape, dtype, device = self.tensor(address)
-        layout, word = self._layout_of(address), self._interpreter.word
+        layout = self._layout_of(address)
         fields = self._checked(address, layout)[1]
         strides, (offset, count) = fields[7:9], fields[12:14]
         width = _MASK_ITEM_BYTES.get(dtype, 0)
         is_plain = device == "cpu" and len(shape) == 2 and strides == (shape[1], 1)
         if not is_plain or not 0 < count * width <= _LARGEST_MASK_BYTES:
             return None
-        data = word(word(self.impl(address) + layout.meta - 8) + layout.meta - 8)
+        data = self._data(address, layout)
         content = self._interpreter.read(data + offset * width, count * width)
         ones = content[::width].count(1)
         return (ones, count) if ones + content.count(0) == len(content) else None
+
+    def _data(self, tensor: int, layout: Layout) -> int:
+        word = self._interpreter.word
+        return word(word(self.impl(tensor) + layout.meta - 8) + layout.meta - 8)
 
     def _layout_of(self, tensor: int) -> Layout:
         if not self.layout:

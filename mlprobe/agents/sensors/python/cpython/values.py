@@ -80,6 +80,13 @@ class Values(Objects):
         keys, values = self.words(dictionary + 32, 2)
         return self._all_items(keys, values)
 
+    def dictionary_values(self, dictionary: int) -> list[int]:
+        """The addresses of the values of a `dict` that is no instance's, whatever their keys."""
+        if "dict" not in self.class_of(dictionary).bases:
+            return []
+        entries, width = self._entries_of(self.interpreter.word(dictionary + 32))
+        return [value for value in entries[width - 1 :: width] if value]
+
     def attributes(self, instance: int) -> dict[str, int]:
         """The addresses of all that an instance of a Python class has set."""
         keys, values = self._tables_of(instance)
@@ -142,10 +149,15 @@ class Values(Objects):
         kind = self._classes[address] = Class(address, names[0], frozenset(names), has_attributes)
         return kind
 
-    def _all_items(self, keys: int, values: int) -> dict[str, int]:
+    def _entries_of(self, keys: int) -> tuple[list[int], int]:
+        """A table's words, and how many an entry has. Each ends with its key and its value."""
         index_power, only_strings, count = _KEYS.unpack(self.interpreter.read(keys, _KEYS.size))
         count, width = min(count, _MOST_ITEMS), 2 if only_strings else 3
-        entries = self.words(keys + _KEYS.size + (1 << index_power), width * count)
+        return self.words(keys + _KEYS.size + (1 << index_power), width * count), width
+
+    def _all_items(self, keys: int, values: int) -> dict[str, int]:
+        entries, width = self._entries_of(keys)
+        count, only_strings = len(entries) // width, width == 2
         held = self.words(values + self._values, count) if values else entries[width - 1 :: width]
         found = {}
         for key, value in zip(entries[width - 2 :: width], held, strict=True):
