@@ -157,6 +157,18 @@ def torch_accumulation():
         record.step()
 
 
+def torch_every_fourth():
+    torch, model, optimizer = _model()
+    x = torch.randn(64, 256)
+    record.begin()
+    for i in range(4 * STEPS):
+        model(x, PAUSE_S / 4).square().mean().backward()
+        if i % 4 == 3:
+            optimizer.step()
+            optimizer.zero_grad()
+            record.step()
+
+
 def torch_two_passes():
     torch, model, optimizer = _model()
     x = torch.randn(64, 256, requires_grad=True)
@@ -230,12 +242,13 @@ def lightning():
         def on_train_start(self):
             record.begin()
 
-        def on_train_batch_end(self, *_, **__):
-            record.step()
+        def on_train_batch_end(self, _outputs, _batch, index):
+            if index % 2:
+                record.step()
 
-    loader = torch.utils.data.DataLoader([torch.randn(64, 256)] * (STEPS // EPOCHS), None)
+    loader = torch.utils.data.DataLoader([torch.randn(64, 256)] * (STEPS // EPOCHS * 2), None)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    lightning.Trainer(max_epochs=EPOCHS, **quiet).fit(Module(), loader)
+    lightning.Trainer(max_epochs=EPOCHS, accumulate_grad_batches=2, **quiet).fit(Module(), loader)
 
 
 def transformers():
