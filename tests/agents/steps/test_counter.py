@@ -9,6 +9,7 @@ import pytest
 
 from mlprobe.errors import MlprobeError
 from mlprobe.recording.reader import read
+from mlprobe.recording.staging import recordings_in
 from tests.agents.stacks.pythons import python
 from tests.harness import MLPROBE, profile, require_module, summary_in, wait_until
 
@@ -23,8 +24,8 @@ def wait(name):
 
 def recorded(folder, table, column):
     try:
-        return set(read(next(folder.glob("*.mlprobe")))[table][column])
-    except (StopIteration, MlprobeError):
+        return set(read(recordings_in(folder)[0])[table][column])
+    except (IndexError, MlprobeError):
         return set()
 
 
