@@ -1,5 +1,7 @@
 """From the looks at a process's optimizers to one count of its updates."""
 
+from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +58,8 @@ def updates_of(rows: pd.DataFrame, backward: Turns) -> Updates | None:
     Of optimizers that take turns, the one that steps most often counts. Those that follow one
     another, as in the folds of a cross-validation, add up.
     """
-    optimizers = [_optimizer(own, backward) for _, own in rows.groupby("optimizer")]
-    teams = _teams([optimizer for optimizer in optimizers if optimizer])
+    by_address = (_optimizers(own, backward) for _, own in rows.groupby("optimizer"))
+    teams = _teams(list(chain.from_iterable(by_address)))
     if not teams:
         return None
     times_s, made = [], []
@@ -90,29 +92,27 @@ def updates_of(rows: pd.DataFrame, backward: Turns) -> Updates | None:
     )
 
 
-def _optimizer(rows: pd.DataFrame, backward: Turns) -> _Optimizer | None:
-    """`None` if it made no update, or if its count is not one of updates."""
+def _optimizers(rows: pd.DataFrame, backward: Turns) -> Iterator[_Optimizer]:
+    """Those that were seen at one address. None if their count is not one of updates."""
     rows = rows.sort_values("time_s")
-    gone, end = rows[rows["count"] < 0], None
+    gone, last_end = rows[rows["count"] < 0], None
     if len(gone):
-        end = _End(gone.time_s.iloc[0], int(gone.passes.iloc[0]))
+        last_end = _End(gone.time_s.iloc[0], int(gone.passes.iloc[0]))
     elif backward.begun[-1] > rows.passes.iloc[-1]:
-        end = _End(backward.times_s[np.argmax(backward.begun)], int(backward.begun[-1]))
+        last_end = _End(backward.times_s[np.argmax(backward.begun)], int(backward.begun[-1]))
     rows = rows[rows["count"] >= 0]
-    if len(rows) < 2:
-        return None
-    passes, changes = rows.passes.to_numpy(), np.diff(rows["count"].to_numpy())
-    # Loading a checkpoint makes the count fall, or rise by more than there were gradients for.
-    is_jump = (changes < -1) | (changes > np.diff(passes) + 1)
-    changes = np.where(is_jump, 0, changes)
-    counts = np.maximum.accumulate(
-        rows["count"].iloc[-1] - changes.sum() + np.r_[0, changes.cumsum()]
-    )
-    if not 0 < np.ptp(counts) <= np.ptp(passes) + 1 or 2 * is_jump.sum() > np.count_nonzero(
-        changes
-    ):
-        return None
-    return _Optimizer(rows.time_s.to_numpy(), counts, passes, bool(rows.own.iloc[-1]), end)
+    times_s, counts, passes = (rows[name].to_numpy() for name in ("time_s", "count", "passes"))
+    changes = np.diff(counts)
+    # A checkpoint or a new optimizer makes it fall, or rise by more than there were gradients for.
+    jumps = np.flatnonzero((changes < -1) | (changes > np.diff(passes) + 1)) + 1
+    if rows.empty or 2 * len(jumps) > np.count_nonzero(changes):
+        return
+    for start, stop in pairwise([0, *jumps, len(rows)]):
+        own = np.maximum.accumulate(counts[start:stop])
+        if 0 < np.ptp(own) <= np.ptp(passes[start:stop]) + 1:
+            end = _End(times_s[stop], int(passes[stop])) if stop < len(rows) else last_end
+            is_own = bool(rows.own.iloc[start])
+            yield _Optimizer(times_s[start:stop], own, passes[start:stop], is_own, end)
 
 
 def _teams(optimizers: list[_Optimizer]) -> list[list[_Optimizer]]:
@@ -141,7 +141,7 @@ def _made(
 
 def _before(optimizer: _Optimizer, since_passes: int) -> int:
     """The updates that it made after so many passes, and before it was first looked at."""
-    first, passes = max(int(optimizer.counts[0]), 0), optimizer.passes - since_passes
+    first, passes = int(optimizer.counts[0]), optimizer.passes - since_passes
     # No look finds more updates than its passes allow, and one just after an update finds as many.
     allowed = passes / optimizer.passes_each - (optimizer.counts - optimizer.counts[0])
     near = slice(None) if float(optimizer.passes_each).is_integer() else slice(_NEAR_LOOKS)

@@ -20,7 +20,7 @@ class Optimizer:
     def step(self, seconds, line=13):
         self.worker.spend(seconds, line, "optimizer")
         self.count += 1
-        if self.worker.now_s >= self.found_s:
+        if self.worker.now_s >= self.found_s or self.number in self.worker.optimizers:
             self.worker.optimizers[self.number] = self.count, int(self.own)
 
     def free(self):
@@ -86,15 +86,17 @@ def test_ppo_has_the_same_steps_on_every_run(tmp_path, seed):
     assert steps["per_s"] == pytest.approx(16 / 0.128, rel=0.03)
 
 
-def test_optimizers_that_follow_one_another_add_up(tmp_path):
+@pytest.mark.parametrize("same_address", [False, True])
+def test_optimizers_that_follow_one_another_add_up(tmp_path, same_address):
     recorder, worker = started(tmp_path)
     for fold in worker.loop("fold", 3, (8, 20)):
-        optimizer = Optimizer(worker, fold, found_s=0.4)
+        optimizer = Optimizer(worker, 0 if same_address else fold, found_s=0.4)
         for i in worker.loop("i", 100, (10, 13)):
             micro_batch(worker, 0.02)
             if i % 2:
                 optimizer.step(0.002)
-        optimizer.free()
+        if not same_address:
+            optimizer.free()
         worker.spend(0.1, 15)
     steps = recorder.load().summary["steps"]
     assert (steps["count"], steps["backward_passes"]) == (150, 2)

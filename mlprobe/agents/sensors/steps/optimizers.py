@@ -23,6 +23,7 @@ class _Optimizer:
     found_us: int
     search_us: int = 0
     updates: Updates | None = None  # at the last look, if that could be read
+    latest: Updates | None = None  # at any look
 
 
 class OptimizerWatch:
@@ -41,12 +42,10 @@ class OptimizerWatch:
             self._inside = inside
         if not inside:
             return
-        found = inside.settings.found
-        scaled = any(
-            one.owner == "GradScaler" and one.settings.get("enabled") for one in found.values()
-        )
         for address in inside.settings.optimizers - self._optimizers.keys():
             if len(self._optimizers) < _MOST_OPTIMIZERS:
+                scalers = (f for f in inside.settings.found.values() if f.owner == "GradScaler")
+                scaled = any(scaler.settings.get("enabled") for scaler in scalers)
                 with contextlib.suppress(*TORN):
                     reader = UpdateReader(inside.values, inside.tensors, address, scaled)
                     thinner = Thinner(partial(self._write, self._numbered))
@@ -89,10 +88,12 @@ class OptimizerWatch:
             optimizer.updates = optimizer.reader.read()
         if self._writer.now_us() - t_us > LONGEST_LOOK_US:
             optimizer.updates = None
+            self._updated_at = passes  # an update may have gone unseen
             return
         if updates := optimizer.updates:
             optimizer.thinner.add(t_us, (updates.number,), (updates, passes))
-            if before and updates != before:
+            if updates != optimizer.latest:
+                optimizer.latest = updates
                 self._patience = max(2 * (passes - self._updated_at), 1)
                 self._updated_at = passes
         if t_us >= optimizer.search_us or (before and not updates):

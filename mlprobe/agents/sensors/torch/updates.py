@@ -36,6 +36,7 @@ class UpdateReader:
         self._scaled = scaled
         self._holder = 0  # the dictionary that has `step`
         self._writes_per_step = 1
+        self._parameter = 0  # one of those whose writes are counted
         self._first_versions: dict[int, int] = {}  # by the address of each parameter's count
 
     def read(self) -> Updates | None:
@@ -44,6 +45,11 @@ class UpdateReader:
         if kind != self._class.address or not 0 < references < _MOST_REFERENCES:
             raise Gone
         if self._first_versions:
+            # The next fold's optimizer can have the same address, but not the same parameters.
+            first, self._first_versions = self._first_versions, {}
+            if self._tensors.version_address(self._parameter) not in first:
+                return None
+            self._first_versions = first
             return self._parameter_writes()
         if self._holder and (updates := self._step_in(self._holder)):
             return updates
@@ -79,6 +85,7 @@ class UpdateReader:
         if counts:
             self._holder = max(counts, key=lambda holder: counts[holder].number)
         elif self._class.name == "SGD":
+            self._parameter = parameters[0]
             places = [tensors.version_address(parameter) for parameter in parameters]
             self._first_versions = {place: self._version(place) for place in places}
 
