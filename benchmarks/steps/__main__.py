@@ -29,7 +29,8 @@ DEFAULT = (
     " plain_while:3000:0.0015 plain_epochs:3000:0.0015 marked:3000:0.0015"
     " torch_loader:4000:0 torch_loader:200:0.04"
     " torch_loader:4:10 torch_accumulation:400:0 torch_two_passes:3000:0 torch_uncountable:4000:0"
-    " torch_every_fourth:1000:0 lightning:2000:0 transformers:800:0 jax:3000:0.001 tensorflow:3000:0.001 keras:3000:0.001"
+    " torch_every_fourth:1000:0"
+    " lightning:2000:0 transformers:800:0 jax:3000:0.001 tensorflow:3000:0.001 keras:3000:0.001"
     " xgboost:3000:0.001 lightgbm:3000:0.001 spark:40:0.05 spark_jobs:40:0.05"
     " torch_slow_step:10000:0 plain_slow_step:10000:0.005 empty:1000000:0"
 )
