@@ -114,7 +114,7 @@ class Steps(Record, frozen=True, kw_only=True):
     done: int | None = None
     total: int | None = None
     samples_per_s: float | None = None  # of all workers together
-    backward_passes: float | None = None  # in each step, if they feed one optimizer
+    passes_per_step: float | None = None  # backward passes, if they feed one optimizer
     samples_per_pass: float | None = None  # the micro-batch
     bytes_per_step: int | None = None  # sent to and received from the job's other processes
     activities_ms: dict[Activity, float] = {}

@@ -39,7 +39,7 @@ def unlike_steps(runs: list[Summary]) -> str | None:
     steps = [run.steps for run in runs if run.steps]
     if len(units := sorted({one.unit for one in steps})) > 1:
         return f"one run counts each {units[0]}, and another each {units[1]}"
-    passes = [one.backward_passes for one in steps if one.backward_passes]
+    passes = [one.passes_per_step for one in steps if one.passes_per_step]
     if passes and units != [Unit.MARK] and max(passes) > _SAME_PASSES * min(passes):
         fewest = "1 backward pass" if min(passes) == 1 else f"{min(passes):g} backward passes"
         return f"a step has {fewest} in one run, and {max(passes):g} in another"

@@ -41,6 +41,12 @@ class JobSteps:
         return round(np.median([series.count for series in self.series.values()]))
 
     @property
+    def backward_passes(self) -> int | None:
+        """Of one worker, during training."""
+        passes = _median(series.backward_passes for series in self.series.values())
+        return round(passes) if passes else None
+
+    @property
     def passes_per_step(self) -> float | None:
         """The backward passes whose gradients are added up for one step."""
         return _median(series.passes_per_step for series in self.series.values())
@@ -133,6 +139,8 @@ def _by_rank(
                 stretches=pd.concat([before.stretches, moved], ignore_index=True),
                 paused_s=before.paused_s + after.start_s - before.end_s,
                 start_s=joined.pop(earlier).start_s,
+                backward_passes=(before.backward_passes or 0) + (after.backward_passes or 0)
+                or None,
             )
     return joined
 

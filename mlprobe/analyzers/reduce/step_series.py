@@ -24,6 +24,7 @@ class StepSeries:
     done: int | None = None
     total: int | None = None
     samples_per_step: float | None = None
+    backward_passes: int | None = None  # in all
     passes_per_step: float | None = None  # backward passes, where they add up to one gradient
     samples_per_pass: float | None = None  # where each backward pass is one batch's
     by_loop: bool = False  # whether a loop's position timed them, which moves once a batch has come

@@ -120,6 +120,7 @@ def _with_passes(
     holds_updates = updates and updates.made[-1] * MOST > series.count + FEWEST_STEPS
     return replace(
         series,
+        backward_passes=round(np.ptp(passes)),
         passes_per_step=None if several or holds_updates or has_other_passes(process) else each,
         samples_per_pass=batch_size,
         samples_per_step=series.samples_per_step or (batch_size and batch_size * each),

@@ -80,7 +80,7 @@ def step_summary(attribution: Attribution) -> Steps | None:
         done=agreed(series.done for series in every),
         total=agreed(series.total for series in every),
         samples_per_s=_samples_per_s(run.steps.series),
-        backward_passes=run.steps.passes_per_step,
+        passes_per_step=run.steps.passes_per_step,
         samples_per_pass=run.steps.samples_per_pass,
         bytes_per_step=round(np.median(moved) / per_s) if sees_flows else None,
         activities_ms={name: round(activities[name], 3) for name in Activity if activities},

@@ -120,7 +120,7 @@ for i in range(120):
     }
     steps = in_stages(tmp_path, program, stages)["steps"]
     assert (steps["unit"], steps["count"], steps["total"]) == ("optimizer step", 40, 40)
-    assert (steps["backward_passes"], steps["samples_per_pass"]) == (3, 8)
+    assert (steps["passes_per_step"], steps["samples_per_pass"]) == (3, 8)
     assert steps["samples_per_s"] == pytest.approx(24 * steps["per_s"], rel=0.01)
 
 

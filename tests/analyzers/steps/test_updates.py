@@ -68,14 +68,14 @@ def test_updates_are_exact_however_late_the_optimizer_is_found(tmp_path, seed):
     options = {"count": count, "own": own, "found_s": rng.uniform(0, 2), "hz": rng.choice([10, 60])}
     steps = accumulate(tmp_path, updates * every, every, batch_s, size=8, **options)
     assert (steps["unit"], steps["count"]) == ("optimizer step", updates)
-    assert (steps["backward_passes"], steps["samples_per_pass"]) == (every, 8)
+    assert (steps["passes_per_step"], steps["samples_per_pass"]) == (every, 8)
     assert steps["median_s"] == pytest.approx((every + 0.1) * batch_s, rel=0.05)
     assert steps["samples_per_s"] == pytest.approx(8 * every / (every + 0.1) / batch_s, rel=0.03)
 
 
 def test_attach_counts_the_updates_that_it_saw_and_knows_how_many_came_before(tmp_path):
     steps = accumulate(tmp_path, 400, 4, 0.02, since_s=1 + 50.5 * 0.082)
-    assert (steps["unit"], steps["count"], steps["backward_passes"]) == ("optimizer step", 49, 4)
+    assert (steps["unit"], steps["count"], steps["passes_per_step"]) == ("optimizer step", 49, 4)
     assert (steps["done"], steps["total"]) == (100, 100)
 
 
@@ -99,7 +99,7 @@ def test_optimizers_that_follow_one_another_add_up(tmp_path, same_address):
             optimizer.free()
         worker.spend(0.1, 15)
     steps = recorder.load().summary["steps"]
-    assert (steps["count"], steps["backward_passes"]) == (150, 2)
+    assert (steps["count"], steps["passes_per_step"]) == (150, 2)
 
 
 def test_two_optimizers_in_one_loop_make_one_step_and_accumulate_nothing(tmp_path):
@@ -113,7 +113,7 @@ def test_two_optimizers_in_one_loop_make_one_step_and_accumulate_nothing(tmp_pat
     steps = recorder.load().summary["steps"]
     assert (steps["unit"], steps["count"]) == ("optimizer step", 100)
     # `redundant_sync` advises `no_sync` only where this is 2 or more.
-    assert steps["backward_passes"] is None and steps["samples_per_s"] is None
+    assert steps["passes_per_step"] is None and steps["samples_per_s"] is None
 
 
 def test_an_optimizer_that_made_few_of_the_updates_is_not_believed(tmp_path):
@@ -168,7 +168,7 @@ def test_another_loop_can_be_chosen(tmp_path, capsys):
     ppo(tmp_path)
     steps = execute(capsys, report, tmp_path, "--step", "job/train.py:5")[1]["steps"]
     assert (steps["unit"], steps["count"], steps["at"]) == ("loop iteration", 50, "train.py:5")
-    assert steps["backward_passes"] is None
+    assert steps["passes_per_step"] is None
 
 
 @pytest.mark.parametrize("place", ["train.py:12", "rain.py:5"])
