@@ -57,9 +57,12 @@ def _only_calls_the_model(loop: Loop, evidence: LoopEvidence) -> bool:
     def trains_forward(stack: Stack) -> bool:
         return bool(stack.inside and stack.inside.grad and stack.section is Section.FORWARD)
 
+    def is_backward(stack: Stack) -> bool:
+        return stack.section is Section.BACKWARD
+
     if any(frame.function == _MODULE_CALL for frame in loop.stack.frames):
         return False  # the model's own, as over its layers
-    if not evidence.seconds(loop, lambda stack: stack.section is Section.BACKWARD):
+    if evidence.seconds(None, is_backward) and not evidence.seconds(loop, is_backward):
         return 2 * evidence.seconds(loop, trains_forward) > evidence.seconds(None, trains_forward)
     return any(_only_calls_the_model(child, evidence) for child in loop.children)
 
