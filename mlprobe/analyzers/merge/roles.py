@@ -1,6 +1,6 @@
 """Each process's role, decided once from weighed evidence.
 
-RoleClue of the first sort is about a process and its parent. That of the second sort sets it
+A clue of the first sort is about a process and its parent. One of the second sort sets it
 against the candidates: the processes for which the first sort has found no other role.
 """
 
@@ -242,7 +242,7 @@ def _among(
                 beside = trainers and _beside_trainers(b, trainers, below)
                 found.append(beside or _beside_users(b, active))
         yield from ((process, evidence) for evidence in found if evidence)
-    yield from _servers_among_alike([b for b in active if Tag.WORKER_OR_SERVER in b.hints])
+    yield from _among_alike([b for b in active if Tag.WORKER_OR_SERVER in b.hints])
 
 
 def _as_parent(b: Behaviour, below: list[Behaviour], family: Family) -> RoleClue | None:
@@ -334,13 +334,23 @@ def _odd_one_out(b: Behaviour, active: list[Behaviour]) -> RoleClue | None:
     return None
 
 
-def _servers_among_alike(alike: list[Behaviour]) -> Iterator[tuple[Process, RoleClue]]:
+def _among_alike(alike: list[Behaviour]) -> Iterator[tuple[Process, RoleClue]]:
     """Where workers and servers run the same code, workers compute more, and exchange only with
-    servers."""
-    members, servers = {b.process for b in alike}, set()
-    for b in sorted(alike, key=lambda one: -one.process.kernel.pool_cpu.sum()):
+    servers. A server may hold so little that it is a small part of each worker's traffic, so each
+    process is judged by its own."""
+    members = {b.process for b in alike}
+    workers: set[Process] = set()
+    for b in sorted(alike, key=_computing_s, reverse=True):
         peers = {peer: moved for peer, moved in b.traffic.peers.items() if peer in members}
-        if b.process not in servers:
-            servers |= {p for p, moved in peers.items() if moved >= _ONLOOKER * max(peers.values())}
-    reason = "It exchanges with a process that runs the same code and computes more."
-    return ((server, RoleClue(Role.SERVER, Weight.RELATED, reason)) for server in servers)
+        if sum(peers[peer] for peer in workers & peers.keys()) > _ONLOOKER * sum(peers.values()):
+            reason = "It exchanges with a process that runs the same code and computes more."
+            yield b.process, RoleClue(Role.SERVER, Weight.RELATED, reason)
+        elif peers:
+            workers.add(b.process)
+            reason = "It exchanges with a process that runs the same code and computes less."
+            yield b.process, RoleClue(Role.WORKER, Weight.RELATED, reason)
+
+
+def _computing_s(b: Behaviour) -> float:
+    """A pool also runs while libraries load, and in a short job that can be most of its CPU."""
+    return float(b.process.kernel.pool_cpu[b.ready :].sum())
