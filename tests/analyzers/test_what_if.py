@@ -32,6 +32,10 @@ NOTHING = Path(*[0.0] * 10, ticks=1000)
         ({"cpu": 0.5, "transfer": 0.5, "wire": 1}, ("cpu", 2), 1),
         # The loaders take over as soon as the link lets them.
         ({"cpu": 0.1, "transfer": 0.9, "wire": 0.9, "provider": 0.6}, ("bandwidth", None), 0.6),
+        # The loader sleeps through the whole step, so a faster worker only waits longer for it.
+        ({"cpu": 0.5, "input": 0.5, "supplier_blocked": 1}, ("cpu", 2), 1),
+        # A loader that computes gets faster too.
+        ({"cpu": 1, "input": 0.1, "supplier_cpu": 0.6}, ("cpu", 2), 0.5),
         # Nobody waits for an upload.
         ({"cpu": 1, "wire": 0.9}, ("cpu", 2), 0.5),
     ],
@@ -75,3 +79,11 @@ def test_no_figure_is_given_that_the_recording_cannot_support():
     faster = rows["cpu", 2]
     assert faster["low_s"] < faster["wall_s"] < faster["high_s"] < summary["wall_s"]
     assert rows["bandwidth", 2]["wall_s"] == summary["wall_s"]
+
+
+def test_faster_cpus_buy_nothing_behind_a_loader_that_sleeps():
+    summary = CASES["slow_input"].summary
+    [faster] = [row for row in summary["what_if"] if row["change"] == "cpu"]
+    assert faster["saved_share"] < 0.02
+    assert summary["verdict"]["bottleneck"] == "input"
+    assert not any("close call" in doubt for doubt in summary["verdict"]["doubts"])

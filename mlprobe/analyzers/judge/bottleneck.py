@@ -58,9 +58,9 @@ def choose(
     gains = {name: max(gain, 0) * bool(shares[name]) for name, gain in gains.items()}
     first, second = sorted(gains, key=lambda name: (gains[name], shares[name]), reverse=True)[:2]
     ahead = gains[first] - gains[second]
-    # Every job computes, so the wait is named if they are within a share's standard error.
+    # Every job computes, so the network is named if they are within a share's standard error.
     tied = ahead < 0.5 / path.ticks**0.5
-    if tied and first is Bottleneck.CPU and second in (Bottleneck.NETWORK, Bottleneck.INPUT):
+    if tied and first is Bottleneck.CPU and second is Bottleneck.NETWORK:
         first, second, ahead = second, first, 0
     choice = _describe(first, shares[first], causes.where(bottleneck=first))
     choice = replace(choice, lead=ahead, runner_up=(second, shares[second]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlprobe.analyzers.attribute.attribution import Attribution
 from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.stragglers import NOISE
 from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.judge import gpus
 from mlprobe.analyzers.merge.run import Run
@@ -14,6 +15,7 @@ from mlprobe.analyzers.vocabulary import ON_CPU, Activity, Bottleneck, Resource,
 
 # However exact the counters are, a short run is worth no more than its ticks at this rate.
 _FULL_RATE_HZ = 50
+_BLOCKED = (Resource.IDLE, Resource.DISK, Resource.NETWORK)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Path:
     input_network: float = 0.0  # a part of `input`, and of `transfer` and `latency`
     lossy: float = 0.0  # the part of `transfer` and `latency` that lost packets hold up
     gpu_spare: bool = False
+    # Of the slowest set of loaders that is waited for: its time on a CPU, and its other own time.
+    supplier_cpu: float = 0.0
+    supplier_blocked: float = 0.0
 
 
 def path_of(attribution: Attribution, bins: slice) -> Path:
@@ -50,6 +55,7 @@ def path_of(attribution: Attribution, bins: slice) -> Path:
     rate = float(ratio(ticks, _length_s(run, bins)))
     # Spark times each task itself, however seldom the agent could afford to look.
     ticks = max(ticks, run.grid.count(run.tasks.end_s, np.ones(len(run.tasks)))[bins].sum())
+    supplier_cpu, supplier_blocked = _slowest_supplier(attribution, bins)
     return Path(
         cpu=cpu,
         serialization=share(activity=Activity.SERIALIZATION),
@@ -66,6 +72,8 @@ def path_of(attribution: Attribution, bins: slice) -> Path:
         lossy=on_wire * run.lossy_flows().part.sum(),
         # A trace counts only the host's time that the GPU waits for, so the two never overlap.
         gpu_spare=not run.trace and (gpus.busy(run, bins) or 1) < FULL,
+        supplier_cpu=supplier_cpu,
+        supplier_blocked=supplier_blocked,
     )
 
 
@@ -83,6 +91,22 @@ def _busiest_provider(attribution: Attribution, bins: slice) -> float:
         busy_s = sum(seconds[bins].sum() for seconds in busy)
         loads.append(float(ratio(busy_s, sum(process.alive[bins].sum() for process in team))))
     return max(loads)
+
+
+def _slowest_supplier(attribution: Attribution, bins: slice) -> tuple[float, float]:
+    """Loaders that keep ahead may sleep for want of work, so they must be waited for."""
+    run = attribution.run
+    loads = [(0.0, 0.0)]
+    if attribution.causes.during(bins).share(via=Via.SUPPLIER) < NOISE:
+        return loads[0]
+    for worker in run.counted:
+        team = [p for p in run.family.children(worker) if run.role(p) is Role.LOADER]
+        alive_s = sum(loader.alive[bins].sum() for loader in team)
+        cells = [attribution.ledgers[loader].cells for loader in team]
+        cpu_s = sum(its.on(*ON_CPU)[bins].sum() for its in cells)
+        blocked_s = sum(its.on(*_BLOCKED)[bins].sum() for its in cells)
+        loads.append((float(ratio(cpu_s, alive_s)), float(ratio(blocked_s, alive_s))))
+    return max(loads, key=sum)
 
 
 def _fullest_machine(attribution: Attribution, bins: slice) -> float:

@@ -53,7 +53,9 @@ def new_length(path: Path, change: Change) -> float:
     ] * (1 - left)
     uncovered = min(hidden, exposed) * min(removed / max(path.cpu, 1e-9), 1)
     if change.name == "cpu":
+        # A faster worker only waits longer for loaders whose own time is not on a CPU.
         beside = [busy * left for busy in beside]
+        beside.append(path.supplier_cpu * left + path.supplier_blocked)
     elif change.name == "serialization":
         beside = [min(path.provider, 1 - removed)]
     else:
