@@ -16,6 +16,7 @@ from tests.corpus.case import CASES
         ("pmls_slow_link", 25),  # the demo's job: each step is queued at once
         ("spark_collects_slow_link", 15),  # its connections are found late
         ("ray_actors_slow_link", 200),  # several processes share each link
+        ("long_steps", 50),  # segments are lost, and the bytes behind them are counted late
     ],
 )
 def test_no_figure_is_above_the_links_speed(name, mbit):

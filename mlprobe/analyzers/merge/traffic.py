@@ -70,9 +70,13 @@ def merge_flows(nodes: list[Node]) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _timed_by_receivers(flows: pd.DataFrame, bins: pd.DataFrame) -> pd.DataFrame:
     """ACKs come late and in bunches. An end that saw all the bytes arrive knows better when."""
     received = flows.received_bytes.reindex(flows.twin).to_numpy(float)
-    known = flows[(received == flows.sent_bytes) & ~flows.loopback.astype(bool)]
+    known = flows[(received >= flows.sent_bytes) & ~flows.loopback.astype(bool)]
     sender_of = pd.Series(known.index, known.twin).groupby(level=0).first()
     arrivals = bins[bins.flow.isin(sender_of.index)]
+    # A sender's last reading may come before its last bytes, and the totals must stay its own.
+    sent_bytes = arrivals.flow.map(sender_of).map(flows.sent_bytes)
+    beyond = arrivals.groupby("flow").incoming_bytes.cumsum() - sent_bytes
+    arrivals = arrivals.assign(incoming_bytes=(arrivals.incoming_bytes - beyond.clip(0)).clip(0))
     keys = ["flow", "bin"]
     own = bins.astype({"asked": int}).set_index(keys)
     timed = arrivals.assign(flow=arrivals.flow.map(sender_of)).set_index(keys).incoming_bytes

@@ -69,18 +69,16 @@ class FlowReducer:
         crossed = pd.DataFrame(
             {
                 "outgoing_bytes": acked - acked.groupby(flows).shift(fill_value=0),
-                "incoming_bytes": samples.received_bytes,
+                "incoming_bytes": _arrived_bytes(samples),
             }
         )
-        # Bytes behind a lost segment are counted only once it has been sent again.
-        room = samples.received_segments.clip(1) * samples.segment_bytes.clip(_FULL_SEGMENT_BYTES)
-        ticks = np.ceil(samples.received_bytes / room - 0.1).clip(1, _TICKS_TO_FIND_A_FLOW)
+        ticks = np.ones(len(samples), int)
         # A flow's first sample holds all that it carried before it was found.
         ticks[samples.t_us.to_numpy() == self._flows.t_us.to_numpy()[flows]] = _TICKS_TO_FIND_A_FLOW
         ticks_s = np.union1d(self._last_ticks_s, clock.ticks_s)
         self._last_ticks_s = ticks_s[-_TICKS_TO_FIND_A_FLOW - 1 :]
         ends_s = clock.seconds(samples.t_us)
-        starts_s = ticks_s[(np.searchsorted(ticks_s, ends_s) - ticks.to_numpy(int)).clip(0)]
+        starts_s = ticks_s[(np.searchsorted(ticks_s, ends_s) - ticks).clip(0)]
         return _shared_among_bins(crossed, flows, np.minimum(starts_s, ends_s), ends_s, clock.grid)
 
     def tables(self, lives: dict[int, ProcessLifetime]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -92,6 +90,22 @@ class FlowReducer:
         for end in ("owner", "user"):
             flows[end] = pd.Series([*map(lives.get, flows[end])], flows.index, dtype=object)
         return flows, bins
+
+
+def _arrived_bytes(samples: pd.DataFrame) -> pd.Series:
+    """Bytes behind a lost segment are counted only once it has been sent again, but segments are
+    counted as they come. So what a sample's segments cannot have held came in those before it."""
+    room = samples.received_segments * samples.segment_bytes.clip(_FULL_SEGMENT_BYTES)
+    backwards = samples[::-1]
+    flows = backwards.flow
+    excess = (samples.received_bytes - room)[::-1].groupby(flows).cumsum()
+    earlier = excess - excess.clip(upper=0).groupby(flows).cummin()
+    # A kernel that merges segments counts too few all the time, which must not add up.
+    earlier = earlier.clip(upper=backwards.received_bytes.groupby(flows).transform("max"))
+    # A flow's first sample has none before it to hand bytes to.
+    earlier = earlier.where(flows.duplicated(keep="last"), 0)
+    taken_over = earlier.groupby(flows).shift(fill_value=0)
+    return (backwards.received_bytes + taken_over - earlier)[::-1]
 
 
 def _shared_among_bins(
