@@ -129,7 +129,12 @@ class Agent:
 
     def record(self) -> None:
         self._each(lambda sensor: sensor.start())
-        t_us, next_survey_us = self._writer.now_us(), 0
+        if not self._tree.scope.joins_late:
+            # The job does not wait for us to load. The kernel's totals cover the time since it
+            # began, so the first real tick stands for all of that.
+            self._writer.add("ticks", 0)
+        t_us = self._writer.now_us()
+        next_survey_us = 0
         while self._job_goes_on():
             last_us, t_us = t_us, self._writer.now_us()
             self._writer.add("ticks", t_us)
@@ -177,7 +182,8 @@ class Agent:
         return self._hears_the_end(self._budget.pause_s(parts))
 
     def _hears_the_end(self, within_s: float) -> bool:
-        if not select.select([0] * self._wrapper_is_there, [], [], within_s)[0]:
+        watched = [0] if self._wrapper_is_there else []
+        if not select.select(watched, [], [], within_s)[0]:
             return False
         if ending := _read_message():
             ended_us = int((ending["ended"] - self._origin) * 1e6)

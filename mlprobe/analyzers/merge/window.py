@@ -98,6 +98,10 @@ def _starting_unseen(process: Process, grid: Grid) -> Series:
     """The start-up that came before the first stack. If that stack is of imports, it all was."""
     code = process.code
     early = np.arange(grid.bins) <= grid.bin_of(process.start_s + _BEFORE_STACKS_S)
+    # On a full machine the first stack can come later than that.
+    first = int(np.argmax(process.alive - code.labels[UNSEEN] > 1e-9))
+    if code.starting[first] > 0:
+        early[: first + 1] = True
     unseen = code.labels[UNSEEN] * early
     if code.starting[early].any():
         return unseen

@@ -230,7 +230,9 @@ class ThreadReducer:
         if rows.empty:
             return rows
         first_us = rows.t_us.min()
-        unseen_s = self._clock.seconds(first_us) - self._clock.ticks_s[np.argmax(lead_at >= 0)]
+        found = np.argmax(lead_at >= 0)
+        alive_since_s = self._clock.ticks_s[found] - self._clock.tick_spans_s[found]
+        unseen_s = self._clock.seconds(first_us) - alive_since_s
         back_us = int(min(unseen_s / 2, LONGEST_GUESS_S) * 1e6)
         first = rows[rows.t_us < first_us + back_us]
         if first.empty or any(self._stacks[n].period is Period.STARTUP for n in first["stack"]):

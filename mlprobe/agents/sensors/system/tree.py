@@ -169,7 +169,7 @@ class Tree(Sensor):
                 process.began_at = _began_at(stat, parent)
                 self._serials += 1
                 self.processes[pid] = process
-                self._describe(t_us, process)
+                self._describe(t_us, process, self._born_us(t_us, stat))
             else:
                 self._strangers.add(pid)
 
@@ -185,7 +185,7 @@ class Tree(Sensor):
                     if moved:
                         process.began_at = max(process.began_at, self._refreshed_at)
                     if moved or stat.name != before.name or not process.command:
-                        self._describe(t_us, process)
+                        self._describe(t_us, process, t_us)
                     continue
             process.alive = False
             self.ended_cpu_us += process.stat.cpu_us
@@ -195,7 +195,14 @@ class Tree(Sensor):
             self.writer.add("exits", t_us, process.serial)
         self._refreshed_at = now
 
-    def _describe(self, t_us: int, process: Process) -> None:
+    def _born_us(self, t_us: int, stat: Stat) -> int:
+        """Later processes are found within moments, but the first began while the agent loaded."""
+        if self._ticks or self.scope.joins_late:
+            return t_us
+        age_us = linux.since_boot_s() * 1e6 - stat.born * _US_PER_CLOCK_TICK
+        return min(max(int(self.writer.now_us() - age_us), 0), t_us)
+
+    def _describe(self, t_us: int, process: Process, since_us: int) -> None:
         variables = {}
         with contextlib.suppress(psutil.Error, OSError):
             source = psutil.Process(process.pid)
@@ -207,7 +214,7 @@ class Tree(Sensor):
         self.delivered()
         self.writer.add(
             "processes",
-            *(t_us, process.serial, process.parent, process.pid),
+            *(since_us, process.serial, process.parent, process.pid),
             *(process.command, process.executable, variables),
         )
 
