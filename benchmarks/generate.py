@@ -33,6 +33,16 @@ _CODE = {
         "all_reduce",
     ),
 }
+# The model whose modules and operators the stacks are seen in.
+_BLOCKS = 24
+_LAYERS = [
+    ("norm", "LayerNorm", "layer_norm"),
+    ("attention.qkv", "Linear", "linear"),
+    ("attention", "Attention", "scaled_dot_product_attention"),
+    ("mlp.0", "Linear", "linear"),
+    ("mlp.1", "GELU", "gelu"),
+    ("mlp.2", "Linear", "linear"),
+]
 
 
 @dataclass
@@ -52,6 +62,8 @@ class Job:
     tick_hz: int = 10
     # Distinct stacks under the forward pass, each about twenty frames deep.
     model_stacks: int = 8
+    # Modules and operators that each of those stacks is seen in, as the `inside` sensor tells.
+    insides_per_stack: int = 0
     # Stacks reach the file this often, as py-spy's do.
     stack_window_s: int = 1
     host: str = "node"
@@ -97,6 +109,7 @@ class SyntheticNode:
         self._frames: dict[tuple[str, str, str, int], int] = {}
         self._stacks: dict[tuple[int, int], int] = {}
         self._leaves = {part: self._write_stacks(part, line) for line, part in enumerate(_CODE, 20)}
+        self._leaves["compute"] += self._write_insides(self._leaves["compute"])
         writer.flush(0)
 
     def _write_stacks(self, part: str, line: int) -> list[int]:
@@ -114,6 +127,29 @@ class SyntheticNode:
             ]
             leaves.append(self._stack([own, entry, *layers]))
         return leaves
+
+    def _write_insides(self, leaves: list[int]) -> list[int]:
+        """Each makes a stack of its own, which repeats another's frames."""
+        if not self._job.insides_per_stack:
+            return []
+        add = self._writer.add
+        insides = range(_BLOCKS * len(_LAYERS))
+        for inside in insides:
+            block, layer = divmod(inside, len(_LAYERS))
+            name, module_class, operator = _LAYERS[layer]
+            module = ("GPT", f"blocks.{block}.{name}", module_class)
+            tensors = ([[8, 512, 1024]], ["float32"], [])
+            given = ([8, 512, 1024], "float32")
+            add("insides", inside, *module, operator, 0, *tensors, "cpu", "off", 1, 1, *given)
+        ends = list(self._stacks)
+        choices = random.Random(0)
+        stacks: list[int] = []
+        for leaf in leaves:
+            for inside in choices.sample(insides, self._job.insides_per_stack):
+                stacks.append(len(ends) + len(stacks))
+                add("stacks", stacks[-1], *ends[leaf])
+                add("stack_insides", stacks[-1], inside)
+        return stacks
 
     def _stack(self, frames: list[tuple[str, str, str, int]]) -> int:
         stack = -1
@@ -203,5 +239,5 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=int, default=3600)
     parser.add_argument("--workers", type=int, default=1, help="on each node")
     args = parser.parse_args()
-    job = Job(args.nodes, args.workers, model_stacks=1000, stack_window_s=30)
+    job = Job(args.nodes, args.workers, model_stacks=1000, insides_per_stack=4, stack_window_s=30)
     generate(args.folder, job, args.seconds)

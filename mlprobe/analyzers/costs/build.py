@@ -50,11 +50,12 @@ class _SpentTable:
 
     def add(self, process: Process, cell: Cell, weights: Weights) -> None:
         for number, seconds in weights.items():
-            if seconds > 0:
-                if (number, cell) not in self._spent:
-                    self._spent[number, cell] = Spent(self._paths.stacks[number], *cell, Counter())
-                by_process = self._spent[number, cell].seconds
-                by_process[process] = by_process.get(process, 0) + seconds  # type: ignore[assignment]
+            if seconds <= 0:
+                continue
+            if (spent := self._spent.get((number, cell))) is None:
+                spent = Spent(self._paths.stacks[number], *cell, Counter())
+                self._spent[number, cell] = spent
+            spent.seconds[process] = spent.seconds.get(process, 0) + seconds  # type: ignore[assignment]
 
     def __iter__(self) -> Iterator[Spent]:
         return iter(self._spent.values())

@@ -109,10 +109,10 @@ class Code:
         return np.bincount(numbers, samples.span_s.to_numpy()[inside]).astype(float)
 
     def stack_at(self, time_s: float) -> Stack | None:
-        before = self.samples[self.samples.start_s <= time_s]
-        return (
-            self.stacks[before["stack"].iloc[int(before.start_s.argmax())]] if len(before) else None
-        )
+        starts_s = self.samples.start_s.to_numpy()
+        if not len(before := np.flatnonzero(starts_s <= time_s)):
+            return None
+        return self.stacks[self.samples["stack"].iloc[before[starts_s[before].argmax()]]]
 
 
 @dataclass(frozen=True)

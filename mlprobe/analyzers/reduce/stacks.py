@@ -96,7 +96,13 @@ def interpret(recording: Recording) -> list[Stack]:
 
     inner: list[Stack] = []
     whole: list[Stack] = []
-    for parent, serial in tree:
+    firsts: dict[tuple[int, int], int] = {}
+    for number, (parent, serial) in enumerate(tree):
+        # Stacks that differ only in what was inside them share one tuple of frames.
+        if (first := firsts.setdefault((parent, serial), number)) != number:
+            inner.append(inner[first])
+            whole.append(whole[first])
+            continue
         caller, rule = inner[parent] if parent >= 0 else Stack(), frame_rules[serial]
         stack = _enter(caller, frames[serial])
         if rule and rule.tag is Tag.MODEL_FILE and parent >= 0:

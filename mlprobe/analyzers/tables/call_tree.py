@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from itertools import groupby, takewhile
 
 import pandas as pd
@@ -12,10 +12,13 @@ from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost, Costs, Spent
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.reduce.inside import Inside
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.vocabulary import Role, Section
 
 UNSAMPLED = "(no stack)"
+_Names = tuple[str, ...]
+_CACHED_FRAMES = 20_000
 _DECORATORS = ("wrapper", "wrapped", "inner", "decorate_context")
 _AWAITED = {
     Via.SLOWER: "a slower worker",
@@ -38,10 +41,25 @@ class Branch:
 
 def cost_table(costs: Costs, run: Run) -> pd.DataFrame:
     """Summed over the workers. A wait's path goes on into the process that it waited for."""
-    names = cache(_names_in_trace if run.trace else _names)
+    # Many stacks share one tuple of frames, which is slow to hash.
+    folded: dict[int, tuple[_Names, _Names]] = {}
+
+    def names(spent: Spent) -> _Names:
+        if run.trace:
+            return _names_in_trace(spent)
+        stack = spent.stack
+        if id(stack.frames) not in folded:
+            frames = _folded(stack)
+            users = (frame for frame in frames if frame.users)
+            folded[id(stack.frames)] = tuple(map(_name, frames)), tuple(map(_name, users))
+        with_libraries, of_users = folded[id(stack.frames)]
+        # The module and the operator say more than the library's frames around them.
+        inside = _inside_names(stack.inside)
+        return of_users + inside if inside else with_libraries
 
     def key(cost: Cost) -> tuple[object, ...]:
-        path, awaited = names(cost.own) or (UNSAMPLED,), _waited_for(cost, run)
+        path = names(cost.own) or (UNSAMPLED,)
+        awaited = _waited_for(cost, run)
         if awaited:
             path += (f"waits for {awaited}",)
         if cost.end is not cost.own:
@@ -74,15 +92,13 @@ def _waited_for(cost: Cost, run: Run) -> str:
     return "a server" if serves else "the driver"
 
 
-def _names(spent: Spent) -> tuple[str, ...]:
-    frames, inside = _folded(spent.stack), spent.stack.inside
-    if not inside or not (inside.module or inside.operator):
-        return tuple(map(_name, frames))
-    # The module and the operator say more than the library's frames around them.
-    names = [_name(frame) for frame in frames if frame.users]
-    if inside.module:
+def _inside_names(inside: Inside | None) -> _Names:
+    names = []
+    if inside and inside.module:
         names.append(f"{inside.module} ({inside.module_class})")
-    return (*names, inside.operator) if inside.operator else tuple(names)
+    if inside and inside.operator:
+        names.append(inside.operator)
+    return tuple(names)
 
 
 def _names_in_trace(spent: Spent) -> tuple[str, ...]:
@@ -107,15 +123,18 @@ def _folded(stack: Stack) -> list[Frame]:
     return list(dict.fromkeys([*lines, *public[:1], *marking[:1]]))
 
 
+@lru_cache(_CACHED_FRAMES)
 def _rule_name(frame: Frame) -> str:
     return f"{frame.module}.{frame.function.rpartition('.')[2]}"
 
 
+@lru_cache(_CACHED_FRAMES)
 def _tag(frame: Frame) -> Tag | None:
     rule = platforms.frame_rule(_rule_name(frame))
     return rule.tag if rule else None
 
 
+@lru_cache(_CACHED_FRAMES)
 def _is_public(frame: Frame) -> bool:
     name = frame.function.rpartition(".")[2]
     return name.endswith("__") or (name[:1].isalpha() and name not in _DECORATORS)

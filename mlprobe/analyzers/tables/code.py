@@ -1,7 +1,7 @@
 """Where in the code the time went."""
 
-import sys
 from collections import Counter, defaultdict
+from functools import cache
 
 import pandas as pd
 
@@ -28,28 +28,36 @@ def code_table(costs: Costs, beside: list[Spent], run: Run) -> pd.DataFrame:
     for spent, is_workers in (*((s, True) for s in workers), *((s, False) for s in beside)):
         if not spent.stack.frames:
             continue
-        stacks[id(spent.stack)] = spent.stack
+        # Stacks that differ only in their module or operator share their frames, and a row here.
+        key = id(spent.stack.frames)
+        stacks[key] = spent.stack
         for process, seconds in spent.seconds.items():
             # In Spark's local mode, what the executor does beside its tasks is the driver's work.
             role = Role.DRIVER if process in run.executors and not is_workers else run.role(process)
-            times[process, role][id(spent.stack), spent.activity] += seconds
+            times[process, role][key, spent.activity] += seconds
     # Processes share their stacks, so each is named once.
+    name_of = cache(lambda frame: f"{frame.function} ({frame.place})")
     names = {
         key: (
-            tuple(sys.intern(f"{frame.function} ({frame.place})") for frame in stack.frames),
+            tuple(map(name_of, stack.frames)),
             tuple(frame.source for frame in stack.frames),
         )
         for key, stack in stacks.items()
     }
+
+    @cache
+    def described(key: int, hands_over: Frame | None) -> tuple[object, ...]:
+        at = _telling_frame(stacks[key], hands_over)
+        leaf = stacks[key].frames[-1]
+        call = "" if at == leaf else leaf.function
+        return at.file, at.line, at.function, at.source, call, *names[key]
+
     rows: list[tuple[object, ...]] = []
     for (process, role), its in times.items():
         hands_over = _handing_over([(stacks[key], seconds) for (key, _), seconds in its.items()])
         who = process.node, process.pid, role.value
         for (key, activity), seconds in its.items():
-            at, leaf = _telling_frame(stacks[key], hands_over), stacks[key].frames[-1]
-            call = "" if at == leaf else leaf.function
-            place = at.file, at.line, at.function, at.source, call
-            rows.append((*who, activity.value, seconds, *place, *names[key]))
+            rows.append((*who, activity.value, seconds, *described(key, hands_over)))
     columns = "node pid role activity seconds file line function source call frames sources"
     return pd.DataFrame(rows, columns=columns.split())
 

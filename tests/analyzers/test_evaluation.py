@@ -1,0 +1,55 @@
+"""Which of the user's code is evaluation, on samples that are built in order."""
+
+import numpy as np
+import pytest
+
+from mlprobe.analyzers.reduce.evaluation import with_evaluation
+from mlprobe.analyzers.reduce.inside import Inside
+from mlprobe.analyzers.reduce.stacks import Frame, Stack
+from mlprobe.analyzers.vocabulary import Section
+
+
+def stack(line, *functions, section=Section.FORWARD, training=None):
+    places = [("main", line), *((function, 100) for function in functions)]
+    frames = tuple(Frame(name, "train.py", n, "", "train", "train", True) for name, n in places)
+    return Stack(frames, section=section, inside=Inside(training=training))
+
+
+FORWARD = stack(1, "loss_of")
+BACKWARD = stack(2, section=Section.BACKWARD)
+STEP = [FORWARD, FORWARD, BACKWARD]
+
+
+def evaluating(samples):
+    stacks = list(dict.fromkeys(samples))
+    order = np.array([stacks.index(sample) for sample in samples])
+    marked = with_evaluation(dict(enumerate(stacks)), order, np.full(len(samples), 0.01))
+    return [stacks[n] for n, one in marked.items() if one.section is Section.EVALUATION]
+
+
+@pytest.mark.parametrize(
+    "suspect",
+    [stack(3, "validate", "loss_of"), stack(3, "score", "loss_of", training=False)],
+    ids=["by its name", "by the module's mode"],
+)
+def test_a_suspect_is_evaluation_only_in_long_stretches_between_steps(suspect):
+    assert evaluating((STEP * 20 + [suspect] * 30) * 3) == [suspect]
+    assert evaluating([suspect, *STEP] * 60) == []
+
+
+def test_a_long_stretch_that_nothing_marks_is_not_evaluation():
+    assert evaluating((STEP * 20 + [stack(3, "collect", training=True)] * 30) * 3) == []
+
+
+def test_a_function_that_runs_backward_passes_is_training_whatever_its_name():
+    forward = stack(3, "evaluate", "loss_of")
+    backward = stack(3, "evaluate", section=Section.BACKWARD)
+    assert evaluating((STEP * 20 + [forward] * 30 + [backward]) * 3) == []
+
+
+def test_without_a_framework_it_must_come_in_bursts_and_be_the_lesser_part():
+    update = stack(1, "update", section=Section.OTHER)
+    suspect = stack(2, "evaluate", section=Section.OTHER)
+    assert evaluating(([update] * 40 + [suspect] * 10) * 3) == [suspect]
+    assert evaluating(([update] * 4 + [suspect]) * 30) == []
+    assert evaluating(([update] * 10 + [suspect] * 40) * 3) == []
