@@ -86,7 +86,11 @@ def _options() -> list[str]:
         value and name.startswith("PYTHON") and name not in _HARMLESS
         for name, value in os.environ.items()
     )
-    options = ["-B"] * sys.dont_write_bytecode + ["-s"] * sys.flags.no_user_site
+    options = []
+    if sys.dont_write_bytecode:
+        options.append("-B")
+    if sys.flags.no_user_site:
+        options.append("-s")
     if steered and not _is_installed_by_pythonpath():
         # The package's __init__ knows the last of these.
         utf8 = int(sys.flags.utf8_mode or os.environ.get("PYTHONUTF8") == "1")

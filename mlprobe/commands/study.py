@@ -159,7 +159,9 @@ def _count(flag: str, text: str, most: int) -> int:
 
 def _command(args: argparse.Namespace) -> str:
     """As it goes on the page: without the folder, which is no business of the page's readers."""
-    words = ["mlprobe", "study", *["--quick"] * args.quick]
+    words = ["mlprobe", "study"]
+    if args.quick:
+        words.append("--quick")
     for flag in (*_AXES, "repeats", "hosts"):
         if (value := getattr(args, flag)) is not None:
             words += [f"--{flag}", mask_credentials(value)]

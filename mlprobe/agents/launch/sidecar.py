@@ -148,8 +148,11 @@ def _how_it_failed(exit_code: int) -> str:
         return f"failed with status {exit_code} in the memory that the job's container can spare"
     names = {resource.RLIMIT_AS: "-v", resource.RLIMIT_DATA: "-d"}
     tight = [flag for kind, flag in names.items() if resource.getrlimit(kind)[1] >= 0]
-    tight += ["-n"] * (resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 64)
-    return f"failed with status {exit_code}" + "".join(f" under `ulimit {f}`" for f in tight[:1])
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 64:
+        tight.append("-n")
+    if tight:
+        return f"failed with status {exit_code} under `ulimit {tight[0]}`"
+    return f"failed with status {exit_code}"
 
 
 def _give_way(spare_bytes: float) -> None:

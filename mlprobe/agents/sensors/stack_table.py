@@ -128,7 +128,7 @@ class StackTable:
             self._new_work_us += span_us
 
     def capture_earned(self, most: int) -> None:
-        """Record the text of the libraries' lines that have earned it, the dearest first."""
+        """Record the text of the libraries' lines that have earned it, the costliest first."""
         for number in heapq.nlargest(most, self._due, key=self._earned_us.__getitem__):
             self._capture(self._due[number], number)
 

@@ -131,9 +131,8 @@ def clock_sensors(clocks: list[ClockOffset]) -> list[Sensor]:
     if errors := [one.error_s for one in clocks if one.error_s is not None]:
         far = max(clocks, key=lambda one: abs(one.ahead_s))
         way = "ahead" if far.ahead_s > 0 else "behind"
-        moved = f"{far.node} was {abs(far.ahead_s):.2f} s {way}, and was moved. " * bool(
-            far.ahead_s
-        )
-        aligned = f"{moved}Clocks line up to within {max(errors):.2f} s."
+        aligned = f"Clocks line up to within {max(errors):.2f} s."
+        if far.ahead_s:
+            aligned = f"{far.node} was {abs(far.ahead_s):.2f} s {way}, and was moved. {aligned}"
         rows.insert(0, Sensor(far.node, "clock", "ok", aligned))
     return rows

@@ -102,7 +102,7 @@ class Team:
         return self._total_s / len(self.workers)
 
     def named(self, *kinds: EventKind) -> pd.DataFrame:
-        """The `count` and `total_s` of each `name`, over all workers, the dearest first."""
+        """The `count` and `total_s` of each `name`, over all workers, the costliest first."""
         rows = [
             (name, count, worker.seconds[kind, name])
             for worker in self.workers

@@ -68,7 +68,8 @@ class Writer:
                 due = time.monotonic() + (_EARLY_UPDATE_S if early else UPDATE_S)
             longest_s = _WATCH_S if tasks.free < _NEAR_TASKS else math.inf
             wait_s = min(max(due - time.monotonic(), 0), longest_s)
-            if select.select([0] * wrapper_is_there, [], [], wait_s)[0]:
+            watched = [0] if wrapper_is_there else []
+            if select.select(watched, [], [], wait_s)[0]:
                 if message := sys.stdin.readline():
                     self._end(json.loads(message)["exit_code"])
                     return

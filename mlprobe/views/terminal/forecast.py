@@ -42,11 +42,13 @@ def _table(*titles: str) -> Table:
 
 def _forecast(answer: dict[str, Any], width: int) -> list[RenderableType]:
     rows, parts = phrases.rows(answer), phrases.visible_parts(answer)
-    titles = ["Workers", "Time", "90% range", *["Ernest"] * phrases.has_baseline(answer)]
+    titles = ["Workers", "Time", "90% range"]
+    if phrases.has_baseline(answer):
+        titles.append("Ernest")
+    limit = answer["scaling"]["workers"]
     cells = [
         [
-            f"{phrases.LIMIT} → " * (row["workers"] == answer["scaling"]["workers"])
-            + f"{row['workers']:,}",
+            f"{phrases.LIMIT} → {limit:,}" if row["workers"] == limit else f"{row['workers']:,}",
             duration(row["wall_s"]),
             phrases.span(row),
             duration(row["ernest_s"] or 0),
@@ -83,15 +85,17 @@ def _search(search: dict[str, Any]) -> list[RenderableType]:
     if not search["ranking"]:
         return lines
     limited = phrases.has_limits(search)
-    table = _table("#", "Machines", "#Time", "#90% range", "#Cost", *["#Within"] * limited, "")
+    within = ["#Within"] if limited else []
+    table = _table("#", "Machines", "#Time", "#90% range", "#Cost", *within, "")
     for place, row in phrases.leading(search, _MOST_RANKED):
+        chance = [percent(row["chance"])] if limited else []
         table.add_row(
             str(place),
             plain(f"{row['workers']} × {row['machine']}"),
             duration(row["wall_s"]),
             phrases.span(row),
             money(row["cost"], search["currency"]),
-            *[percent(row["chance"])] * limited,
+            *chance,
             phrases.remark(row, search),
             style="" if row["meets"] else "dim",
         )

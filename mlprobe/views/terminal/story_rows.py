@@ -39,8 +39,10 @@ def plain(text: object, style: str = "") -> Text:
 
 def story_rows(summary: Summary, story: Story, console: Console, width: int) -> list[Row]:
     """In the order of the four questions. `width` is that of a row with its label."""
-    verdict, room = summary.verdict, width - LABEL_WIDTH
-    found = story.found and plain(story.found.message, "bold red" * phrases.killed(summary))
+    verdict = summary.verdict
+    room = width - LABEL_WIDTH
+    style = "bold red" if phrases.killed(summary) else ""
+    found = story.found and plain(story.found.message, style)
     what_ifs = story.what_ifs and _facts(story.what_ifs[:3], room)
     rows = [
         ("found", "Killed", phrases.killed(summary) and found),
