@@ -33,7 +33,7 @@ def hang(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _last_stack(process: Process, time_s: float) -> LastStack:
-    if not (stack := process.code.stack_at(time_s)):
+    if not (stack := process.code.stacks_at([time_s])[0]):
         return LastStack(process.node, process.pid, "an unseen place", [])
     frames = [f"{frame.file}:{frame.line} {frame.function}" for frame in stack.frames]
     return LastStack(process.node, process.pid, (stack.site or stack.frames)[-1].place, frames)

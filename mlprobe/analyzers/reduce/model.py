@@ -108,11 +108,12 @@ class Code:
         numbers = np.cumsum(np.diff(inside, prepend=False) & inside)[inside] - 1
         return np.bincount(numbers, samples.span_s.to_numpy()[inside]).astype(float)
 
-    def stack_at(self, time_s: float) -> Stack | None:
-        starts_s = self.samples.start_s.to_numpy()
-        if not len(before := np.flatnonzero(starts_s <= time_s)):
-            return None
-        return self.stacks[self.samples["stack"].iloc[before[starts_s[before].argmax()]]]
+    def stacks_at(self, times_s: list[float]) -> list[Stack | None]:
+        """For each time, the stack of the last sample that had begun by then."""
+        starts_s, firsts = np.unique(self.samples.start_s.to_numpy(), return_index=True)
+        serials = self.samples["stack"].to_numpy()[firsts]
+        begun = np.searchsorted(starts_s, times_s, side="right").tolist()
+        return [self.stacks[serials[count - 1]] if count else None for count in begun]
 
 
 @dataclass(frozen=True)

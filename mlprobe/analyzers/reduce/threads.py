@@ -133,10 +133,12 @@ class ThreadReducer:
             )
         run_s = np.bincount(samples.tick, samples.run_us / 1e6, ticks)
         still = (run_s < STILL_CORES * clock.tick_spans_s) & ~wire.outbound & ~wire.inbound
+        spans = list(self._pauses(still, meaning_at != Wait.GONE))
+        stacks = code.stacks_at([(start_s + end_s) / 2 for start_s, end_s in spans])
         # Flight Recorder samples only threads that run, so it cannot say where a pause was.
         pauses = [
-            Pause(start_s, end_s, None if groups else code.stack_at((start_s + end_s) / 2))
-            for start_s, end_s in self._pauses(still, meaning_at != Wait.GONE)
+            Pause(start_s, end_s, None if groups else stack)
+            for (start_s, end_s), stack in zip(spans, stacks, strict=True)
         ]
         code = _with_other_threads(code, times, leads, threads.run_us / 1e6)
         return Seen(kernel, replace(code, pauses=pauses), groups)

@@ -85,8 +85,8 @@ def _search(search: dict[str, Any]) -> list[RenderableType]:
     if not search["ranking"]:
         return lines
     limited = phrases.has_limits(search)
-    within = ["#Within"] if limited else []
-    table = _table("#", "Machines", "#Time", "#90% range", "#Cost", *within, "")
+    chance_title = ["#Within"] if limited else []
+    table = _table("#", "Machines", "#Time", "#90% range", "#Cost", *chance_title, "")
     for place, row in phrases.leading(search, _MOST_RANKED):
         chance = [percent(row["chance"])] if limited else []
         table.add_row(
