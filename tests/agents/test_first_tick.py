@@ -5,9 +5,7 @@ import sys
 from mlprobe.recording.reader import read
 from tests.harness import profile
 
-LOOP = (
-    "import time\nend = time.monotonic() + 3\nwhile time.monotonic() < end:\n    sum(range(99))"
-)
+LOOP = "import time\nend = time.monotonic() + 3\nwhile time.monotonic() < end:\n    sum(range(99))"
 
 
 def test_the_job_is_accounted_for_from_its_birth(tmp_path):
