@@ -391,7 +391,7 @@ class TracedRank(Record, frozen=True):
     caused_wait_s: float | None  # what the others lost together while it came last
 
 
-class Dearest(Record, frozen=True):
+class Costliest(Record, frozen=True):
     name: str
     count: int
     total_s: float
@@ -417,8 +417,8 @@ class Traced(Record, frozen=True):
     late_rank: int | None
     parts: dict[TracePart, Share]
     ranks: list[TracedRank]
-    kernels: list[Dearest]
-    operators: list[Dearest]
+    kernels: list[Costliest]
+    operators: list[Costliest]
     collectives: list[Collectives]
 
 

@@ -232,13 +232,13 @@ def lines(case, tolerance):
 
 
 def first_line(case, name):
-    """The dearest line is one that the job timed under this name."""
+    """The slowest line is one that the job timed under this name."""
     first = case.summary["lines"][:1]
     return Outcome(any(_is_timed_as(case, name, line) for line in first), name, first)
 
 
 def first_line_in(case, files):
-    """The dearest line is in one of these files, which hold the job's own code."""
+    """The slowest line is in one of these files, which hold the job's own code."""
     first = case.summary["lines"][:1]
     return Outcome(any(PurePath(line["file"]).name in files for line in first), files, first)
 

@@ -126,8 +126,8 @@ def test_streams_overlap_and_gpus_stand_apart(tmp_path):
         [None, 0, 0.1, 0.05, 0.025, 0.02, 0.025, 0.005],
         [None, 1, 0.05, 0.05, 0, 0, 0, 0],
     ]
-    dearest = summary["trace"]["kernels"][0]
-    assert (dearest["name"], dearest["count"], dearest["total_s"]) == (GEMM, 4, 0.11)
+    costliest = summary["trace"]["kernels"][0]
+    assert (costliest["name"], costliest["count"], costliest["total_s"]) == (GEMM, 4, 0.11)
     assert len(summary["processes"]) == 1
 
 

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from mlprobe.analyzers.summary import Collectives, Dearest, Summary
+from mlprobe.analyzers.summary import Collectives, Costliest, Summary
 from mlprobe.errors import printable
 from mlprobe.units import brief, percent, plural, size
 from mlprobe.views.wording import trace_phrases
@@ -41,7 +41,7 @@ def _titled(title: str, rows: list[str]) -> list[Text]:
     return [Text(printable(row), style, no_wrap=True, overflow="ellipsis") for row, style in styled]
 
 
-def _slowest(row: Dearest) -> str:
+def _slowest(row: Costliest) -> str:
     return f"{percent(row.share):>4} {row.count:>6,} × {trace_phrases.short_name(row.name)}"
 
 
