@@ -86,9 +86,10 @@ class RecordingFile:
     def _deliver(self) -> Path | None:
         """Move a staged recording to its folder, unless the job has made that impossible."""
         why = ""
+        above, name = os.path.split(os.path.abspath(self.folder))
         for folder in (
             self.folder,
-            self.folder.with_name(f"mlprobe-{self.folder.name}"),
+            Path(above, f"mlprobe-{name}"),
             Path(f"mlprobe-{self.path.stem}"),
         ):
             try:

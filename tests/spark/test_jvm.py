@@ -192,7 +192,7 @@ def test_nothing_is_left_after_a_kill(tmp_path, steady, killed):
 def test_a_sweep_spares_what_another_pid_namespace_still_uses():
     require_namespaces()
     make = (
-        "import os, sys; from mlprobe.agents import scratch as s;"
+        "import os, sys; from mlprobe.agents.sensors.jvm import scratch as s;"
         "path = f'{s.PLACES[0]}/{s.prefix(\"test\", 1)}{s.mark(1)}';"
         "os.mkdir(path); print(path, flush=True); sys.stdin.read()"
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mlprobe.analyzers.inputs import analyze_paths
 from mlprobe.analyzers.live.totals import Totals
@@ -44,7 +45,9 @@ def node():
 @pytest.fixture(scope="module")
 def whole(node):
     totals, analysis = node
-    samples = [*prometheus.of_totals(totals, True), *prometheus.of_summary(analysis.summary)]
+    # This job's steps were timed in groups, which gives no percentile.
+    summary = replace(analysis.summary, steps=replace(analysis.summary.steps, p95_s=0.27))
+    samples = [*prometheus.of_totals(totals, True), *prometheus.of_summary(summary)]
     own = lines_of(f'{HOSTILE}\\"\n\u2028', Sample("exit_code", -9), *samples)
     return prometheus.merged("", own, [], 0)
 

@@ -30,8 +30,8 @@ def test_the_advice_is_said_once_and_a_fix_has_its_saving(analysis):
         }
         for kind, fix in (("hot_line", "Hoist it."), ("slow_input", "Add loaders."))
     ]
-    for advice in ("Add loaders.", "Evaluate less."):
-        verdict = analysis.summary.verdict.as_dict() | {"advice": advice}
+    for advice, finding in (("Add loaders.", 1), ("Evaluate less.", None)):
+        verdict = analysis.summary.verdict.as_dict() | {"advice": advice, "finding": finding}
         advised = changed(analysis, findings=findings, verdict=verdict)
         for text in (printed(advised), report_page.render(advised)):
             assert (text.count(advice), "save about 30% of training" in text) == (1, True)
