@@ -163,6 +163,14 @@ PATH_RULES = (
         details=loop.inner_line,
     ),
     PathRule(
+        "frequent_logging",
+        _logs,
+        LARGE,
+        "Logging takes {share} of training{most}.",
+        (lambda found, _, evidence: evidence.advise("log_less", 0.9 * found.share, None),),
+        details=loop.most_of_all,
+    ),
+    PathRule(
         "call_overhead",
         loop.is_in_library,
         LARGE,
