@@ -71,24 +71,26 @@ def updates_of(rows: pd.DataFrame, backward: Turns) -> Updates | None:
         times_s.append(its_times_s)
         made.append(total + its_made)
         total += int(its_made[-1])
-        explained += its_made[-1] * leader.passes_each
+        began_at = _passes_when_begun(leader, since_passes)
         after = _after(leader, since_passes)
         since_s = leader.active_s[1]
         # One that is kept after its work is still looked at, while another makes the passes.
         since_passes = int(leader.passes[np.argmax(leader.counts)])
         if leader.end and after:
             since_s, since_passes = leader.end
+        explained += since_passes - began_at
     passes = int(np.ptp(backward.begun))
     # A job that is stopped has begun a step that it does not end.
     if explained + leader.passes_each < MOST * passes:
         return None
+    usual = leader.passes_each
     order = np.argsort(np.concatenate(times_s), kind="stable")
     return Updates(
         np.concatenate(times_s)[order],
         np.maximum.accumulate(np.concatenate(made)[order]),
         int(leader.counts[-1]) + after if leader.own and len(teams) == 1 else None,
         max(map(len, teams)),
-        float(explained / total),
+        float(usual if abs(explained - usual * total) <= usual * len(teams) else explained / total),
     )
 
 
@@ -137,6 +139,14 @@ def _made(
     end_s = optimizer.end.time_s if optimizer.end else optimizer.times_s[-1]
     made = np.r_[ended.clip(0, before), own, own[-1] + _after(optimizer, since_passes)]
     return np.r_[backward.times_s[early], optimizer.times_s, end_s], made.astype(int)
+
+
+def _passes_when_begun(optimizer: _Optimizer, since_passes: int) -> float:
+    """An epoch's last step may be short, so the higher of two rates is taken for the first."""
+    seen = optimizer.passes[np.argmax(optimizer.counts)] - optimizer.passes[0]
+    each = max(optimizer.passes_each, seen / np.ptp(optimizer.counts))
+    steps_begun = _before(optimizer, since_passes) + 1
+    return float(max(optimizer.passes[0] - steps_begun * each, since_passes))
 
 
 def _before(optimizer: _Optimizer, since_passes: int) -> int:

@@ -73,6 +73,17 @@ def test_updates_are_exact_however_late_the_optimizer_is_found(tmp_path, seed):
     assert steps["samples_per_s"] == pytest.approx(8 * every / (every + 0.1) / batch_s, rel=0.03)
 
 
+def test_a_few_steps_of_which_the_last_is_short_are_still_the_optimizers(tmp_path):
+    recorder, worker = started(tmp_path)
+    optimizer = Optimizer(worker)
+    for i in worker.loop("i", 40, (10, 13)):
+        micro_batch(worker, 0.2)
+        if i in (15, 31, 39):
+            optimizer.step(0.1)
+    steps = recorder.load().summary["steps"]
+    assert (steps["unit"], steps["count"], steps["passes_per_step"]) == ("optimizer step", 3, 13.33)
+
+
 def test_attach_counts_the_updates_that_it_saw_and_knows_how_many_came_before(tmp_path):
     steps = accumulate(tmp_path, 400, 4, 0.02, since_s=1 + 50.5 * 0.082)
     assert (steps["unit"], steps["count"], steps["passes_per_step"]) == ("optimizer step", 49, 4)
