@@ -24,11 +24,12 @@ from mlprobe.analyzers.judge.memory import Host, assess, node_row
 from mlprobe.analyzers.merge import clocks
 from mlprobe.analyzers.merge.datagrams import packet_table
 from mlprobe.analyzers.merge.run import merge
+from mlprobe.analyzers.merge.spark_names import stage_calls
 from mlprobe.analyzers.reduce.event_log import reduce_log
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.node import reduce
 from mlprobe.analyzers.reduce.stacks import Stack
-from mlprobe.analyzers.reduce.tasks import spark_totals, stage_rows
+from mlprobe.analyzers.reduce.tasks import action_rows, spark_totals, stage_rows
 from mlprobe.analyzers.summary import (
     Analysis,
     ClockOffset,
@@ -160,8 +161,10 @@ def analyze_nodes(
     sections = costs.where(_has_section).by(lambda cost: cost.own.stack.section)
     # Agents that share a host mostly have the same to say.
     sensors = dict.fromkeys(sensor for node in nodes for sensor in node.sensors)
-    stages = stage_rows(run.all_tasks)
+    names = stage_calls(run).name
+    stages = stage_rows(run.all_tasks, names)
     jobs = pd.concat([node.jobs for node in nodes])
+    failures = [cause for node in nodes for cause in node.task_failures]
     summary = Summary(
         exit_code=run.exit_code,
         restarts=run.restarts,
@@ -197,7 +200,7 @@ def analyze_nodes(
         flows=rows_as(Flow, tables["flows"]),
         packets=packets,
         stages=stages,
-        spark=spark_totals(stages, jobs, [cause for node in nodes for cause in node.task_failures]),
+        spark=spark_totals(stages, jobs, failures, action_rows(run.all_tasks, names, jobs)),
         what_if=[*judgement.what_ifs, *conclusions.what_ifs],
         findings=conclusions.findings,
         sensors=[*sensors, *clocks.clock_sensors(offsets or [])],

@@ -296,10 +296,22 @@ class Stage(Record, frozen=True):
     running_tasks: int | None = None
     speculative_tasks: int | None = None
     spilled_bytes: int | None = None
+    operators: list[str] | None = None  # in the order in which rows pass through them
+    longest_task_s: float | None = None
 
     @property
     def elapsed_s(self) -> float | None:
         return None if self.start_s is None or self.end_s is None else self.end_s - self.start_s
+
+
+class SparkAction(Record, frozen=True):
+    """All the work of one of the user's calls, however often it was made."""
+
+    name: str
+    jobs: int | None
+    stages: int
+    tasks: int
+    elapsed_s: float  # for which any of its stages ran
 
 
 class SparkTotals(Record, frozen=True, kw_only=True):
@@ -316,6 +328,7 @@ class SparkTotals(Record, frozen=True, kw_only=True):
     speculative_tasks: int | None
     spilled_bytes: int | None
     failures: dict[str, int]  # failed attempts by their cause, the most common first
+    actions: list[SparkAction] | None = None  # the longest first
 
 
 class WhatIf(Record, frozen=True):

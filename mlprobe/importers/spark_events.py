@@ -1,16 +1,27 @@
-"""Turns Spark's events into rows. Settings, which can hold credentials, are never kept."""
+"""Turns Spark's events into rows. Of its settings, only a few harmless ones are kept."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
 
-from mlprobe.recording.masking.labels import mask_stage_name
+from mlprobe.importers import spark_queries, spark_settings
+from mlprobe.importers.spark_calls import Call, call_of
+from mlprobe.recording.masking.labels import (
+    mask_action,
+    mask_input_name,
+    mask_operators,
+    mask_place,
+    mask_setting,
+    mask_stage_name,
+)
 from mlprobe.recording.schema import SparkOutcome
 
 _KIND = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"Event"\s*:\s*"([^"]*)"')
+_SCOPE_NAME = re.compile(r'"name":"([^"]*)')
 _CLASS_NAME = re.compile(r"[\w.$]{1,200}")
 # In the call stack of a stage that one of MLlib's estimators started.
 _FITTING = re.compile(r"org\.apache\.spark\.ml(lib)?\.[\w.$]*[.$](fit|train|run)")
@@ -85,11 +96,6 @@ class _JobResult(_Record, frozen=True):
     result: str = "JobSucceeded"
 
 
-class _JobProperties(msgspec.Struct):
-    query: str | None = msgspec.field(name="spark.sql.execution.id", default=None)
-    root_query: str | None = msgspec.field(name="spark.sql.execution.root.id", default=None)
-
-
 class _Storage(_Record, frozen=True):
     use_disk: bool = False
     use_memory: bool = False
@@ -97,6 +103,7 @@ class _Storage(_Record, frozen=True):
 
 class _Rdd(_Record, frozen=True):
     rdd_id: int = -1
+    scope: str = ""  # JSON
     storage_level: _Storage = _Storage()
 
 
@@ -109,17 +116,12 @@ class _Stage(_Record, frozen=True):
     submission_time: int = 0
     completion_time: int = 0
     rdd_info: tuple[_Rdd, ...] = ()
+    accumulables: tuple[spark_queries.Accumulable, ...] = ()
 
 
 class _Executor(_Record, frozen=True):
     host: str = ""
     total_cores: int = 0
-
-
-class _Settings(msgspec.Struct):
-    """The few that matter to us. The decoder skips the others unread."""
-
-    task_cpus: str = msgspec.field(name="spark.task.cpus", default="1")
 
 
 class _Event(_Record, frozen=True):
@@ -133,11 +135,11 @@ class _Event(_Record, frozen=True):
     stage_info: _Stage | None = None
     executor_id: str = ""
     executor_info: _Executor | None = None
-    spark_properties: _Settings | None = None
+    spark_properties: msgspec.Raw = msgspec.Raw()
     rollover_number: int | None = None
     job_id: int = 0
     job_result: _JobResult = _JobResult()
-    properties: _JobProperties | None = None
+    properties: msgspec.Raw = msgspec.Raw()
     submission_time: int = 0
     completion_time: int = 0
     stage_ids: list[int] = []
@@ -150,6 +152,10 @@ def _task_of(event: _Event) -> _Task:
     if not event.task_info:
         raise ValueError("a task's event without its task")
     return event.task_info
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 18 else -1
 
 
 @dataclass
@@ -188,6 +194,9 @@ class Application:
         self._add = add
         self._from_unix_us = from_unix_us
         self._task_cpus = 1
+        self._settings: set[tuple[str, str]] = set()
+        self._queries = spark_queries.Queries()
+        self._query_of_stage: dict[int, int] = {}
         self._executors: dict[str, int] = {}
         self._stages: set[tuple[int, int]] = set()
         self._jobs: dict[int, _RunningJob] = {}
@@ -215,9 +224,14 @@ class Application:
         self._at_seam = True
 
     def feed(self, line: bytes) -> None:
-        # Most of a log's bytes are in events that need not even be parsed.
-        if (kind := kind_of(line)) is not None and kind not in self._handlers:
+        kind = kind_of(line)
+        if kind in (spark_queries.STARTED, spark_queries.REPLANNED):
             self.events += 1
+            # Without a plan that is too deep to parse, its stages keep their figures.
+            with contextlib.suppress(ValueError, RecursionError):
+                self._queries.feed(line)
+        elif kind is not None and kind not in self._handlers:
+            self.events += 1  # these need not even be parsed
         elif line.strip():
             try:
                 event = _decode(line.removeprefix(codecs.BOM_UTF8))
@@ -257,8 +271,16 @@ class Application:
         return self._from_unix_us(unix_ms * 1000)
 
     def _configured(self, event: _Event) -> None:
-        if settings := event.spark_properties:
-            self._task_cpus = max(int(settings.task_cpus), 1)
+        properties = spark_settings.read_properties(event.spark_properties)
+        self._task_cpus = max(int(properties.get("spark.task.cpus", 1)), 1)
+        self._add_settings(properties)
+
+    def _add_settings(self, properties: dict[str, str]) -> None:
+        for name, value in properties.items():
+            if name in spark_settings.KEPT and (name, value) not in self._settings:
+                self._settings.add((name, value))
+                kept = mask_setting(spark_settings.as_json(value))
+                self._add("spark_settings", self._serial, name, kept)
 
     def _rolled_over(self, event: _Event) -> None:
         if event.rollover_number is not None:
@@ -295,12 +317,15 @@ class Application:
         self._add("spark_executors", self._us(unix_ms), self._serial, serial, name, host, slots)
 
     def _job_started(self, event: _Event) -> None:
-        properties = event.properties or _JobProperties()
-        query = properties.root_query or properties.query or ""
+        # They have what the session has set since the application began.
+        properties = spark_settings.read_properties(event.properties)
+        self._add_settings(properties)
+        query = _number(properties.get(spark_settings.QUERY, ""))
+        root = _number(properties.get(spark_settings.ROOT_QUERY, ""))
+        query = root if root >= 0 else query
+        self._query_of_stage |= dict.fromkeys(event.stage_ids, query)
         self._jobs[event.job_id] = _RunningJob(
-            event.submission_time,
-            max(event.stage_ids, default=-1),
-            int(query) if query.isdecimal() and len(query) < 18 else -1,
+            event.submission_time, max(event.stage_ids, default=-1), query
         )
 
     def _job_ended(self, event: _Event) -> None:
@@ -323,6 +348,7 @@ class Application:
             self._lose_sight(
                 self._now_ms, lambda start: (start.stage_id, start.stage_attempt_id) == key
             )
+            self._add_plan(stage)
         if key in self._stages:
             return
         self._stages.add(key)
@@ -337,9 +363,30 @@ class Application:
         self._computed.update(rdds)
         # A name that the user gave may be a whole query, with its literals.
         name = mask_stage_name(stage.stage_name)
-        fits = bool(_FITTING.search(stage.details))
+        query = self._query_of_stage.get(stage.stage_id, -1)
+        # A query's stages are started by other threads, or are made of RDDs from earlier calls.
+        call = self._queries.calls.get(query, Call())
+        if not call.action:
+            call = call_of(stage.stage_name, stage.details)
+        fits = call.fits or bool(_FITTING.search(stage.details))
+        row = name, int(again), stage.number_of_tasks, int(fits)
+        called = mask_action(call.action), mask_place(call.place), query
+        self._add("spark_stages", self._serial, *key, *row, *called)
+
+    def _add_plan(self, stage: _Stage) -> None:
+        rdds = sorted(stage.rdd_info, key=lambda rdd: rdd.rdd_id)
+        scopes = [found[1] for rdd in rdds if (found := _SCOPE_NAME.search(rdd.scope))]
+        plan = self._queries.plan(stage.accumulables, scopes)
         self._add(
-            "spark_stages", self._serial, *key, name, int(again), stage.number_of_tasks, int(fits)
+            "spark_plans",
+            self._us(self._now_ms),
+            self._serial,
+            stage.stage_id,
+            stage.stage_attempt_id,
+            mask_operators(plan.operators),
+            plan.input,
+            mask_input_name(plan.input_name),
+            plan.scan_ms,
         )
 
     def _task_ended(self, event: _Event) -> None:

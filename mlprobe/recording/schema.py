@@ -162,7 +162,14 @@ TABLES: dict[str, str] = {
     "spark_jobs": "t_us application span_us stage outcome query",
     # `again` is 1 if it computes an RDD that an earlier stage did, with nothing cached.
     # `fits` is 1 if one of MLlib's estimators started it.
-    "spark_stages": "application stage attempt name:str again planned_tasks fits",
+    # `name` is Spark's. `action` and `place` are the user's call and its line, or empty.
+    "spark_stages": (
+        "application stage attempt name:str again planned_tasks fits action:str place:str query"
+    ),
+    # Of ended stages. Those that scan the same columns of the same files share an `input`.
+    "spark_plans": "t_us application stage attempt operators:list input input_name:str scan_ms",
+    # Each value that one of a few harmless settings had, as JSON.
+    "spark_settings": "application name:str value:str",
     # A cached RDD that a later stage first used at `t_us`, `span_us` after it was filled.
     "spark_caches": "t_us span_us",
     # For each attempt that failed: its exception's class, or Spark's name for the reason.

@@ -42,6 +42,7 @@ _KEYS = {
     "flows": "flow",
     "flow_holders": "flow",
     "spark_stages": "application stage attempt",
+    "spark_settings": "application name value",
     "spark_executors": "application executor slots",
     "spark_applications": "application ended",
     "sensors": "name state reason",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mlprobe.analyzers.inputs import analyze_paths
-from mlprobe.analyzers.reduce.tasks import stage_rows, task_table
+from mlprobe.analyzers.reduce.tasks import STAGE, stage_rows, task_table
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.header import Header
 from mlprobe.recording.reader import read
@@ -43,8 +43,9 @@ def test_what_the_first_release_did_not_record_of_tasks_is_not_known(tmp_path):
         spark_stages=[0, 0, 0, "count at a.py:1"],
         spark_tasks=[*task.values(), *task.values()],
     )
-    [stage] = stage_rows(task_table(read(path).tables, 0))
-    assert (stage.name, stage.attempts, stage.run_s) == ("count at a.py:1", 2, 3.0)
+    tasks = task_table(read(path).tables, 0)
+    [stage] = stage_rows(tasks, tasks.groupby(STAGE).place.first())
+    assert (stage.name, stage.attempts, stage.run_s, stage.operators) == ("a.py:1", 2, 3.0, None)
     assert (stage.failed_tasks, stage.speculative_tasks, stage.spilled_bytes) == (None, None, None)
 
 

@@ -15,6 +15,7 @@ from mlprobe.analyzers.findings import (
     hang,
     memory,
     network,
+    repeats,
     tasks,
 )
 from mlprobe.analyzers.findings.advice import best, where_time_goes
@@ -34,6 +35,8 @@ Rule = Callable[[Costs, Evidence], Iterable[Finding]]
 # remedy saves that time too. So the tests of a resource share out only what no path has claimed.
 _OF_TRAINING: tuple[Rule, ...] = (
     hang.hang,
+    repeats.fit_per_column,
+    repeats.repeated_scan,
     *tasks.OF_BUSY_SLOTS,
     *gpu.TESTS,
     differences.slowing_down,

@@ -36,7 +36,7 @@ def _sets_off_collector(cost: Cost) -> bool:
 
 def _java_serializes_shuffle(cost: Cost) -> bool:
     """Spark serializes the tasks themselves with Java's classes, whatever it is told."""
-    return cost.has(Tag.JAVA_SERIALIZES) and cost.end.enclosing is Activity.SHUFFLE
+    return cost.has(Tag.JAVA_SERIALIZES) and cost.end.stack.label.enclosing is Activity.SHUFFLE
 
 
 def _logs(cost: Cost) -> bool:

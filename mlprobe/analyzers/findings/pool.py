@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pandas as pd
+
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.data import AGAIN_AND_AGAIN, generations
 from mlprobe.analyzers.findings.evidence import Evidence
@@ -57,7 +59,18 @@ def is_beyond_tasks_own(found: Costs, evidence: Evidence) -> bool:
     """Every Spark task is itself deserialized, and the first ones load Spark's classes as they
     are. That is all the serialization that a log shows."""
     run = evidence.run
-    return not run.executors or (found.share >= LARGE and not run.is_log)
+    if not run.executors:
+        return True
+    if run.is_log or found.share < LARGE:
+        return False
+    computing = evidence.costs.where(lambda cost: cost.end.activity is Activity.COMPUTE)
+    return found.where(_is_avoidable).share >= LARGE or found.share > computing.share
+
+
+def _is_avoidable(cost: Cost) -> bool:
+    """Any shuffle must encode and compress its rows. Only Java's way of doing so is a choice."""
+    in_shuffle = cost.end.enclosing is Activity.SHUFFLE
+    return bool(cost.line) or not in_shuffle or cost.has(Tag.JAVA_SERIALIZES)
 
 
 def serialize_less(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
@@ -146,18 +159,25 @@ def _saved_by_sharing(found: Costs, evidence: Evidence) -> float:
     return found.share * (1 - 1 / max(evidence.run.worker_count(), 2))
 
 
+def _is_in_estimators(evidence: Evidence) -> bool:
+    """Whether most of the jobs' time is MLlib's. The user then has no rounds to change."""
+    jobs = pd.concat([node.jobs for node in evidence.run.nodes])
+    length_s = jobs.end_s - jobs.start_s
+    return bool(2 * length_s[jobs.fits].sum() > length_s.sum())
+
+
 def cut_plan(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
     """Planning that takes as long in the last round as in the first is not for a growing plan."""
     steps = evidence.run.steps
     series = steps.series.values() if steps else ()
     grows = any(one.mean_s(0.8, 1) > (1 + LARGE) * one.mean_s(0.2, 0.4) for one in series)
-    if not grows or not _mostly_plans(found):
+    if not grows or not _mostly_plans(found) or _is_in_estimators(evidence):
         return None
     return evidence.advise("cut_plan", _saved_by_sharing(found, evidence))
 
 
 def move_driver_work(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
     # A log cannot tell work from an idle session, which no fix would shorten.
-    if evidence.run.is_log or _mostly_plans(found):
+    if evidence.run.is_log or _mostly_plans(found) or _is_in_estimators(evidence):
         return None
     return evidence.advise("move_driver_work", _saved_by_sharing(found, evidence), line)

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
-from mlprobe.analyzers.findings.finding import LARGE, Finding
+from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Advice, Finding
 from mlprobe.analyzers.grid import ratio
+from mlprobe.analyzers.merge.spark_names import stage_calls
+from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.platforms.spark import OWN_PARTITIONS
 from mlprobe.analyzers.reduce.tasks import STAGE, idle_slot_s, whole_tasks
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck
 from mlprobe.units import duration, percent, plural, size
@@ -32,6 +36,10 @@ def _is_parsing(cost: Cost) -> bool:
     return cost.own.activity is Activity.SERIALIZATION or cost.bottleneck is Bottleneck.INPUT
 
 
+def _spills(cost: Cost) -> bool:
+    return cost.has(Tag.SPILLS)
+
+
 def _is_overhead(cost: Cost) -> bool:
     return cost.own.activity is not Activity.COMPUTE
 
@@ -42,13 +50,22 @@ def _idle_beside_tasks(unclaimed: Costs, share: float) -> Costs:
     return idle.at_most(share, first=lambda cost: cost.via is Via.TURN)
 
 
+def _moved_bytes(tasks: pd.DataFrame) -> pd.Series:
+    return tasks.filter(regex="(read|written|input)_bytes").sum(axis=1)
+
+
+def _is_tiny(stages: pd.DataFrame) -> pd.Series:
+    return (stages.median_s < _TINY_TASK_S) & (stages.median_bytes < _TINY_TASK_BYTES)
+
+
 def _stages(evidence: Evidence) -> pd.DataFrame:
     tasks = whole_tasks(evidence.run.tasks)
-    moved = tasks.filter(regex="(read|written|input)_bytes").sum(axis=1)
+    moved = _moved_bytes(tasks)
     shuffled = tasks.local_read_bytes + tasks.remote_read_bytes
     tasks = tasks.assign(length_s=tasks.end_s - tasks.start_s, moved=moved, shuffled=shuffled)
     stages = tasks.groupby(STAGE)
     return stages.agg(
+        action=("action", "first"),
         tasks=("length_s", "size"),
         planned_tasks=("planned_tasks", "max"),
         median_s=("length_s", "median"),
@@ -58,18 +75,76 @@ def _stages(evidence: Evidence) -> pd.DataFrame:
     ).assign(span_s=stages.end_s.max() - stages.start_s.min())
 
 
+def _called(evidence: Evidence, row: pd.Series) -> str:
+    """As in "stage 3 (ALS.fit at train.py:20)", for a row of a stage or of one of its tasks."""
+    name = stage_calls(evidence.run).name[tuple(int(row[key]) for key in STAGE)]
+    return f"stage {int(row.stage)} ({name})" if name else f"stage {int(row.stage)}"
+
+
+def _has_own_partitions(stages: pd.DataFrame) -> pd.Series:
+    """An estimator's first stages have the data's partitions. Its shuffles then make its own."""
+    return stages.action.isin(list(OWN_PARTITIONS)) & (stages.shuffled_bytes > 0)
+
+
+def _partition(
+    evidence: Evidence, stage: pd.Series, remedy: str, saved: float | None, count: int
+) -> Advice | None:
+    """The remedy, unless it is an estimator that sets this stage's partitions."""
+    if stage.action in OWN_PARTITIONS and stage.shuffled_bytes:
+        remedy = OWN_PARTITIONS[stage.action]
+    return evidence.advise(remedy, saved, count=count, stage=int(stage.stage))
+
+
+def _overhead(evidence: Evidence, stages: pd.DataFrame, slots: int) -> float:
+    """The part of these stages' time that would go, with one task for each slot."""
+    tasks = whole_tasks(evidence.run.tasks).set_index(STAGE)
+    tasks = tasks[tasks.index.isin(stages.index)]
+    length_s, moved = tasks.end_s - tasks.start_s, _moved_bytes(tasks)
+    # The quickest tenth of a stage's tasks do next to nothing but what every task must.
+    quickest_s = length_s.groupby(STAGE).quantile(0.1)
+    # Where some tasks have far less data than others, the line through both shows what none takes.
+    is_light = moved <= moved.groupby(STAGE).transform("quantile", 0.25)
+    light_s, heavy_s, light_bytes, heavy_bytes = (
+        figure.where(side).groupby(STAGE).median()
+        for figure in (length_s, moved)
+        for side in (is_light, ~is_light)
+    )
+    s_per_byte = ((heavy_s - light_s) / (heavy_bytes - light_bytes)).clip(lower=0)
+    empty_s = (light_s - light_bytes * s_per_byte).where(heavy_bytes >= 2 * light_bytes)
+    fixed_s = np.fmax(quickest_s, empty_s.clip(upper=stages.median_s))
+    return float((fixed_s * (stages.tasks - slots)).sum() / stages.busy_s.sum())
+
+
+def estimator_partitions(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """Each of its tasks sends a block to every other, so their number matters sooner than usual."""
+    stages, slots = _stages(evidence), max(evidence.run.worker_count(), 1)
+    many = stages.tasks > _TASKS_PER_SLOT * slots
+    tiny = stages[_has_own_partitions(stages) & _is_tiny(stages) & many]
+    share = tiny.busy_s.sum() / slots / evidence.run.window.length_s
+    if share < NOTICEABLE:
+        return
+    found = unclaimed.at_most(share, first=_in_tasks)
+    worst = tiny.reset_index().iloc[int(tiny.busy_s.argmax())]
+    call = stage_calls(evidence.run).reindex(tiny.index).iloc[int(tiny.busy_s.argmax())]
+    saved = found.share * (1 + _overhead(evidence, tiny, slots)) / 2
+    yield Finding(
+        found,
+        f"{call['name']} cuts its data into {worst.tasks} partitions for {plural(slots, 'slot')}."
+        f" Their {plural(int(tiny.tasks.sum()), 'task')} of about"
+        f" {tiny.median_s.median() * 1000:.0f} ms each take {percent(found.share)} of training.",
+        [_partition(evidence, worst, "coalesce", saved, slots)],
+        place=call.place or None,
+    )
+
+
 def too_many_tasks(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     stages, slots = _stages(evidence), max(evidence.run.worker_count(), 1)
-    small = (stages.median_s < _TINY_TASK_S) & (stages.median_bytes < _TINY_TASK_BYTES)
-    tiny = stages[small & (stages.tasks > _TASKS_PER_SLOT**2 * slots)]
+    many = stages.tasks > _TASKS_PER_SLOT**2 * slots
+    tiny = stages[_is_tiny(stages) & many & ~_has_own_partitions(stages)]
     share = tiny.busy_s.sum() / slots / evidence.run.window.length_s
     if share < LARGE:
         return
     found = unclaimed.at_most(share, first=_in_tasks)
-    # The quickest tenth of a stage's tasks do next to nothing but what every task must.
-    tasks = evidence.run.tasks
-    fixed_s = (tasks.end_s - tasks.start_s).groupby([tasks[key] for key in STAGE]).quantile(0.1)
-    overhead = (fixed_s[tiny.index] * (tiny.tasks - slots)).sum() / tiny.busy_s.sum()
     worst = tiny.reset_index().iloc[int(tiny.busy_s.argmax())]
     # The setting decides only how many tasks read the shuffle of a query.
     partitions = evidence.job.values("Spark", "spark.sql.shuffle.partitions")
@@ -78,7 +153,7 @@ def too_many_tasks(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     )
     advice = evidence.advise(
         "fewer_shuffle_partitions" if by_setting else "coalesce",
-        found.share * (1 + overhead) / 2,
+        found.share * (1 + _overhead(evidence, tiny, slots)) / 2,
         count=slots,
         stage=int(worst.stage),
     )
@@ -105,9 +180,10 @@ def too_few_tasks(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     count = _TASKS_PER_SLOT * run.worker_count()
     yield Finding(
         found,
-        f"Stage {worst.stage:.0f} has {plural(int(worst.tasks), 'task')} for {run.worker_count()}"
-        f" slots, and takes {duration(worst.span_s)}.",
-        [evidence.advise("repartition", found.share, count=count, stage=int(worst.stage))],
+        f"There {'is' if worst.tasks == 1 else 'are'} {plural(int(worst.tasks), 'task')} for"
+        f" {run.worker_count()} slots in {_called(evidence, worst)}, which takes"
+        f" {duration(worst.span_s)}.",
+        [_partition(evidence, worst, "repartition", found.share, count)],
     )
 
 
@@ -142,8 +218,8 @@ def skew(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     task = skewed.iloc[int(alone_s.argmax())]
     yield Finding(
         _idle_beside_tasks(unclaimed, alone_s.sum() / evidence.run.window.length_s),
-        f"One task of stage {task.stage} took {duration(task.length_s)}, against a median of"
-        f" {duration(task.median_s)}.",
+        f"One task of {_called(evidence, task)} took {duration(task.length_s)}, against a median"
+        f" of {duration(task.median_s)}.",
         # A task that read no more than the others was slow for some other reason than its key.
         [evidence.advise("salt_key", evidence.saves("straggler"))] if task.read_more else [],
         str(task.host) or None,
@@ -158,12 +234,21 @@ def spill(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     s_per_byte = float(ratio(tasks.shuffle_write_s.sum(), tasks.shuffle_written_bytes.sum()))
     in_tasks_s = tasks.run_s[tasks.spilled_bytes > 0].sum()
     share = min(2 * spilled * s_per_byte, in_tasks_s) / unclaimed.whole_s
-    stage = tasks.groupby("stage").spilled_bytes.sum().idxmax()
+    # Stacks show the time itself.
+    in_tasks = unclaimed.where(_in_tasks)
+    share = max(share, in_tasks.where(_spills).share)
+    found = in_tasks.where(_spills)
+    found += (in_tasks - found).at_most(share - found.share, first=_is_overhead)
+    most = tasks.groupby(STAGE).spilled_bytes.sum().idxmax()
+    worst = _stages(evidence).loc[[most]].reset_index().iloc[0]
     yield Finding(
-        unclaimed.where(_in_tasks).at_most(share, first=_is_overhead),
-        f"Tasks ran out of memory and spilled {size(spilled)} to disk, most of all in stage"
-        f" {stage}.",
-        [evidence.advise("more_partitions", stage=stage)],
+        found,
+        f"Tasks ran out of memory and spilled {size(spilled)} to disk, most of all in"
+        f" {_called(evidence, worst)}.",
+        [
+            evidence.advise("default_memory_fraction")
+            or _partition(evidence, worst, "more_partitions", None, 2 * int(worst.tasks))
+        ],
     )
 
 
@@ -186,5 +271,5 @@ def recomputation(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     )
 
 
-OF_BUSY_SLOTS = (too_many_tasks, recomputation, spill)
+OF_BUSY_SLOTS = (estimator_partitions, too_many_tasks, recomputation, spill)
 OF_IDLE_SLOTS = (too_few_tasks, skew)

@@ -63,6 +63,8 @@ class Tag(Enum):
     SIMULATES = auto()  # it steps an environment, for reinforcement learning
     ONE_BY_ONE = auto()  # it runs jobs in turn that it could run side by side
     JAVA_SERIALIZES = auto()
+    SCANS = auto()  # it reads files and parses their rows, for a query
+    SPILLS = auto()  # it writes or reads what did not fit in memory
     EXCHANGES_IN_STEP = auto()  # one native call computes a step, and sums it over the ranks
     TURNS_OVER = auto()  # it starts a process, or waits for one to end
     CONNECTS = auto()  # it opens a connection

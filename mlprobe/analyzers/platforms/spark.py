@@ -3,7 +3,7 @@
 import re
 
 from mlprobe.analyzers.platforms import rules
-from mlprobe.analyzers.platforms.remedy import Remedy
+from mlprobe.analyzers.platforms.remedy import Job, Remedy, argument_of
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.platforms.trial import Trial
 from mlprobe.analyzers.vocabulary import Activity, Effect, Role
@@ -18,8 +18,30 @@ PYTHON_WORKER = re.compile(r"^\S+ -m pyspark\.")
 STARTS_SESSION = ("launch_gateway", "_do_init", "getOrCreate")
 # Stages that shuffle only to add up gradients.
 AGGREGATING_STAGES = r"tree(?:Aggregate|Reduce)"
+# Estimators that take `inputCols`, and then fit all of those columns in one pass.
+FITS_MANY_COLUMNS = ("StringIndexer.fit", "Imputer.fit", "QuantileDiscretizer.fit")
+# Estimators that partition the data by a parameter of their own, with the remedy that sets it.
+OWN_PARTITIONS = {
+    "ALS.fit": "als_blocks",
+    "ALS.run": "als_rdd_blocks",
+    "Word2Vec.fit": "word2vec_partitions",
+}
+_DEFAULT_MEMORY_FRACTION = 0.6
+_OTHER_START = "The factors start from other random values, as with another seed."
 IN_SUBMIT = "# Add to the arguments of spark-submit:"
 _REPARTITIONED = "Sums are taken in another order, and `sample` and `randomSplit` pick other rows."
+
+
+def _lacks_kryo(job: Job) -> bool:
+    serializers = job.values("Spark", "spark.serializer")
+    is_set = any("Kryo" in str(name) for name in serializers)
+    return not is_set and not job.runs(f"{_SPARK}.serializer.Kryo*")
+
+
+def _has_lowered_memory(job: Job) -> bool:
+    fractions = job.values("Spark", "spark.memory.fraction")
+    return any(isinstance(one, float) and one < _DEFAULT_MEMORY_FRACTION for one in fractions)
+
 
 PLATFORM = Platform(
     packages=f"pyspark py4j {_SPARK}",
@@ -67,9 +89,15 @@ PLATFORM = Platform(
         rules.reads(
             f"{_SPARK}.sql.execution.datasources.FileScanRDD* {_SPARK}.rdd.*HadoopRDD$$anon*",
             kind=FrameKind.WORK,
+            tag=Tag.SCANS,
         ),
         rules.saves(f"{_SPARK}.rdd.ReliableCheckpointRDD$.write*", kind=FrameKind.WORK),
         Rule(f"{_SPARK}.sql.catalyst.* {_SPARK}.sql.execution.QueryExecution*", tag=Tag.PLANS),
+        Rule(
+            f"{_SPARK}.util.collection.unsafe.sort.UnsafeSorterSpill*"
+            f" {_SPARK}.util.collection.unsafe.sort.UnsafeExternalSorter.spill",
+            tag=Tag.SPILLS,
+        ),
         Rule("py4j.*.send_command", kind=FrameKind.JOIN, tag=Tag.SPARK_DRIVER),
     ],
     command_roles={
@@ -89,8 +117,8 @@ PLATFORM = Platform(
             "Set `spark.serializer` to Kryo, in place of Java's serialization.",
             Effect.NONE,
             code=f"{IN_SUBMIT}\n--conf spark.serializer=org.apache.spark.serializer.KryoSerializer",
-            needs=lambda job: not job.runs(f"{_SPARK}.serializer.Kryo*"),
             trial=Trial((Activity.SERIALIZATION,)),
+            needs=_lacks_kryo,
         ),
         Remedy(
             "larger_heap",
@@ -117,7 +145,8 @@ PLATFORM = Platform(
         ),
         Remedy(
             "fewer_shuffle_partitions",
-            "Set `spark.sql.shuffle.partitions` to {count}.",
+            "Set `spark.sql.shuffle.partitions` to {count}. If the job's code sets it, change it"
+            " there.",
             Effect.ROUNDING,
             _REPARTITIONED,
             code=f"{IN_SUBMIT}\n--conf spark.sql.shuffle.partitions={{count}}",
@@ -137,9 +166,49 @@ PLATFORM = Platform(
         ),
         Remedy(
             "more_partitions",
-            "Give stage {stage} twice as many partitions, so that each fits in memory.",
+            "Double the partitions of stage {stage}, until each fits in memory.",
             Effect.ROUNDING,
             _REPARTITIONED,
+        ),
+        Remedy(
+            "default_memory_fraction",
+            "The job has lowered `spark.memory.fraction`. Put it back to its default, if the"
+            " job's own objects fit in the rest of the heap.",
+            Effect.NONE,
+            needs=_has_lowered_memory,
+        ),
+        Remedy(
+            "als_blocks",
+            "Give `ALS` {count} blocks of users and of items. Its own parameters set these"
+            " partitions, and `coalesce` or `repartition` would not.",
+            Effect.ROUNDING,
+            _OTHER_START,
+            code=f"{argument_of('ALS')}\nnumUserBlocks={{count}}, numItemBlocks={{count}}",
+        ),
+        Remedy(
+            "als_rdd_blocks",
+            "Pass {count} as the `blocks` of `ALS.train`.",
+            Effect.ROUNDING,
+            _OTHER_START,
+        ),
+        Remedy(
+            "word2vec_partitions",
+            "Set the `numPartitions` of `Word2Vec` to {count}.",
+            Effect.CHANGES,
+            "Each partition trains a copy of the vectors, and more copies give a less exact model.",
+        ),
+        Remedy(
+            "one_fit",
+            "Use one `{estimator}` for all the columns of a DataFrame, with `inputCols` and"
+            " `outputCols`. `OneHotEncoder` takes these too.",
+            Effect.ROUNDING,
+        ),
+        Remedy(
+            "cache_input",
+            "Read {input} once: select the columns that are used, call `cache()` on that DataFrame,"
+            " and build every query from it. It needs room on the executors, and does not see later"
+            " changes to the files.",
+            Effect.ROUNDING,
         ),
         Remedy(
             "salt_key",

@@ -8,7 +8,7 @@ from mlprobe.analyzers.grid import Grid
 from mlprobe.analyzers.reduce.model import Code, Holdings, Kernel, Node, Process, State
 from mlprobe.analyzers.reduce.node import reduce
 from mlprobe.analyzers.reduce.stacks import UNSEEN
-from mlprobe.analyzers.reduce.tasks import most_at_once
+from mlprobe.analyzers.reduce.tasks import most_at_once, spark_settings
 from mlprobe.analyzers.summary import Sensor, unread
 from mlprobe.importers.spark_log import SparkLog
 from mlprobe.recording.header import Header
@@ -48,6 +48,7 @@ def reduce_log(log: SparkLog) -> tuple[Node, Grid]:
         jvm={},
         holdings=Holdings(frozenset({"pyspark"})),
         brief_children_cpu=none,
+        settings=spark_settings(tables),
     )
     losses = " ".join(log.losses) or None
     sensors = [

@@ -17,7 +17,7 @@ from mlprobe.analyzers.reduce.model import Holdings, Machine, Node, Process, Pro
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
 from mlprobe.analyzers.reduce.settings import settings_of
 from mlprobe.analyzers.reduce.steps import count_steps
-from mlprobe.analyzers.reduce.tasks import job_table, task_table
+from mlprobe.analyzers.reduce.tasks import job_table, spark_settings, task_table
 from mlprobe.analyzers.reduce.threads import ThreadReducer
 from mlprobe.analyzers.summary import Sensor
 from mlprobe.recording.reader import Recording
@@ -59,6 +59,8 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
 
     brief_cpu = dict(_brief_children_cpu(recording, clock, lives, parents, lasting))
     settings = settings_of(recording)
+    for serial in (serial for serial, part in seen.items() if part.jvm):
+        settings[serial] = settings.get(serial, ()) + spark_settings(recording.tables)
     lives |= {
         serial: Process(
             **vars(lives[serial]) | vars(part),

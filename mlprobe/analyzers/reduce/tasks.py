@@ -1,5 +1,6 @@
 """The event log's tasks, on the run's clock."""
 
+import json
 from collections import Counter
 
 import numpy as np
@@ -7,7 +8,9 @@ import pandas as pd
 
 from mlprobe.analyzers.grid import Grid, Series
 from mlprobe.analyzers.platforms.spark import AGGREGATING_STAGES
-from mlprobe.analyzers.summary import SparkTotals, Stage, rows_as
+from mlprobe.analyzers.reduce.settings import Setting
+from mlprobe.analyzers.summary import SparkAction, SparkTotals, Stage, rows_as
+from mlprobe.importers.spark_calls import Call, call_in_name
 from mlprobe.recording.schema import SparkOutcome
 
 STAGE = ["application", "stage", "attempt"]
@@ -37,7 +40,7 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
         **{f"{name}_s": _known(raw[f"{name}_ns"]) / 1e9 for name in _NANOSECONDS},
     )
     tasks = tasks.assign(loading_s=_loading_s(tasks))
-    stages = tables["spark_stages"].astype({"name": "category"}).drop(columns="fits")
+    stages = _stage_table(tables)
     known = executors.drop_duplicates(["application", "executor"])
     known = known.drop(columns="t_us").astype({"id": "category", "host": "category"})
     return tasks.merge(stages, "left", STAGE).merge(known, "left", ["application", "executor"])
@@ -45,6 +48,33 @@ def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame
 
 def _known(column: pd.Series) -> pd.Series:
     return column.where(column >= 0)
+
+
+def _stage_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """An older recording has only Spark's own names, and no plans."""
+    stages, plans = tables["spark_stages"], tables["spark_plans"].drop_duplicates(STAGE)
+    calls = [
+        Call(action, place) if action or place else call_in_name(name)
+        for name, action, place in zip(stages.name, stages.action, stages.place, strict=True)
+    ]
+    stages = stages.assign(
+        action=[call.action for call in calls], place=[call.place for call in calls]
+    )
+    plans = plans[[*STAGE, "input", "input_name"]].assign(
+        operators=plans.operators.map(",".join),
+        scan_s=_known(plans.scan_ms) / 1e3,
+    )
+    stages = stages.drop(columns="fits").merge(plans, "left", STAGE)
+    texts = ("name", "action", "place", "operators", "input_name")
+    return stages.astype(dict.fromkeys(texts, "category"))
+
+
+def spark_settings(tables: dict[str, pd.DataFrame]) -> tuple[Setting, ...]:
+    """Every value that each had, since a session may change them between its queries."""
+    return tuple(
+        Setting("Spark", name, json.loads(value), instance=application)
+        for application, name, value in tables["spark_settings"].itertuples(index=False)
+    )
 
 
 def _loading_s(tasks: pd.DataFrame) -> pd.Series:
@@ -70,9 +100,10 @@ def job_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
     `read_s` is when a later stage first used what the job had cached.
     """
     stages = tables["spark_stages"].drop_duplicates(["application", "stage"])
+    stages = stages.drop(columns="query")
     raw = tables["spark_jobs"].merge(stages, "left", ["application", "stage"])
     end_s = raw.t_us / 1e6 + offset_s
-    jobs = raw[["application", "name"]].assign(
+    jobs = raw[["application", "stage", "name"]].assign(
         start_s=end_s - _known(raw.span_us) / 1e6,
         end_s=end_s,
         outcome=_known(raw.outcome),
@@ -109,14 +140,16 @@ def aggregating(tasks: pd.DataFrame) -> pd.Series:
     return tasks.name.astype(object).fillna("").astype(str).str.contains(AGGREGATING_STAGES)
 
 
-def stage_rows(tasks: pd.DataFrame) -> list[Stage]:
+def stage_rows(tasks: pd.DataFrame, names: pd.Series) -> list[Stage]:
     groups = tasks.groupby(STAGE)
     sums = groups[["run_s", "gc_s", "deserialize_s"]].sum().round(3)
     table = sums.assign(
         cpu_s=groups.cpu_s.sum().round(9).where(groups.cpu_s.count() == groups.size()),
         shuffle_read_bytes=groups.local_read_bytes.sum() + groups.remote_read_bytes.sum(),
         shuffle_write_bytes=groups.shuffle_written_bytes.sum(),
-        name=groups.name.first().astype(object),
+        name=names,
+        operators=groups.operators.first().astype(object).map(_listed),
+        longest_task_s=(tasks.end_s - tasks.start_s).groupby(_keys(tasks)).max().round(3),
         tasks=groups.task.nunique(),
         attempts=groups.size(),
         **_outcome_counts(tasks),
@@ -127,10 +160,44 @@ def stage_rows(tasks: pd.DataFrame) -> list[Stage]:
     return rows_as(Stage, table.reset_index().rename(columns={"stage": "id"}))
 
 
+def _listed(operators: object) -> list[str] | None:
+    return list(filter(None, operators.split(","))) if isinstance(operators, str) else None
+
+
+def _keys(tasks: pd.DataFrame) -> list[pd.Series]:
+    return [tasks[key] for key in STAGE]
+
+
+def action_rows(tasks: pd.DataFrame, names: pd.Series, jobs: pd.DataFrame) -> list[SparkAction]:
+    """The longest first. A job counts for the call that its last stage belongs to."""
+    groups = tasks.groupby(STAGE)
+    stages = groups.agg(
+        start_s=("start_s", "min"), end_s=("end_s", "max"), tasks=("task", "nunique")
+    )
+    stages = stages.assign(name=names).dropna(subset="name").sort_values("start_s").reset_index()
+    # Stages that run side by side count once.
+    reached_s = stages.groupby("name").end_s.cummax().groupby(stages.name).shift()
+    elapsed_s = (stages.end_s - np.fmax(stages.start_s, reached_s)).clip(lower=0)
+    job_counts = jobs.groupby(["application", "stage"]).size().rename("jobs")
+    stages = stages.assign(elapsed_s=elapsed_s).join(job_counts, ["application", "stage"])
+    table = (
+        stages.assign(jobs=stages.jobs.where(stages.attempt == 0))
+        .groupby("name")
+        .agg(
+            jobs=("jobs", "sum"),
+            stages=("stage", "size"),
+            tasks=("tasks", "sum"),
+            elapsed_s=("elapsed_s", "sum"),
+        )
+    )
+    table = table.assign(jobs=table.jobs.astype(int) if len(jobs) else None).round(3)
+    return rows_as(SparkAction, table.sort_values("elapsed_s", ascending=False).reset_index())
+
+
 def _outcome_counts(tasks: pd.DataFrame) -> dict[str, pd.Series]:
     flags = {name: tasks.outcome == outcome for name, outcome in _COUNTED.items()}
     flags["speculative_tasks"] = tasks.speculative == 1
-    stage = [tasks[key] for key in STAGE]
+    stage = _keys(tasks)
     told = tasks.outcome.notna().groupby(stage).all()
     return {
         name: flag.groupby(stage).sum().astype("Int64").where(told) for name, flag in flags.items()
@@ -138,7 +205,7 @@ def _outcome_counts(tasks: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def spark_totals(
-    stages: list[Stage], jobs: pd.DataFrame, failures: list[str]
+    stages: list[Stage], jobs: pd.DataFrame, failures: list[str], actions: list[SparkAction]
 ) -> SparkTotals | None:
     if not stages and jobs.empty:
         return None
@@ -157,6 +224,7 @@ def spark_totals(
         jobs=len(jobs) if knows_jobs else None,
         failed_jobs=jobs_that(SparkOutcome.FAILED) if knows_jobs else None,
         running_jobs=jobs_that(SparkOutcome.RUNNING) if knows_jobs else None,
+        actions=actions,
         failures=dict(Counter(failures).most_common()),
         **{name: total(name) for name in summed},
     )

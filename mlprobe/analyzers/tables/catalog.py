@@ -32,7 +32,7 @@ COLUMNS = {
     "processes": "node pid command role rank cpu_s",
     "stages": (
         "id attempt name tasks start_s end_s run_s cpu_s gc_s deserialize_s shuffle_read_bytes"
-        " shuffle_write_bytes"
+        " shuffle_write_bytes longest_task_s"
     ),
     "gpu_time": (
         "rank device span_s compute_s communication_s exposed_communication_s idle_s copy_s"

@@ -72,6 +72,23 @@ def mask_stage_name(name: str) -> str:
     return f"{site[1]} at {file}:{site[3]}"
 
 
+def mask_action(action: str) -> str:
+    return action if is_name(action) else ""
+
+
+def mask_place(place: str) -> str:
+    """A file and a line, as in a stage's name."""
+    return mask_stage_name(f"call at {place}").partition(" at ")[2]
+
+
+def mask_operators(operators: list[str]) -> list[str]:
+    return [name for name in operators if all(map(is_name, name.split(" ")))]
+
+
+def mask_input_name(name: str) -> str:
+    return name if mask_path(name) == name else ""
+
+
 def mask_module_name(name: str) -> str:
     """Most of its parts are attributes, but a `ModuleDict` takes any text as a key."""
     return ".".join(part if is_name(part) else MASK for part in name.split("."))

@@ -10,9 +10,13 @@ from mlprobe.recording.header import Header
 from mlprobe.recording.masking.commands import mask_command
 from mlprobe.recording.masking.files import mask_file, mask_module
 from mlprobe.recording.masking.labels import (
+    mask_action,
+    mask_input_name,
     mask_job_id,
     mask_message,
     mask_module_name,
+    mask_operators,
+    mask_place,
     mask_setting,
     mask_stage_name,
 )
@@ -37,7 +41,13 @@ _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
     "native_symbols": {"library:str": mask_file},
     "settings": {"value:str": mask_setting, "file:str": mask_file},
     "spark_executors": {"id:str": mask_message},
-    "spark_stages": {"name:str": mask_stage_name},
+    "spark_stages": {
+        "name:str": mask_stage_name,
+        "action:str": mask_action,
+        "place:str": mask_place,
+    },
+    "spark_plans": {"operators:list": mask_operators, "input_name:str": mask_input_name},
+    "spark_settings": {"value:str": mask_setting},
     "sensors": {"reason:str": mask_message},
 }
 

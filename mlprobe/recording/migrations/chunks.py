@@ -12,7 +12,14 @@ from mlprobe.recording.schema import MAGIC, TABLES
 _ADDED_COLUMNS: dict[str, dict[str, Any]] = {
     "insides": {"input_shape:list": [], "input_dtype:str": ""},
     "spark_jobs": {"outcome": -1, "query": -1},
-    "spark_stages": {"again": 0, "planned_tasks": -1, "fits": 0},
+    "spark_stages": {
+        "again": 0,
+        "planned_tasks": -1,
+        "fits": 0,
+        "action:str": "",
+        "place:str": "",
+        "query": -1,
+    },
     "spark_tasks": {"spilled_bytes": -1, "task": -1, "outcome": -1, "speculative": -1},
 }
 

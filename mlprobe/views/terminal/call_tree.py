@@ -11,6 +11,7 @@ from mlprobe.analyzers.tables.catalog import table_of
 from mlprobe.errors import MlprobeError
 from mlprobe.units import percent
 from mlprobe.views.palette import CAUSE_COLOURS, name_of
+from mlprobe.views.terminal.stage_tree import print_stage_tree
 from mlprobe.views.terminal.story_rows import plain
 
 _SMALLEST_SHARE = 0.01
@@ -27,6 +28,7 @@ def print_tree(analysis: Analysis, console: Console) -> None:
         console.print(line, no_wrap=True, overflow="ellipsis")
     note = f"Shares are of the workers' training time. Paths under {percent(_SMALLEST_SHARE)}"
     console.print(Text(f"{note} are left out.", "dim"))
+    print_stage_tree(analysis.summary.stages, console)
 
 
 def _lines(branch: Branch, indent: str, is_ascii: bool, depth: int = 0) -> Iterator[Text]:

@@ -26,6 +26,7 @@ from mlprobe.views.terminal.story_rows import Row, fact_rows, plain, story_rows
 from mlprobe.views.terminal.trace_rows import trace_lists
 from mlprobe.views.wording import inside_phrases, phrases
 from mlprobe.views.wording.gpu_phrases import gpu_facts
+from mlprobe.views.wording.spark_phrases import operators_of
 from mlprobe.views.wording.story import story_of
 
 CONFIDENCE = {"high": "green", "medium": "yellow", "low": "red"}
@@ -270,8 +271,11 @@ def _stage_rows(summary: Summary, most: int) -> list[Text]:
         _row(
             f"{'' if stage.elapsed_s is None else duration(stage.elapsed_s):>8}  ",
             f"{size(stage.shuffle_read_bytes + stage.shuffle_write_bytes):>7} shuffled  ",
-            plain(f"stage {stage.id} "),
-            plain(stage.name or "", "dim"),
+            ""
+            if stage.longest_task_s is None
+            else f"longest task {duration(stage.longest_task_s):>7}  ",
+            plain(f"stage {stage.id} {stage.name or ''}  "),
+            plain(operators_of(stage), "dim"),
         )
         for stage in sorted(summary.stages, key=lambda s: -(s.elapsed_s or 0))[:most]
     ]

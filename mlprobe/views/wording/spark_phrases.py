@@ -1,6 +1,6 @@
 """What Spark ran, and what of it failed."""
 
-from mlprobe.analyzers.summary import Summary
+from mlprobe.analyzers.summary import Stage, Summary
 from mlprobe.units import plural, size
 
 
@@ -30,6 +30,10 @@ def spark_sentence(summary: Summary) -> str | None:
         cause = next(iter(spark.failures)).rpartition(".")[2]
         sentence += f" The most common failure was {cause}."
     return sentence
+
+
+def operators_of(stage: Stage) -> str:
+    return " > ".join(stage.operators or ())
 
 
 def _counts(by_word: dict[str, int | None]) -> str:
