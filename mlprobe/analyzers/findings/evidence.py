@@ -1,6 +1,5 @@
 """What a rule may consult, beside the costs that are still unclaimed."""
 
-import ast
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,18 +15,19 @@ from mlprobe.analyzers.judge.judgement import Judgement
 from mlprobe.analyzers.judge.memory import Host
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.merge.run import Run
-from mlprobe.analyzers.platforms.remedy import Job
+from mlprobe.analyzers.platforms.remedy import Job, Owner
 from mlprobe.analyzers.platforms.rules import Period
 from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
-from mlprobe.analyzers.vocabulary import MODEL, TEAM, Effect, Section
+from mlprobe.analyzers.vocabulary import MODEL, TEAM, Effect, Section, place_of
 
 _EFFECTS = {
     Effect.NONE: "The model learns the same.",
     Effect.ROUNDING: "The model learns the same, but for rounding or random order.",
     Effect.CHANGES: "This can change what the model learns.",
 }
-_MODEL_CALL = re.compile(r"(?<![\w.])((?:self\.)?\w*(?:model|net|ddp)\w*)\(", re.IGNORECASE)
+_CALLED_NAME = re.compile(r"(?<![\w.])([A-Za-z_][\w.]*)\(")
+_NAMED_LIKE_A_MODEL = re.compile(r"(self\.)?\w*(model|net|ddp)\w*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Evidence:
     @cached_property
     def job(self) -> Job:
         run = self.run
+        steps = run.steps
         stacks = {id(s): s for p in run.processes for s in p.code.stacks.values()}.values()
         at_work = (stack for stack in stacks if stack.period is not Period.STARTUP)
         frames = {id(frame): frame for stack in at_work for frame in stack.frames}.values()
@@ -69,9 +70,21 @@ class Evidence:
                 if stack.section is Section.DATA
                 for caller, called in pairwise(stack.frames)
             ),
-            settings=_settings(run),
+            owners=self._owners(),
+            lines={frame.place: frame.source for frame in frames if frame.users},
+            model=self.costs.largest(_model_name) or None,
+            accumulates=bool(steps and (steps.backward_passes or 0) > 1.5 * steps.count),
             on_gpu=any(process.holdings.gpu for process in run.counted),
         )
+
+    def _owners(self) -> tuple[Owner, ...]:
+        owners = _owners(self.run)
+        loaders = {one.variable for one in owners if one.kind == "DataLoader" and one.variable}
+        getting = self.costs.where(lambda cost: cost.own.stack.section is Section.DATA)
+        slowest = getting.largest(lambda cost: _loop_over(loaders, cost))
+        if not slowest:
+            return tuple(owners)
+        return tuple(one for one in owners if one.kind != "DataLoader" or one.variable == slowest)
 
     @cached_property
     def _frames_of_model(self) -> set[Frame]:
@@ -104,40 +117,41 @@ class Evidence:
         """The remedy in the job's own terms, or `None` if the job cannot use it."""
         if not (remedy := platforms.remedy_for(remedy_id, self.job)):
             return None
-        values = self._names | places(line) | values
-        # Code that takes the place of a line needs that line whole.
-        has_code = remedy.code and ("{place}" not in remedy.code or _is_whole_call(line))
-        sentences = (remedy.does.format(**values), _EFFECTS[remedy.effect], remedy.learning)
+        values = places(line) | values
+        if remedy.is_in_place(self.job, values):
+            return None
+        does, code = remedy.write(self.job, values)
+        sentences = (does, _EFFECTS[remedy.effect], remedy.learning)
         what_if = remedy.what_if
         return Advice(
             remedy,
             " ".join(filter(None, sentences)),
-            remedy.code.format(**values) if has_code else None,
+            code,
             saved,
             line.place if line and re.search(r"{(at|place)}", remedy.does) else None,
             what_if._replace(label=what_if.label.format(**values)) if what_if else None,
         )
 
-    @cached_property
-    def _names(self) -> dict[str, object]:
-        """What the user's code calls things."""
-        forward = self.costs.where(lambda cost: cost.own.stack.section is Section.FORWARD)
-        names = forward.by(_model_name)
-        return {
-            "model": max(names, key=names.__getitem__, default="model"),
-            "device": "cuda" if self.job.on_gpu else "cpu",
-            "lightning": "pytorch_lightning"
-            if self.job.runs("pytorch_lightning.*")
-            else "lightning.pytorch",
-        }
 
-
-def _settings(run: Run) -> dict[tuple[str, str], set[object]]:
-    values: defaultdict[tuple[str, str], set[object]] = defaultdict(set)
+def _owners(run: Run) -> list[Owner]:
+    owners = []
     for process in run.having(*TEAM):
+        by_owner = defaultdict(list)
         for setting in process.settings:
-            values[setting.owner, setting.name].add(setting.value)
-    return dict(values)
+            by_owner[setting.owner, setting.instance].append(setting)
+        for settings in by_owner.values():
+            last = settings[-1]
+            place = place_of(last.file, last.line) if last.file and last.line else None
+            values = {setting.name: setting.value for setting in settings}
+            owners.append(Owner(last.owner, values, last.variable, place))
+    return owners
+
+
+def _loop_over(variables: set[str], cost: Cost) -> str | None:
+    """Which of these the innermost line of the user's that names one names."""
+    lines = (frame.source for frame in reversed(cost.own.stack.frames) if frame.users)
+    words = (word for line in lines for word in re.findall(r"\w+", line))
+    return next((word for word in words if word in variables), None)
 
 
 def places(line: Frame | None) -> dict[str, object]:
@@ -153,20 +167,12 @@ def is_model(stack: Stack) -> bool:
 
 
 def _model_name(cost: Cost) -> str | None:
-    """The outermost line that calls something with such a name calls the whole model."""
-    calls = (_MODEL_CALL.search(frame.source) for frame in cost.own.stack.frames if frame.users)
-    return next((call[1] for call in calls if call), None)
-
-
-def _is_whole_call(line: Frame | None) -> bool:
-    """Whether the line is one call whose result nothing keeps, with none of it masked."""
-    if not line or "***" in line.source:
-        return False
-    try:
-        statements = ast.parse(line.source).body
-    except (SyntaxError, ValueError):
-        return False
-    match statements:
-        case [ast.Expr(ast.Call())]:
-            return True
-    return False
+    """What the user's line calls, where that line enters the outermost module. Empty if the line
+    does not show that."""
+    for caller, called in pairwise(cost.own.stack.frames):
+        if called.module == "torch.nn.modules.module" and "call_impl" in called.function:
+            names = _CALLED_NAME.findall(caller.source) if caller.users else []
+            if len(names) > 1:
+                names = list(filter(_NAMED_LIKE_A_MODEL.fullmatch, names))
+            return names[0] if names else ""
+    return None

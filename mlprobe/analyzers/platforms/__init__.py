@@ -10,12 +10,12 @@ from mlprobe.analyzers.platforms.remedy import Job, Remedy
 from mlprobe.analyzers.platforms.rules import Period, Platform, Rule
 from mlprobe.analyzers.vocabulary import Role, Section, Unit
 
-# Each module has a `PLATFORM`. One that is built on another comes before it.
+# Each module has a `PLATFORM`. One whose rules or remedies overrule another's comes before it.
 _MODULES = (
+    "fsdp",
     "trainer",
     "huggingface",
     "lightning",
-    "fsdp",
     "torch",
     "jax",
     "tf_data",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mlprobe.analyzers.platforms import general, rules
-from mlprobe.analyzers.platforms.remedy import BEFORE_LOOP, Remedy
+from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Effect, Role
 
@@ -22,7 +22,6 @@ PLATFORM = Platform(
             "Send the large arguments once, with `client.scatter`, and give the tasks{at} the"
             " future that it returns.",
             Effect.NONE,
-            code=f"{BEFORE_LOOP}\n[data] = client.scatter([data], broadcast=True)",
         ),
         replace(
             general.LARGER_TASKS,

@@ -1,31 +1,56 @@
 """The remedies that hold on any platform. A platform's own form of one takes its place."""
 
+import ast
+
 from mlprobe.analyzers.platforms.remedy import (
     AT_TOP,
     BEFORE_LOOP,
     IN_PLACE,
     IN_SHELL,
+    Job,
     Remedy,
+    Values,
     WhatIfRow,
 )
+from mlprobe.analyzers.platforms.source_line import arguments_of, statement_in, whole_call
 from mlprobe.analyzers.platforms.trial import Trial
 from mlprobe.analyzers.vocabulary import Activity, Effect, Section
 
 BFLOAT16_GRADIENTS = "Each gradient keeps its range, and is rounded to about three digits."
+PYTHON_RUNS_ONCE = (
+    "The step's Python code then runs only once, so what it draws or counts with Python or NumPy is"
+    " frozen. With the framework's operations alone, only the rounding differs."
+)
 HALF_PRECISION = WhatIfRow("half_precision", 2, "Gradients in half precision")
 _OTHER_BATCHES = "The batches are made up differently, so the model sees its data in another order."
 
 
-def _every(turns: int) -> str:
+def _every(turns: int, counter: str) -> str:
     """Code that runs the user's line only now and then."""
     return (
-        f"{AT_TOP}\nimport itertools\nturns = itertools.count()\n"
-        f"{IN_PLACE}\nif next(turns) % {turns} == 0:\n    {{source}}"
+        f"{AT_TOP}\nimport itertools\n{counter} = itertools.count()\n"
+        f"{IN_PLACE}\nif next({counter}) % {turns} == 0:\n    {{source}}"
     )
 
 
 def thread_counts(cores: int, workers: int) -> list[int]:
     return sorted({1, max(cores // workers, 1)})
+
+
+def _deferred_call(_: Job, source: str) -> Values:
+    """The function and its arguments, as an executor's `submit` takes them."""
+    if not (call := whole_call(source)):
+        return {}
+    return {"call": ", ".join([ast.unparse(call.func), *arguments_of(call)])}
+
+
+def _pool_in_loop(job: Job, _: str) -> Values:
+    """A pool with an initializer may be given something new each time."""
+    found = job.find(r"^with ([\w.]*Pool(Executor)?\(.*\)) as (\w+):$")
+    if not found or "init" in found[1][1] or not statement_in(found[1][1]):
+        return {}
+    place, line = found
+    return {"opens": place, "pool": line[1], "variable": line[3]}
 
 
 ACCUMULATE = Remedy(
@@ -37,6 +62,12 @@ ACCUMULATE = Remedy(
 )
 NO_SYNC = Remedy(
     "no_sync", "Exchange the gradients only after a step's last backward pass.", Effect.ROUNDING
+)
+HALF_TOKENS = Remedy(
+    "half_tokens",
+    "Send the tokens of the all-to-all{at} in bfloat16, and cast them back when they arrive.",
+    Effect.ROUNDING,
+    "The tokens and their gradients are rounded to about three digits.",
 )
 MORE_LOADERS = Remedy(
     "more_loaders",
@@ -72,9 +103,11 @@ EVALUATE_LESS = Remedy(
 )
 SAVE_LESS = Remedy(
     "save_less",
-    "Save a quarter as often{at}, and once more after the loop. A crash then loses more work.",
+    "Save a quarter as often{at}, and once more after the loop. A crash then loses more work."
+    " Leave a save that only keeps the best model so far.",
     Effect.NONE,
-    code=_every(4),
+    code=_every(4, "save_turns")
+    + "\n# After the training loop, in the process that saves:\n{source}",
     what_if=WhatIfRow("checkpoint", 4, "Saving a quarter as often"),
 )
 SET_THREADS = Remedy(
@@ -99,7 +132,11 @@ MIXED_PRECISION = Remedy(
     "The layers compute to about three digits, and the weights keep their precision.",
 )
 LARGER_TASKS = Remedy(
-    "larger_tasks", "Give each task ten times the work, in fewer tasks.", Effect.ROUNDING
+    "larger_tasks",
+    "Give each task ten times the work, in fewer tasks.",
+    Effect.CHANGES,
+    "If the model is updated after each task, or each has its own seed, the result differs. If"
+    " their results are only added up or collected, it is the same but for rounding.",
 )
 WAIT_FOR_ALL = Remedy(
     "wait_for_all",
@@ -123,7 +160,7 @@ _OF_THE_LOOP = [
         "log_less",
         "Log{at} only every 10th step.",
         Effect.NONE,
-        code=_every(10),
+        code=_every(10, "log_turns"),
         what_if=WhatIfRow("line", 10, "Running {place} every 10th step"),
     ),
     Remedy(
@@ -132,14 +169,19 @@ _OF_THE_LOOP = [
         " what does not change once, before the loop, and the rest on whole arrays.",
         Effect.CHANGES,
         "It does if training uses a result that is skipped.",
-        code=_every(10),
+        code=_every(10, "line_turns"),
         what_if=WhatIfRow("line", 10, "Running {place} every 10th step"),
     ),
     Remedy(
         "call_in_background",
-        "Make the call{at} from a background thread, and send many steps' values in each.",
+        "Make the call{at} from a background thread. If calls then pile up, send many steps'"
+        " values in each.",
         Effect.CHANGES,
-        "The loop goes on without the answer. If it does not use one, learning is the same.",
+        "The loop goes on without the answer, and without any error. If it uses neither, learning"
+        " is the same.",
+        code=f"{AT_TOP}\nfrom concurrent.futures import ThreadPoolExecutor\n"
+        f"background = ThreadPoolExecutor(1)\n{IN_PLACE}\nbackground.submit({{call}})",
+        fills=_deferred_call,
     ),
     Remedy(
         "run_program_less",
@@ -147,18 +189,20 @@ _OF_THE_LOOP = [
         Effect.CHANGES,
         "If training uses what the program gives, it uses an older result. If that is only shown,"
         " learning is the same.",
-        code=_every(10),
+        code=_every(10, "program_turns"),
     ),
     Remedy(
         "call_for_many_rows",
         "Call {package}{at} once for many rows, in place of once for each.",
-        Effect.ROUNDING,
+        Effect.CHANGES,
+        "If a call updates the model, or uses what the last one gave, the result differs. If the"
+        " calls are independent, only the rounding does.",
     ),
     Remedy(
         "remove_collect",
         "Remove the `gc.collect()`{at}. Python still collects by itself.",
         Effect.NONE,
-        code=f"{IN_PLACE}\npass",
+        code=f"{IN_PLACE}\npass  # was: {{source}}",
         trial=Trial(removes="gc.collect"),
     ),
     Remedy(
@@ -181,7 +225,13 @@ _OF_THE_LOOP = [
         "A process shares no objects with the loop. If the thread changed none that training"
         " reads, learning is the same.",
     ),
-    Remedy("remove_sleep", "Remove or shorten the wait{at}.", Effect.NONE),
+    Remedy(
+        "remove_sleep",
+        "Remove or shorten the wait{at}.",
+        Effect.CHANGES,
+        "If the wait gives something else time to finish, such as a simulator or a writer of data,"
+        " the loop may run ahead of that. Otherwise learning is the same.",
+    ),
     Remedy("write_less", "Write or sync less often{at}.", Effect.NONE),
     Remedy(
         "bound_growth",
@@ -214,12 +264,7 @@ _OF_THE_NETWORK = [
         "float16 turns numbers under 6e-8 into 0, and those over 65,504 into infinity. bfloat16"
         " keeps the range, and only rounds.",
     ),
-    Remedy(
-        "half_tokens",
-        "Send the tokens of the all-to-all{at} in bfloat16, and cast them back when they arrive.",
-        Effect.ROUNDING,
-        "The tokens and their gradients are rounded to about three digits.",
-    ),
+    HALF_TOKENS,
     Remedy(
         "fuse_messages",
         "Join the small messages or collectives{at}, ten or more into one.",
@@ -229,7 +274,8 @@ _OF_THE_NETWORK = [
         "no_delay",
         "Set TCP_NODELAY on the socket.",
         Effect.NONE,
-        code="# After the socket `connection` is made, at both ends:\nimport socket\n"
+        code="# `connection` stands for your socket.\n"
+        "# After the socket is connected, at both ends:\nimport socket\n"
         "connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)",
     ),
     Remedy(
@@ -293,7 +339,10 @@ _OF_WORKERS = [
         "Create the pool once, before the loop, and reuse it.",
         Effect.CHANGES,
         "Its workers no longer inherit what the loop changes in global variables, so pass that to"
-        " each task.",
+        " each task. Nor does the end of the `with` block wait for their tasks.",
+        code=f"{BEFORE_LOOP}\nimport contextlib\nkept_pool = {{pool}}\n"
+        "# In place of {opens}:\nwith contextlib.nullcontext(kept_pool) as {variable}:",
+        fills=_pool_in_loop,
     ),
     Remedy(
         "move_driver_work", "Move the driver's work{at} into the workers' tasks.", Effect.ROUNDING

@@ -46,7 +46,8 @@ PLATFORM = Platform(
         Remedy(
             "fewer_launches",
             "Put the whole step in one `jax.jit`, or several in a `jax.lax.scan`.",
-            Effect.ROUNDING,
+            Effect.CHANGES,
+            general.PYTHON_RUNS_ONCE,
         ),
         replace(
             general.SYNC_LESS,

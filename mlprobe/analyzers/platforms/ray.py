@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mlprobe.analyzers.platforms import general, rules
-from mlprobe.analyzers.platforms.remedy import BEFORE_LOOP, Remedy
+from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.platforms.rules import FrameKind, Platform, Rule, Tag
 from mlprobe.analyzers.vocabulary import Effect, Role
 
@@ -30,7 +30,6 @@ PLATFORM = Platform(
             "Put the large arguments in the object store once, with `ray.put`, and give the"
             " tasks{at} the reference that it returns.",
             Effect.NONE,
-            code=f"{BEFORE_LOOP}\nimport ray\ndata = ray.put(data)",
         ),
         replace(
             general.WAIT_FOR_ALL,

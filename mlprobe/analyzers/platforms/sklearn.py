@@ -22,7 +22,7 @@ PLATFORM = Platform(
             "parallel_jobs",
             "Pass `n_jobs={count}` to the {estimator} that is fitted{at}.",
             Effect.ROUNDING,
-            code="# Add to the arguments of the {estimator}:\nn_jobs={count},",
+            code="# Set in the arguments of the {estimator}:\nn_jobs={count},",
         )
     ],
 )

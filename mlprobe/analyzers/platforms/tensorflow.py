@@ -1,14 +1,31 @@
 """TensorFlow and Keras."""
 
+import ast
 from dataclasses import replace
 
 from mlprobe.analyzers.platforms import general, rules
-from mlprobe.analyzers.platforms.remedy import AT_TOP, Remedy, argument_of
+from mlprobe.analyzers.platforms.remedy import AT_TOP, IN_PLACE, Job, Remedy, Values, argument_of
 from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
+from mlprobe.analyzers.platforms.source_line import statement_in
 from mlprobe.analyzers.vocabulary import Effect, Role, Section
 
 _TF = "tensorflow.python"
 _COORDINATOR = f"{_TF}.distribute.coordinator.cluster_coordinator"
+
+
+def _predicts_one_batch(_: Job, source: str) -> Values:
+    """The user's line, with `predict_on_batch` for each `predict`."""
+    if not (statement := statement_in(source)):
+        return {}
+    for node in ast.walk(statement):
+        match node:
+            case ast.Call(ast.Attribute(attr="predict") as method, args=[rows, *_rest]):
+                method.attr = "predict_on_batch"
+                node.args = [rows]
+                node.keywords = []
+    rewritten = ast.unparse(statement)
+    return {"rewritten": rewritten} if ".predict_on_batch(" in rewritten else {}
+
 
 PLATFORM = Platform(
     packages="tensorflow keras",
@@ -56,12 +73,14 @@ PLATFORM = Platform(
             "compile_once",
             "Create the `tf.function`{at} once, and pass it tensors in place of Python numbers."
             " If their shapes vary, give it an `input_signature`.",
-            Effect.NONE,
+            Effect.CHANGES,
+            general.PYTHON_RUNS_ONCE,
         ),
         Remedy(
             "compile_step",
             "Leave out `run_eagerly=True`, so that Keras runs the step as one graph.",
-            Effect.ROUNDING,
+            Effect.CHANGES,
+            general.PYTHON_RUNS_ONCE,
             code=f"{argument_of('model.compile')}\nrun_eagerly=False,",
             only_with="keras.*.fit",
         ),
@@ -69,18 +88,21 @@ PLATFORM = Platform(
             "compile_step",
             "Put the step in a `tf.function`.",
             Effect.CHANGES,
-            "Its Python code then runs only once, so what it draws or counts with Python or NumPy"
-            " is frozen. With TensorFlow's operations alone, only the rounding differs.",
+            general.PYTHON_RUNS_ONCE,
         ),
         Remedy(
             "call_model",
-            "For a few rows, call `model(x, training=False)`{at} in place of `model.predict(x)`.",
+            "For a few rows, call `predict_on_batch`{at} in place of `predict`, which builds a"
+            " data pipeline each time.",
             Effect.ROUNDING,
+            code=f"{IN_PLACE}\n{{rewritten}}",
+            fills=_predicts_one_batch,
         ),
         Remedy(
             "fewer_launches",
             "Compile the step with `jit_compile=True`.",
-            Effect.ROUNDING,
+            Effect.CHANGES,
+            general.PYTHON_RUNS_ONCE,
         ),
         replace(
             general.SYNC_LESS,

@@ -1,0 +1,29 @@
+"""Each remedy's code is pasted, as it is printed, into a small job of its framework."""
+
+import numpy as np
+import pytest
+
+from mlprobe.analyzers import platforms
+from mlprobe.analyzers.vocabulary import Effect
+from tests.remedies.cases import CASES
+from tests.remedies.running import run
+
+
+def test_every_form_that_has_code_has_a_case():
+    tried = [case.form for case in CASES]
+    forms = [(name, form) for name, form in platforms.all_remedies() if form.code]
+    assert [(name, form.id) for name, form in forms if form not in tried] == []
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_job_still_learns_and_the_change_takes_hold(case):
+    before, after = (run(source, case.script.ranks) for source in case.sources())
+    for old, new in zip(before, after, strict=True):
+        first_loss, last_loss = new.losses
+        assert last_loss < first_loss / 2
+        assert case.took_hold(old, new), (vars(old), vars(new))
+        if case.form.effect is Effect.NONE:
+            np.testing.assert_array_equal(new.weights, old.weights)
+        elif case.form.effect is Effect.ROUNDING:
+            # bfloat16 keeps eight bits, and its errors add up over the steps.
+            assert np.linalg.norm(new.weights - old.weights) < 0.02 * np.linalg.norm(old.weights)
