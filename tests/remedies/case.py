@@ -21,6 +21,7 @@ class Script(NamedTuple):
     model: str | None = None
     # By kind of owner, the variable that holds it, if one does.
     variables: dict[str, str] = {}  # noqa: RUF012
+    on_spark: bool = False
 
 
 @dataclass(frozen=True)

@@ -210,4 +210,8 @@ _OF_OTHERS = [
     Case("keep_pool", jobs.POOL, goes("workers", 4, 1)),
     Case("no_delay", jobs.POOL, goes("no_delay", 0, 1)),
 ]
-CASES = [*_OF_A_LOOP, *_OF_RANKS, *_OF_THE_TRAINER, *_OF_LIGHTNING, *_OF_OTHERS]
+_OF_SPARK = [
+    Case("kryo", jobs.SPARK, goes("serializer", "JavaSerializer", "KryoSerializer")),
+    Case("fewer_shuffle_partitions", jobs.SPARK, goes("partitions", 4, 2), values={"count": 2}),
+]
+CASES = [*_OF_A_LOOP, *_OF_RANKS, *_OF_THE_TRAINER, *_OF_LIGHTNING, *_OF_OTHERS, *_OF_SPARK]

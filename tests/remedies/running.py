@@ -3,8 +3,8 @@
 import functools
 import multiprocessing
 import pickle
-import runpy
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,31 +16,43 @@ _IMPORTED = (
     " keras"
 )
 _LONGEST_S = 120
+_AS_RANK = (JOBS / "as_rank.py").read_text()
+
+
+def _forks():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_IMPORTED.split())
+    return context
 
 
 @functools.cache
-def run(source, ranks=1):
-    """What each rank left in its dictionary `result`."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_IMPORTED.split())
+def _keeper_of_jvm():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _in_forks(ranks):
+    processes = [_forks().Process(target=exec, args=(_AS_RANK, rank)) for rank in ranks]
+    for process in processes:
+        process.start()
+    try:
+        for process in processes:
+            process.join(_LONGEST_S)
+            assert process.exitcode == 0, "the job failed"
+    finally:
+        for process in processes:
+            process.kill()
+
+
+@functools.cache
+def run(source, ranks=1, on_spark=False):
+    """What each rank left in its dictionary `result`. Spark's jobs share one JVM."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "job.py")
         script.write_text(source)
-        processes = [
-            context.Process(
-                target=runpy.run_path,
-                args=(str(JOBS / "as_rank.py"), {"SCRIPT": script, "RANK": rank, "RANKS": ranks}),
-            )
-            for rank in range(ranks)
-        ]
-        for process in processes:
-            process.start()
-        try:
-            for process in processes:
-                process.join(_LONGEST_S)
-                assert process.exitcode == 0, source
-        finally:
-            for process in processes:
-                process.kill()
+        given = [{"SCRIPT": script, "JOBS": JOBS, "RANK": n, "RANKS": ranks} for n in range(ranks)]
+        if on_spark:
+            _keeper_of_jvm().submit(exec, _AS_RANK, given[0]).result(_LONGEST_S)
+        else:
+            _in_forks(given)
         results = (Path(folder, f"{rank}.pickle").read_bytes() for rank in range(ranks))
         return [SimpleNamespace(**pickle.loads(result)) for result in results]

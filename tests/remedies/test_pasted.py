@@ -17,7 +17,8 @@ def test_every_form_that_has_code_has_a_case():
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_job_still_learns_and_the_change_takes_hold(case):
-    before, after = (run(source, case.script.ranks) for source in case.sources())
+    script = case.script
+    before, after = (run(source, script.ranks, script.on_spark) for source in case.sources())
     for old, new in zip(before, after, strict=True):
         first_loss, last_loss = new.losses
         assert last_loss < first_loss / 2

@@ -46,10 +46,10 @@ class Piece(NamedTuple):
 
 _WAYS = {
     r"At the top of the file": Way.AT_TOP,
-    r"(?:In each process, b|B)efore the training loop": Way.BEFORE_LOOP,
-    r"Before (trainer\.\w+)\(.*\)": Way.BEFORE_CALL,
+    r"Before the training loop|After the statement at \S+": Way.BEFORE_LOOP,
+    r"Before [\w.]+(\.train|\.fit)\(.*\)": Way.BEFORE_CALL,
     r"Add to the arguments of spark-submit": Way.SPARK,
-    r"Add to the arguments of (.+?)(?:\(\.\.\.\))?": Way.ARGUMENTS,
+    r"Set in the arguments of (.+?)(?:\(\.\.\.\))?(?: at \S+)?": Way.ARGUMENTS,
     r"Around the forward pass and the loss": Way.AROUND_FORWARD,
     r"In the shell that starts the job": Way.SHELL,
 }
@@ -62,9 +62,9 @@ _CALLS = {
     "Accelerator": "accelerate.accelerator.Accelerator",
     "TrainingArguments": "transformers.training_args.TrainingArguments"
     " transformers.training_args_seq2seq.Seq2SeqTrainingArguments",
-    "trainer.train": "transformers.trainer.Trainer.train",
+    ".train": "transformers.trainer.Trainer.train",
     "Trainer": " ".join(f"{module}.Trainer" for module in _LIGHTNING),
-    "trainer.fit": " ".join(f"{module}.Trainer.fit" for module in _LIGHTNING),
+    ".fit": " ".join(f"{module}.Trainer.fit" for module in _LIGHTNING),
     **{name: f"torch.optim.{name}" for name in ("Adam", "AdamW", "SGD", "Adagrad")},
 }
 

@@ -4,11 +4,10 @@ import os
 import pickle
 import runpy
 import sys
-from pathlib import Path
 
-script, rank, ranks = (globals()[name] for name in ("SCRIPT", "RANK", "RANKS"))
+script, jobs, rank, ranks = (globals()[name] for name in ("SCRIPT", "JOBS", "RANK", "RANKS"))
 os.chdir(script.parent)
-sys.path.insert(0, str(Path(__file__).parent))
+sys.path.insert(0, str(jobs))
 os.environ["HF_HUB_OFFLINE"] = "1"
 if ranks > 1:
     import torch.distributed as dist
@@ -17,7 +16,8 @@ if ranks > 1:
     os.environ.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE=str(ranks))
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0", TORCHELASTIC_RUN_ID="job")
     dist.init_process_group("gloo", f"file://{script.parent}/store", rank=rank, world_size=ranks)
-result = runpy.run_path(str(script), run_name="__main__")["result"]
-Path(f"{rank}.pickle").write_bytes(pickle.dumps(result))
+result = runpy.run_path(str(script), {"SUBMIT_ARGUMENTS": []}, run_name="__main__")["result"]
+script.with_name(f"{rank}.pickle").write_bytes(pickle.dumps(result))
 if ranks > 1:
     dist.barrier()
+os.chdir(jobs)  # the job's folder is about to be removed
