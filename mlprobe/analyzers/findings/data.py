@@ -68,6 +68,9 @@ def more_loaders(found: Costs, line: Frame | None, evidence: Evidence) -> Advice
     if run.executors or working + sleeping < 0.5 or _producing_function(evidence):
         return None
     had = round(sum(run.rate(loader.alive) for loader in _loaders(run, worker)))
+    # Loaders that start anew in each epoch are not alive throughout.
+    if isinstance(setting := evidence.job.value("DataLoader", "num_workers"), int):
+        had = setting
     # Loaders that are flat out take the whole step. Without any, the data takes only its share.
     loading = had or found.share
     enough = math.ceil(loading / max(1 - found.share, 1e-3))
@@ -96,6 +99,10 @@ def _loaders_for_trace(
 
 def prepare_once(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
     saved = _most_saved(found, evidence) * _part_on(found, *ON_CPU)
+    # Loaders keep the data's augmentation, so they come first unless they save under half as much.
+    loaders = more_loaders(found, line, evidence)
+    if loaders and 2 * (loaders.saved or 0) >= saved:
+        return None
     if function := _producing_function(evidence):
         return evidence.advise("prepare_once", saved, at=f" in `{function}`")
     return evidence.advise("prepare_once", saved, line)

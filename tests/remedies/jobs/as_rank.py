@@ -1,5 +1,6 @@
 """Runs one rank of a job, in the job's folder, and keeps its `result`."""
 
+import multiprocessing
 import os
 import pickle
 import runpy
@@ -8,6 +9,7 @@ import sys
 script, jobs, rank, ranks = (globals()[name] for name in ("SCRIPT", "JOBS", "RANK", "RANKS"))
 os.chdir(script.parent)
 sys.path.insert(0, str(jobs))
+multiprocessing.set_start_method("fork", force=True)
 os.environ["HF_HUB_OFFLINE"] = "1"
 if ranks > 1:
     import torch.distributed as dist

@@ -18,7 +18,6 @@ def report(name, **_):
 
 task.count_compilations()
 gc.freeze()  # or each collection would go through all that the frameworks have imported
-frozen = gc.get_freeze_count()
 gc.callbacks.append(lambda _, about: task.seen.update([f"collected {about['generation']}"]))
 net = task.Network()
 sgd = torch.optim.SGD(net.parameters(), 0.05)
@@ -49,7 +48,7 @@ result = task.outcome(
     readers=len(readers),
     output=str(output.dtype),
     threads=torch.get_num_threads(),
-    newly_frozen=gc.get_freeze_count() > frozen,
+    newly_frozen=all(one is not net for one in gc.get_objects()),
     saves=len(list(Path().glob("*.pt"))),
     saved_the_end=torch.equal(last_save["last.bias"], net.last.bias),
     programs=len(list(Path().glob("*.ran"))),
