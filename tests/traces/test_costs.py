@@ -104,7 +104,7 @@ def test_a_products_name_gives_its_precision(kernel, half):
 @pytest.mark.parametrize(
     ("loader", "called", "remedy", "effect"),
     [
-        (LOADER, "__getitem__", "more_loaders", "rounding"),
+        (LOADER, "__getitem__", "more_loaders", "changes"),
         (LOADER, "__iter__", "more_loaders_if_safe", "changes"),
         (
             LOADER.replace("SingleProcess", "MultiProcessing"),

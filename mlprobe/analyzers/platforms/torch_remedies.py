@@ -128,7 +128,6 @@ MORE_LOADERS = replace(
 )
 FIRST_LOADERS = replace(
     MORE_LOADERS,
-    FIRST_LOADERS,
     effect=Effect.CHANGES,
     learning="Each loader works on a copy of the data set, so a random generator that the data set"
     " holds repeats its draws in every epoch. With the global ones of `torch`, `numpy.random` or"
