@@ -115,7 +115,7 @@ def test_a_products_name_gives_its_precision(kernel, half):
         ("get_batch", None, "more_loaders", "changes"),
     ],
 )
-def test_num_workers_is_harmless_only_for_a_data_set_read_by_index(
+def test_num_workers_is_given_only_for_a_data_set_read_by_index(
     tmp_path, loader, called, remedy, effect
 ):
     def job(trace, now):
@@ -127,7 +127,7 @@ def test_num_workers_is_harmless_only_for_a_data_set_read_by_index(
 
     verdict = summary_of(built(job), tmp_path)["verdict"]
     assert (verdict["remedy"], verdict["effect"]) == (remedy, effect)
-    assert ("num_workers=" in (verdict["change"] or "")) == (effect == "rounding")
+    assert ("num_workers=" in (verdict["change"] or "")) == (called == "__getitem__")
 
 
 @pytest.mark.parametrize(
