@@ -213,5 +213,6 @@ _OF_OTHERS = [
 _OF_SPARK = [
     Case("kryo", jobs.SPARK, goes("serializer", "JavaSerializer", "KryoSerializer")),
     Case("fewer_shuffle_partitions", jobs.SPARK, goes("partitions", 4, 2), values={"count": 2}),
+    Case("als_blocks", jobs.SPARK_ALS, goes("blocks", 10, 2), values={"count": 2}),
 ]
 CASES = [*_OF_A_LOOP, *_OF_RANKS, *_OF_THE_TRAINER, *_OF_LIGHTNING, *_OF_OTHERS, *_OF_SPARK]
