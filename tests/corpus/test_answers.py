@@ -36,4 +36,5 @@ def test_every_kind_of_finding_is_required_by_a_case():
     # No case was recorded on a GPU. Theirs are built, in tests/gpus.
     on_gpus = {"launch_bound", "gpu_sync", "gpu_copies", "gpu_shared", "gpu_throttled"}
     # Only a profiler trace shows `slow_collectives`. Its cases are in tests/traces.
-    assert KINDS - required == {*on_gpus, "full_precision", "slow_collectives"}
+    # No case was recorded on a processor with bfloat16. tests/analyzers builds that one.
+    assert KINDS - required == {*on_gpus, "full_precision", "slow_collectives", "unused_bfloat16"}

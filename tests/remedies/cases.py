@@ -1,6 +1,7 @@
 """A case for each form of each remedy that has code. `old` and `new` are the job's results."""
 
 from tests.remedies import scripts as jobs
+from tests.remedies import tuning_cases
 from tests.remedies.case import Case
 
 BY_INDEX = {"DataLoader": {"iterable": False}}
@@ -216,3 +217,4 @@ _OF_SPARK = [
     Case("als_blocks", jobs.SPARK_ALS, goes("blocks", 10, 2), values={"count": 2}),
 ]
 CASES = [*_OF_A_LOOP, *_OF_RANKS, *_OF_THE_TRAINER, *_OF_LIGHTNING, *_OF_OTHERS, *_OF_SPARK]
+CASES += tuning_cases.CASES

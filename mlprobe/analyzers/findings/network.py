@@ -12,6 +12,7 @@ from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Finding
 from mlprobe.analyzers.findings.traffic import ways_to_send_less
+from mlprobe.analyzers.findings.tuning import COLLECTIVE_IN_MODULE, late_gradients
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.merge.traffic import least_link_rate
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
@@ -232,6 +233,8 @@ TESTS = (
     nagle_stall,
     hot_server,
     wrong_interface,
+    COLLECTIVE_IN_MODULE,
+    late_gradients,
     saturated_link,
     round_trips,
 )

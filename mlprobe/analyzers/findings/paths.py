@@ -2,7 +2,19 @@
 
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost
-from mlprobe.analyzers.findings import data, gpu, loop, pool
+from mlprobe.analyzers.findings import (
+    allocator,
+    array_calls,
+    backward,
+    data,
+    gpu,
+    loop,
+    operators,
+    pool,
+    precision,
+    tuning,
+    wasted_work,
+)
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE
 from mlprobe.analyzers.findings.path_rule import Fix, PathRule
@@ -46,6 +58,124 @@ def _logs(cost: Cost) -> bool:
 def _prepares_data(cost: Cost) -> bool:
     return cost.own.stack.section is Section.DATA
 
+
+# Time that one setting removes almost whole matters from a smaller share.
+_WASTE = NOTICEABLE / 2
+
+_OF_OPERATORS = (
+    PathRule(
+        "costly_call",
+        array_calls.method_for,
+        NOTICEABLE,
+        "{call}{at} takes {share} of training. At that size, another method is faster.",
+        (array_calls.other_method,),
+        for_each=lambda _, cost: cost.line,
+        details=array_calls.call_and_shape,
+    ),
+    PathRule(
+        "distribution_checks",
+        tuning.checks_distribution,
+        _WASTE,
+        "`torch.distributions` checks its arguments and samples{at}, for {share} of training.",
+        (Fix("no_distribution_checks", 0.9),),
+    ),
+    PathRule(
+        "unfused_optimizer",
+        tuning.is_unfused_update,
+        _WASTE,
+        "{call} makes a pass over the weights for each term of its update, which takes {share} of"
+        " training.",
+        (tuning.fuse,),
+        holds=tuning.could_fuse,
+        details=tuning.optimizer_class,
+    ),
+    # After the optimizer's, since fusing saves much of the same time and leaves learning alone.
+    backward.dense_embedding,
+    backward.slow_backward,
+    PathRule(
+        "slow_dtype",
+        precision.is_in_half,
+        LARGE,
+        "This processor has no instructions for {dtype}. Arithmetic in it takes {share} of"
+        " training.",
+        (precision.full_precision,),
+        holds=precision.is_emulated,
+        details=precision.main_type,
+    ),
+    PathRule(
+        "padding",
+        operators.is_in_passes,
+        NOTICEABLE,
+        "Of the tokens that the model is given, {padded} are padding. What could be left out takes"
+        " {share} of training.",
+        (wasted_work.less_padding,),
+        holds=operators.on_cpu,
+        measured=wasted_work.padding_share,
+        details=wasted_work.padded_tokens,
+    ),
+    PathRule(
+        "small_micro_batch",
+        wasted_work.is_in_training_pass,
+        NOTICEABLE,
+        "An update has {passes} small passes. What each repeats, however few its samples, takes"
+        " {share} of training.",
+        (wasted_work.larger_micro_batch,),
+        holds=operators.on_cpu,
+        measured=wasted_work.repeated_share,
+        details=wasted_work.micro_batches,
+    ),
+    PathRule(
+        "evaluation_with_gradients",
+        wasted_work.evaluates_with_gradients,
+        _WASTE,
+        "Evaluation runs with gradients on. Keeping the graph costs about {share} of training.",
+        (wasted_work.no_grad,),
+        holds=wasted_work.needs_no_gradients,
+        measured=wasted_work.graph_share,
+    ),
+    PathRule(
+        "slow_dtype",
+        precision.is_in_double,
+        LARGE,
+        "Arithmetic in float64 takes {share} of training. In float32 it would take half as long.",
+        (Fix("single_precision", 0.5),),
+        holds=operators.on_cpu,
+    ),
+)
+# These are spread over the whole model, so they share out what no line or section has claimed.
+_OF_THE_WHOLE_MODEL = (
+    wasted_work.unsharded_data,
+    PathRule(
+        "page_faults",
+        allocator.computes_on_arrays,
+        NOTICEABLE,
+        "The kernel maps {faults} pages a second that the allocator had given back, which takes"
+        " about {share} of training.",
+        (Fix("malloc_thresholds", 0.9),),
+        holds=allocator.reuses_memory,
+        measured=allocator.unclaimed_faulting_share,
+        details=allocator.fault_rate,
+    ),
+    PathRule(
+        "channels_first",
+        precision.is_on_images,
+        NOTICEABLE,
+        "The images are stored channel by channel, which costs convolutions, normalization and"
+        " pooling about {share} of training.",
+        (Fix("channels_last", 1),),
+        holds=precision.has_channels_first,
+        measured=precision.reordering_share,
+    ),
+    PathRule(
+        "unused_bfloat16",
+        precision.would_gain_from_bfloat16,
+        LARGE,
+        "Arithmetic in float32 takes {share} of training, on a processor that has instructions for"
+        " bfloat16.",
+        (Fix("mixed_precision", 0.5),),
+        holds=precision.has_unused_bfloat16,
+    ),
+)
 
 PATH_RULES = (
     PathRule(
@@ -146,6 +276,7 @@ PATH_RULES = (
             Fix("larger_heap", only=_in_jvm),
         ),
     ),
+    *_OF_OPERATORS,
     PathRule(
         "hot_line",
         loop.is_own_work,
@@ -224,6 +355,16 @@ PATH_RULES = (
     ),
     PathRule(
         "small_operations",
+        operators.is_in_model,
+        2 * LARGE,
+        "Operators on a few thousand numbers or fewer take {share} of training. Each costs more to"
+        " start than to compute.",
+        (operators.compile_model, operators.call_on_more_rows),
+        holds=operators.on_cpu,
+        measured=operators.tiny_share,
+    ),
+    PathRule(
+        "small_operations",
         lambda cost: cost.own.stack.section in MODEL and cost.via is Via.OWN,
         LARGE,
         "The model's steps spend {share} of training in the framework's Python code, which runs"
@@ -231,6 +372,7 @@ PATH_RULES = (
         (Fix("compile_step", 0.9),),
         measured=loop.interpreted_model_share,
     ),
+    *_OF_THE_WHOLE_MODEL,
     PathRule(
         "idle_cores",
         lambda cost: cost.has(Tag.ONE_BY_ONE) and cost.end.resource is Resource.CPU,

@@ -17,6 +17,7 @@ _MODULES = (
     "huggingface",
     "lightning",
     "torch",
+    "torch_tuning",
     "jax",
     "tf_data",
     "tensorflow",

@@ -2,6 +2,7 @@
 
 import ast
 
+from mlprobe.analyzers.platforms import array_remedies
 from mlprobe.analyzers.platforms.remedy import (
     AT_TOP,
     BEFORE_LOOP,
@@ -437,4 +438,5 @@ REMEDIES = [
     *_OF_WORKERS,
     *_OF_GPUS,
     *_OF_MEMORY,
+    *array_remedies.REMEDIES,
 ]

@@ -67,7 +67,8 @@ PLATFORM = Platform(
         " torch.jit._trace.trace",
         Section.LOGGING: "torch.utils.tensorboard.*",
         Section.BACKWARD: "torch.autograd.backward torch.autograd.grad torch._tensor.backward",
-        Section.FORWARD: "torch.nn.modules.module.*_call_impl torch.nn.functional.*",
+        Section.FORWARD: "torch.nn.modules.module.*_call_impl torch.nn.functional.*"
+        " torch.distributions.*",
         Section.OPTIMIZER: "torch.optim.* torch.nn.utils.clip_grad.* torch.*.grad_scaler.step"
         " torch.nn.modules.module.zero_grad",
     },

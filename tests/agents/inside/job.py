@@ -64,6 +64,7 @@ def train(autocast):
     others.append(DataLoader(images, 5))
     mask = torch.ones(4, 10, dtype=torch.long)
     mask[:, 7:] = 0
+    mask[0, 5:] = 0
     table = np.random.default_rng(0).random((240, 160), "float32")
     print(torch.__version__, flush=True)
     while True:

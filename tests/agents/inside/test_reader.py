@@ -167,7 +167,7 @@ def test_autocast_is_read_on_a_second_thread(python):
 
 def test_settings_are_exact_and_a_computed_length_is_not_guessed(job):
     reader = job.reader()
-    job.until(reader, lambda seen: not (reader.masked and reader.settings.found))
+    job.until(reader, lambda seen: not (reader.padding.elements and reader.settings.found))
     found = list(reader.settings.found.values())
     loaders = {f.settings["batch_size"]: f for f in found if f.owner == "DataLoader"}
     lengths = {size: f.settings.get("dataset_length") for size, f in loaders.items()}
@@ -179,7 +179,8 @@ def test_settings_are_exact_and_a_computed_length_is_not_guessed(job):
     assert loader.settings.items() >= {"sampler": "RandomSampler", "num_workers": 0}.items()
     (optimizer,) = (f.settings for f in found if f.owner == "Optimizer")
     assert optimizer.items() >= {"class": "SGD", "foreach": False, "fused": None}.items()
-    assert reader.padded / reader.masked == 0.3
+    elements, padded, beyond_longest = reader.padding
+    assert (padded / elements, beyond_longest / elements) == (0.35, 0.3)
     assert reader.libraries.torch_version() == job.version
     torch = {"detect_anomaly": False, "num_threads": 1, "num_interop_threads": None}
     assert reader.variables.settings() == torch

@@ -59,7 +59,8 @@ def test_attach_gives_insides_and_settings_with_text_masked_and_no_contents(tmp_
     (process,) = reduce(recording, grid).processes
     settings = {(s.owner, s.variable, s.name): s.value for s in process.settings}
     assert settings["DataLoader", "loader", "batch_size"] == 32
-    assert settings["attention_mask", None, "padding_share"] == 0.3
+    assert settings["attention_mask", None, "padding_share"] == 0.35
+    assert settings["attention_mask", None, "beyond_longest_share"] == 0.3
     assert settings["torch", None, "version"].startswith("2.")
     assert settings["process", None, "minor_faults_per_s"] >= 0
     seconds = process.code.stack_seconds()

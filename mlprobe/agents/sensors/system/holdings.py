@@ -15,7 +15,8 @@ from mlprobe.recording.writer import Writer
 # MPICH's may be libmpich, and NumPy's is _multiarray_umath.
 _LIBRARIES = re.compile(
     rb"/(?:lib|_multiarray_)"
-    rb"(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs|umath)"
+    rb"(python|jvm|gomp|iomp|omp|mpi|nccl|cuda|torch_cpu|tensorflow|mxnet|ibverbs|umath"
+    rb"|jemalloc|tcmalloc|mimalloc)"
     rb"(?:ch)?[-._\d]"
 )
 _SPARK_EVENT_LOG = re.compile(

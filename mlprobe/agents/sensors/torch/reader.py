@@ -1,6 +1,7 @@
 """Reads the inside of one process's samples: module, operator, tensors and modes."""
 
 import contextlib
+from operator import add
 from typing import NamedTuple
 
 from mlprobe.agents.sensors.python.cpython import layouts
@@ -15,7 +16,14 @@ from mlprobe.agents.sensors.torch.modules import Module, Modules
 from mlprobe.agents.sensors.torch.operators import Call, Operators
 from mlprobe.agents.sensors.torch.origins import Origins
 from mlprobe.agents.sensors.torch.settings import Settings
-from mlprobe.agents.sensors.torch.tensors import Shape, Tensor, Tensors, is_array, is_tensor
+from mlprobe.agents.sensors.torch.tensors import (
+    Padding,
+    Shape,
+    Tensor,
+    Tensors,
+    is_array,
+    is_tensor,
+)
 
 _MODULE_CALL, _IMPORT, _LOADER = "_wrapped_call_impl", "_find_and_load", "_worker_loop"
 _COMPILED, _AUTOGRAD_FILE = "compile_wrapper", "/torch/autograd/__init__.py"
@@ -24,8 +32,8 @@ _NOTABLE = {_MODULE_CALL, _IMPORT, _LOADER, _COMPILED, "backward", "grad", "appl
 _CONVOLUTIONS = {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
 _MOST_TENSORS, _MOST_OPTIONS, _CONVOLUTION_ARGUMENTS = 8, 5, 7
 _MOST_KEYWORDS = 16
-# The keywords under which models take a mask, and whether its ones are the padding.
-_MASKS = {"attention_mask": False, "src_key_padding_mask": True, "key_padding_mask": True}
+# The keywords under which models take a mask, and the value that marks its padding.
+_MASKS = {"attention_mask": 0, "src_key_padding_mask": 1, "key_padding_mask": 1}
 _MASK_EVERY_US = 200_000
 _INSTRUCTION = layouts.FRAME_INSTRUCTION // 8
 
@@ -68,7 +76,8 @@ class InsideReader:
         self._origins = Origins(values, self.graph, self.modules)
         self.uses_torch = self.compiles = False
         self.backward_samples = self.named_backward_samples = 0
-        self.padded = self.masked = 0  # elements of the masks that were seen
+        self.padding = Padding()  # of all the masks that were seen
+        self.channels_last: bool | None = None  # in any `conv2d` that was seen
         self._next_mask_us = 0
         self._thread: dict[str, list[int]] = {}  # the variables of the one that is being read
 
@@ -168,6 +177,8 @@ class InsideReader:
                     tensors = []
                 else:
                     inside = _with_tensors(inside, found)._replace(options=options)
+                    if call.name == "conv2d" and tensors and not self.channels_last:
+                        self.channels_last = any(map(self.tensors.is_channels_last, tensors[:2]))
         if call and not call.is_torch and not calls:
             return inside
         _, _, words, place = copies[calls[0] - 1 if calls else -1]
@@ -251,10 +262,8 @@ class InsideReader:
             for name in _MASKS.keys() & keywords.keys():
                 mask = keywords[name]
                 if is_tensor(self.values.class_of(mask)):
-                    if counts := self.tensors.ones_in_mask(mask):
-                        ones, count = counts
-                        self.padded += ones if _MASKS[name] else count - ones
-                        self.masked += count
+                    if padding := self.tensors.padding_in(mask, _MASKS[name]):
+                        self.padding = Padding(*map(add, self.padding, padding))
                     return
 
     def _local(self, copy: FrameCopy, number: int) -> int:

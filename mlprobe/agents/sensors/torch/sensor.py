@@ -192,9 +192,12 @@ class InsideStep(Sensor):
         owners = [(0, Found("cpu", "", "", 0, _cpu_features()))]
         if reader.uses_torch:
             owners.append((0, Found("torch", "", "", 0, self._torch_settings(target))))
-        if reader.masked:
-            share = round(reader.padded / reader.masked, 3)
-            owners.append((0, Found("attention_mask", "", "", 0, {"padding_share": share})))
+        if elements := reader.padding.elements:
+            shares: dict[str, Scalar] = {
+                "padding_share": round(reader.padding.padded / elements, 3),
+                "beyond_longest_share": round(reader.padding.beyond_longest / elements, 3),
+            }
+            owners.append((0, Found("attention_mask", "", "", 0, shares)))
         for address, found in reader.settings.found.items():
             owners.append((target.numbers.setdefault(address, len(target.numbers) + 1), found))
         for number, found in owners:
@@ -219,6 +222,8 @@ class InsideStep(Sensor):
     def _torch_settings(self, target: _Target) -> dict[str, Scalar]:
         reader = target.reader
         settings: dict[str, Scalar] = {"compile": reader.compiles or reader.modules.compiled}
+        if reader.channels_last is not None:
+            settings["channels_last"] = reader.channels_last
         if version := target.version or reader.libraries.torch_version():
             settings["version"] = target.version = version
         with contextlib.suppress(*TORN):

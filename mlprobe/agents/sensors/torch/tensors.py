@@ -57,6 +57,14 @@ class Tensor(NamedTuple):
     device: str
 
 
+class Padding(NamedTuple):
+    """Counts of a mask's elements."""
+
+    elements: int = 0
+    padded: int = 0
+    beyond_longest: int = 0  # in the columns that are padding in every row
+
+
 class Layout(NamedTuple):
     """In bytes. A word before `meta`, a `TensorImpl` points at its storage, and that at data."""
 
@@ -140,8 +148,13 @@ class Tensors:
         scalar = values.class_at(self._interpreter.word(dtype + _SCALAR_TYPE))
         return Tensor(shape, scalar.name.removeprefix("numpy.").rstrip("_"), "cpu")
 
-    def ones_in_mask(self, address: int) -> tuple[int, int] | None:
-        """How many of a plain mask's elements are 1, and how many it has. Nothing else is kept."""
+    def is_channels_last(self, address: int) -> bool:
+        """Whether a batch of images, or a convolution's weight, has its channels side by side."""
+        shape, fields = self._checked(address, self._layout_of(address))
+        return len(shape) == 4 and shape[1] > 1 and shape[2] * shape[3] > 1 and fields[8] == 1
+
+    def padding_in(self, address: int, mark: int) -> Padding | None:
+        """Of a plain mask whose elements are `mark` at the padding. Only these totals are kept."""
         shape, dtype, device = self.tensor(address)
         layout = self._layout_of(address)
         fields = self._checked(address, layout)[1]
@@ -152,8 +165,15 @@ class Tensors:
             return None
         data = self._data(address, layout)
         content = self._interpreter.read(data + offset * width, count * width)
-        ones = content[::width].count(1)
-        return (ones, count) if ones + content.count(0) == len(content) else None
+        flags = content[::width]
+        if flags.count(1) + content.count(0) != len(content):
+            return None
+        rows, columns = shape
+        padding_row = int.from_bytes(bytes([mark]) * columns)
+        used = 0
+        for start in range(0, count, columns):
+            used |= int.from_bytes(flags[start : start + columns]) ^ padding_row
+        return Padding(count, flags.count(mark), rows * (columns - used.bit_count()))
 
     def _data(self, tensor: int, layout: Layout) -> int:
         word = self._interpreter.word

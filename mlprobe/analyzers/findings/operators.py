@@ -1,0 +1,93 @@
+"""What the rules about operators share, and the evidence for those that are tiny."""
+
+from math import prod
+
+from mlprobe.analyzers.attribute.causes import Via
+from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import Advice
+from mlprobe.analyzers.reduce.inside import Inside, Shape
+from mlprobe.analyzers.reduce.stacks import Frame
+from mlprobe.analyzers.vocabulary import MODEL, ON_CPU, Section
+from mlprobe.units import plural
+
+_NOTHING = Inside()
+# Starting an operator takes a few microseconds, and so does a pass over this many numbers.
+_TINY_ELEMENTS = 4096
+_FEW_ROWS = 16
+# Of the passes of a recurrent cell that was written by hand.
+_COMPILING_SAVES = 0.6
+
+
+def inside(cost: Cost) -> Inside:
+    """Empty unless the worker itself is computing. A wait for a peer has its own rules."""
+    if cost.via is not Via.OWN or cost.own.resource not in ON_CPU:
+        return _NOTHING
+    return cost.own.stack.inside or _NOTHING
+
+
+def shapes(cost: Cost) -> list[Shape]:
+    return [shape for shape in inside(cost).shapes if shape is not None]
+
+
+def shape_at(cost: Cost, place: int) -> Shape:
+    """Empty if it was not read."""
+    listed = inside(cost).shapes
+    return listed[place] or () if place < len(listed) else ()
+
+
+def is_in_passes(cost: Cost) -> bool:
+    """In a module's forward pass, in training or evaluation, or in the backward pass."""
+    return inside(cost).backward or inside(cost).model is not None
+
+
+def on_cpu(_: Costs, evidence: Evidence) -> bool:
+    """With a GPU, an operator's time on the host says nothing of its kernel's."""
+    return not evidence.job.on_gpu
+
+
+def written(shape: Shape) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
+
+
+def is_tiny(cost: Cost) -> bool:
+    return bool(shapes(cost)) and max(map(prod, shapes(cost))) <= _TINY_ELEMENTS
+
+
+def is_in_model(cost: Cost) -> bool:
+    return inside(cost) is not _NOTHING and cost.own.stack.section in MODEL
+
+
+def tiny_share(model: Costs, _: Evidence) -> float:
+    """The Python between operators, and those too brief to be read, go with the ones that were."""
+    read = model.where(shapes)
+    return model.share * read.where(is_tiny).share / read.share if read else 0
+
+
+def compile_model(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    """A compiled call costs as much as a dozen tiny operators. So it pays only for a model whose
+    own code runs many, and not for a few of PyTorch's layers that the loop calls itself."""
+    forward = found.where(lambda cost: cost.own.stack.section is Section.FORWARD)
+    in_own_code = forward.where(_is_under_users_forward)
+    if 2 * in_own_code.share <= forward.share:
+        return None
+    passes = found.where(lambda cost: cost.own.stack.section is not Section.OPTIMIZER)
+    saved = _COMPILING_SAVES * passes.share * in_own_code.share / forward.share
+    return evidence.advise("compile_step", saved, line)
+
+
+def _is_under_users_forward(cost: Cost) -> bool:
+    frames = cost.own.stack.frames
+    return any(f.function.endswith("forward") and f.package != "torch" for f in frames)
+
+
+def call_on_more_rows(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
+    """Without gradients, as when a policy acts, a call costs about the same for many more rows."""
+    acting = found.where(
+        lambda cost: cost.own.stack.section is Section.FORWARD and inside(cost).grad is False
+    )
+    rows = acting.largest(lambda cost: shape_at(cost, 0)[:1] or None)
+    if not rows or rows[0] > _FEW_ROWS:
+        return None
+    line = acting.where(lambda cost: inside(cost).model).line or acting.line
+    return evidence.advise("more_rows", 0.75 * acting.share, line, rows=plural(rows[0], "row"))

@@ -1,0 +1,41 @@
+"""The remedies for any job that computes on large arrays: other methods, and the allocator."""
+
+from mlprobe.analyzers.platforms.remedy import IN_SHELL, Remedy
+from mlprobe.analyzers.vocabulary import Effect
+
+REMEDIES = [
+    Remedy(
+        "malloc_thresholds",
+        "Have `malloc` keep the memory that is freed, for the next step. The job then stays at its"
+        " peak of memory, or somewhat above it.",
+        Effect.NONE,
+        code=f"{IN_SHELL}\nexport MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_={1 << 36}",
+        # These are glibc's settings, and no other allocator reads them.
+        needs=lambda job: not job.runs("jemalloc tcmalloc mimalloc"),
+    ),
+    Remedy(
+        "normal_equations",
+        "Solve the normal equations{at}: `np.linalg.solve(a.T @ a, a.T @ b)`, or in scikit-learn"
+        " `Ridge(alpha=0, solver='cholesky')`.",
+        Effect.CHANGES,
+        "That squares the condition number. Unless the columns are nearly dependent, the result is"
+        " the same but for rounding.",
+    ),
+    Remedy(
+        "solve_without_inverse",
+        "If the inverse{at} is only multiplied by something, call `np.linalg.solve(a, b)` instead.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "convolve_by_fft",
+        "Use `scipy.signal.fftconvolve`{at}. For a correlation, reverse the second array.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "multiply_floats",
+        "Cast the matrices{at} to float64 before you multiply them. NumPy's fast kernels take no"
+        " integers.",
+        Effect.ROUNDING,
+        "Whole numbers stay exact up to 2**53.",
+    ),
+]

@@ -1,0 +1,253 @@
+"""The remedies for what is found inside a PyTorch step: its operators, types and settings."""
+
+import re
+from dataclasses import replace
+
+from mlprobe.analyzers.platforms.remedy import (
+    AT_TOP,
+    BEFORE_LOOP,
+    IN_PLACE,
+    Job,
+    Remedy,
+    Values,
+    argument_of,
+)
+from mlprobe.analyzers.platforms.rules import Platform
+from mlprobe.analyzers.platforms.source_line import statement_in
+from mlprobe.analyzers.vocabulary import Effect
+
+_TRAINER = "transformers.trainer.*"
+_TRAINER_ARGUMENT = argument_of("TrainingArguments")
+_DDP = "DistributedDataParallel"
+_FIRST_FUSED_ON_CPU = (2, 4)
+
+
+def _can_fuse(job: Job) -> bool:
+    if True in job.values("Optimizer", "fused") or not job.values("Optimizer", "fused"):
+        return False
+    version = re.match(r"(\d+)\.(\d+)", str(job.value("torch", "version")))
+    return job.on_gpu or bool(version and (int(version[1]), int(version[2])) >= _FIRST_FUSED_ON_CPU)
+
+
+def _fused_argument(job: Job, _: str) -> Values:
+    """The Trainer makes the optimizer itself, unless the user's code holds one."""
+    if job.values("TrainingArguments", "optim") == {"adamw_torch"} and not job.the("Optimizer"):
+        return {"call": "TrainingArguments", "arguments": "optim='adamw_torch_fused',"}
+    if True in job.values("Optimizer", "foreach"):
+        return {"arguments": "fused=True,\nforeach=False,"}
+    return {"arguments": "fused=True,"}
+
+
+def _float32_argument(job: Job, _: str) -> Values:
+    for flag in ("bf16", "fp16"):
+        if True in job.values("TrainingArguments", flag):
+            return {"call": "TrainingArguments", "argument": f"{flag}=False"}
+    if job.values("LightningTrainer", "precision") - {"32-true"}:
+        return {"call": "Trainer", "argument": "precision='32-true'"}
+    if job.values("Accelerator", "mixed_precision") - {"no"}:
+        return {"call": "Accelerator", "argument": "mixed_precision='no'"}
+    return {}
+
+
+def _takes_sparse_gradients(job: Job) -> bool:
+    """Plain SGD does. Momentum and weight decay change every row in each step."""
+    extras = job.values("Optimizer", "momentum") | job.values("Optimizer", "weight_decay")
+    is_plain = job.values("Optimizer", "class") == {"SGD"} and not any(extras)
+    return is_plain and not job.runs("torch.nn.utils.clip_grad.*")
+
+
+def _statement(_: Job, source: str) -> Values:
+    return {"statement": source} if statement_in(source) else {}
+
+
+def _loader(job: Job, _: str) -> Values:
+    loader = job.the("DataLoader")
+    if not loader:
+        return {}
+    return {"loader": loader.variable, "shuffle": loader.settings.get("sampler") == "RandomSampler"}
+
+
+_PAD_LESS = Remedy(
+    "pad_less",
+    "Pad each batch only to its longest sequence, as a tokenizer's `padding='longest'` does.",
+    Effect.CHANGES,
+    "It does if the loss counts the padding, or if padding on the left shifts the positions."
+    " Otherwise learning is the same.",
+)
+# An encoder-decoder's labels can be as wide as its inputs, and longer than the longest of those.
+_CUT_PADDING = """\
+# Before {trainer}.train():
+def cut_padding(rows, collate={trainer}.data_collator):
+    batch = collate(rows)
+    shape, used = batch['attention_mask'].shape, batch['attention_mask'].bool().any(0)
+    if 'labels' in batch and batch['labels'].shape == shape:
+        used |= (batch['labels'] != -100).any(0)
+    for name, part in batch.items():
+        if getattr(part, 'shape', ())[:2] == shape:
+            batch[name] = part[:, used]
+    return batch
+{trainer}.data_collator = cut_padding"""
+_LARGER_MICRO_BATCH = Remedy(
+    "larger_micro_batch",
+    "Make each micro-batch {factor} times as large, and accumulate over {passes} in place of"
+    " {had}. The activations then need {factor} times the memory.",
+    Effect.ROUNDING,
+    "Each update has the same samples. Only batch normalization, or a loss that compares samples,"
+    " sees more of them at once.",
+)
+_SMALL_BUCKETS = Remedy(
+    "small_buckets",
+    "Give DDP `bucket_cap_mb={megabytes}`, so that it sends the last layers' gradients while it"
+    " computes the others.",
+    Effect.ROUNDING,
+    code=f"{argument_of(_DDP)}\nbucket_cap_mb={{megabytes}},",
+)
+
+_OF_TYPES = [
+    Remedy(
+        "full_precision_cpu",
+        "Compute in float32 on this processor: turn autocast off, and do not cast the model to"
+        " {dtype}.",
+        Effect.ROUNDING,
+        code="# Set in the arguments of {call}(...):\n{argument},",
+        fills=_float32_argument,
+    ),
+    Remedy(
+        "single_precision",
+        "Compute in float32: call `.float()` on the model, and on arrays that come from NumPy.",
+        Effect.CHANGES,
+        "Numbers keep 7 digits in place of 16. Most networks learn the same, but a solver or a"
+        " Cholesky factor may need the rest.",
+    ),
+    Remedy(
+        "channels_last",
+        "Keep the images with their channels last, as the convolutions' kernels want them. If"
+        " `.view` then refuses a tensor, use `.reshape`.",
+        Effect.ROUNDING,
+        code=f"{BEFORE_LOOP}\nimport torch\n{{model}}.to(memory_format=torch.channels_last)",
+        needs=lambda job: job.values("torch", "channels_last") == {False},
+    ),
+]
+_OF_BACKWARD_OPERATORS = [
+    Remedy(
+        "sparse_embedding",
+        "Give the embedding{name} `sparse=True`, so that a step touches only the rows it used.",
+        Effect.ROUNDING,
+        code=f"{argument_of('Embedding')}\nsparse=True,",
+        needs=_takes_sparse_gradients,
+    ),
+    Remedy(
+        "sparse_optimizer",
+        "Give the embedding{name} `sparse=True`, and an optimizer of its own that takes sparse"
+        " gradients: `torch.optim.SparseAdam`, or plain SGD. Leave it out of gradient clipping.",
+        Effect.CHANGES,
+        "Momentum and weight decay no longer move the rows that a step did not use.",
+        needs=lambda job: not _takes_sparse_gradients(job),
+    ),
+    Remedy(
+        "index_select",
+        "Look the rows up{at} with `index_select`, whose backward pass is cheaper. If equal indices"
+        " lie together, broadcast each row over its part instead, which saves nearly all of it.",
+        Effect.ROUNDING,
+        code=f"{IN_PLACE}\n{{rewritten}}",
+    ),
+    Remedy(
+        "unbind_once",
+        "Take the tensor apart once, before the loop, with `unbind` or `split`, and use its"
+        " parts{at}.",
+        Effect.ROUNDING,
+        code=f"# Before the loop around {{place}}:\n{{unbinding}}\n{IN_PLACE}\n{{rewritten}}",
+    ),
+]
+_OF_WASTED_WORK = [
+    replace(_PAD_LESS, code=_CUT_PADDING, only_with=_TRAINER),
+    _PAD_LESS,
+    Remedy(
+        "batch_by_length",
+        "Put sequences of similar length in each batch, with a sampler that sorts or buckets them.",
+        Effect.CHANGES,
+        "The batches are made up differently, so the model sees its data in another order.",
+        needs=lambda job: (
+            True not in job.values("TrainingArguments", "group_by_length")
+            and "LengthGroupedSampler" not in job.values("DataLoader", "sampler")
+        ),
+    ),
+    replace(
+        _LARGER_MICRO_BATCH,
+        code=f"{_TRAINER_ARGUMENT}\nper_device_train_batch_size={{batch_size}},\n"
+        "gradient_accumulation_steps={passes},",
+        only_with=_TRAINER,
+    ),
+    _LARGER_MICRO_BATCH,
+    Remedy(
+        "more_rows",
+        "The model is called{at} on {rows} at a time. Give each call four times as many, as by"
+        " stepping more environments side by side. What is needed only later, such as a critic's"
+        " values, can be computed in one call after the loop.",
+        Effect.CHANGES,
+        "With more environments, each rollout is shorter for the same samples. One later call"
+        " changes only the rounding.",
+    ),
+    Remedy(
+        "no_grad_evaluation",
+        "Run the evaluation{at} under `torch.no_grad()`.",
+        Effect.NONE,
+        code=f"{AT_TOP}\nimport torch\n{IN_PLACE}\nwith torch.no_grad():\n    {{statement}}",
+        fills=_statement,
+    ),
+    Remedy(
+        "distributed_sampler",
+        "Unless each rank has loaded other samples, give the DataLoader{made[DataLoader]} a"
+        " `DistributedSampler`.",
+        Effect.CHANGES,
+        "An epoch becomes one pass over the data, in place of one for each rank, and so has fewer"
+        " updates. A run of a fixed number of steps gets no shorter.",
+        code="# `dataset` stands for the loader's data set, and `epoch` for the epoch's number.\n"
+        f"{AT_TOP}\nfrom torch.utils.data import DistributedSampler\n{argument_of('DataLoader')}\n"
+        "sampler=DistributedSampler(dataset, shuffle={shuffle}),\nshuffle=False,\n"
+        "# At the start of each epoch:\n{loader}.sampler.set_epoch(epoch)",
+        fills=_loader,
+    ),
+]
+_OF_SETTINGS = [
+    Remedy(
+        "fused_optimizer",
+        "Use the fused form of {call}, which updates each weight in one pass.",
+        Effect.ROUNDING,
+        code="# Set in the arguments of {call}(...){made[Optimizer]}:\n{arguments}",
+        needs=_can_fuse,
+        fills=_fused_argument,
+    ),
+    Remedy(
+        "no_distribution_checks",
+        "Turn the checks of `torch.distributions` off. A NaN then no longer raises an error there.",
+        Effect.NONE,
+        code=f"{BEFORE_LOOP}\nimport torch\n"
+        "torch.distributions.Distribution.set_default_validate_args(False)",
+    ),
+    replace(
+        _SMALL_BUCKETS,
+        code=f"{_TRAINER_ARGUMENT}\nddp_bucket_cap_mb={{megabytes}},",
+        only_with=_TRAINER,
+    ),
+    replace(_SMALL_BUCKETS, code="", only_with="*lightning*.strategies.* accelerate.accelerator.*"),
+    _SMALL_BUCKETS,
+    Remedy(
+        "local_statistics",
+        "Let each rank normalize by its own batch{at}, as `BatchNorm` does and `SyncBatchNorm` does"
+        " not.",
+        Effect.CHANGES,
+        "The statistics come from fewer samples, which matters below about 16 for each rank.",
+    ),
+    Remedy(
+        "module_on_one_node",
+        "Keep the ranks that share this module on one machine, so that only gradients cross the"
+        " network. Each machine then holds the whole module.",
+        Effect.ROUNDING,
+    ),
+]
+
+PLATFORM = Platform(
+    packages="torch",
+    remedies=[*_OF_TYPES, *_OF_BACKWARD_OPERATORS, *_OF_WASTED_WORK, *_OF_SETTINGS],
+)

@@ -1,0 +1,1 @@
+../own_clock.py
