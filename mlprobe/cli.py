@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 VERBS = {
     "run": "profile a command and name its bottleneck",
+    "try": "run a job briefly with and without each remedy, and say what each really buys",
     "attach": "profile a job that is already running",
     "top": "follow a run while it goes on",
     "report": "analyse recordings and write the summary and report",

@@ -1,5 +1,6 @@
 """Follows docs/tutorial.md as a reader would: its commands and its edits, in the page's order."""
 
+import json
 import re
 import shlex
 import shutil
@@ -32,6 +33,8 @@ def test_the_tutorial_works_as_written(tmp_path):
             continue
         command, _, shown = block.partition("\n")
         words = shlex.split(command.removeprefix("$ mlprobe "))
+        if words[0] == "try":  # one pair of runs shows that it works
+            words.insert(words.index("--"), "--rounds=1")
         done = mlprobe(*(sys.executable if w == "python" else w for w in words), cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         printed.append(done.stdout)
@@ -40,10 +43,15 @@ def test_the_tutorial_works_as_written(tmp_path):
             for number, quoted in re.findall(r"train\.py:(\d+)  (\S+)", shown):
                 assert source[int(number) - 1].lstrip().startswith(quoted.rstrip("…"))
 
-    *losses, comparison = printed
+    first_loss, tried, *later_losses, comparison = printed
+    losses = [first_loss, *later_losses]
     assert len(losses) == 3
     assert len(set(losses)) == 1, "a fix changed what the job learns"
     assert "train.py" in comparison
+    assert "more_loaders" in tried
+    (trial,) = json.loads((tmp_path / "reports/tried/trials.json").read_text())["trials"]
+    assert (trial["failure"], trial["result"]) == (None, "same")
+    assert "train.py:34:\nnum_workers=" in trial["change"]
     slow, better = (summary_in(tmp_path / "reports" / name) for name in ("slow", "better"))
     assert "slow_input" in [finding["kind"] for finding in slow["findings"]]
     assert any("quantile" in line["source"] for line in better["lines"])

@@ -206,7 +206,7 @@ def analyze_nodes(
         sensors=[*sensors, *clocks.clock_sensors(offsets or [])],
         clocks=offsets or [],
     )
-    return Analysis(summary, nodes[0].header.command, tables)
+    return Analysis(summary, nodes[0].header.command, tables, to_try=conclusions.to_try)
 
 
 def _has_section(cost: Cost) -> bool:

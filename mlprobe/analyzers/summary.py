@@ -6,7 +6,7 @@ A default stands for "not measured". summary_migrations.py reads the files of ea
 import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 import pandas as pd
@@ -21,6 +21,9 @@ from mlprobe.analyzers.vocabulary import (
     Section,
     TracePart,
 )
+
+if TYPE_CHECKING:
+    from mlprobe.analyzers.platforms.trial import Candidate
 
 FORMAT = 1
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
@@ -527,6 +530,7 @@ class Analysis(msgspec.Struct, frozen=True):
     # What the reader should know about the inputs, such as runs that were left out.
     notes: list[str] = []
     sources: list[str] = []  # the names of imported files
+    to_try: "list[Candidate]" = []  # the remedies that `mlprobe try` can apply
 
 
 def timestamp(unix_time: float) -> str:

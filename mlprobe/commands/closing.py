@@ -133,7 +133,7 @@ def main(folder: Path, recording: Path | None = None) -> None:
     try:
         report = files.write_report(analysis, folder)
     finally:
-        verdict_panel.print_summary(analysis, report, Console(stderr=True))
+        verdict_panel.print_summary(analysis, report, Console(stderr=True), offers_trial=True)
 
 
 if __name__ == "__main__":

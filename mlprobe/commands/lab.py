@@ -2,6 +2,7 @@
 
 import argparse
 import signal
+from dataclasses import replace
 
 from mlprobe.agents.launch import relay
 from mlprobe.agents.placement import place_for
@@ -28,6 +29,11 @@ from mlprobe.recording.schema import SUFFIX
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_lab_options(parser)
+    add_job_options(parser)
+
+
+def add_lab_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--nodes", type=int, default=2, metavar="N", help="how many (default: 2)")
     parser.add_argument(
         "--bandwidth",
@@ -48,22 +54,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--second-link", metavar="RATE", help="add eth1, on a network of its own with this speed"
     )
-    add_job_options(parser)
 
 
-def execute(args: argparse.Namespace) -> int:
+def plan_from(args: argparse.Namespace) -> Plan:
+    """The nodes and their network, with nothing to run yet."""
     if not 1 <= args.nodes <= MOST_NODES:
         raise MlprobeError(f"--nodes must be between 1 and {MOST_NODES}, not {args.nodes}.")
-    folder = args.output or new_folder()
     links = [args.bandwidth, *filter(None, [args.second_link])]
-    plan = Plan(
-        job_command(args),
-        str(place_for(folder, job_command(args), chosen=bool(args.output))),
+    return Plan(
+        [],
+        "",
         [for_each_node(link, args.nodes, parse_bandwidth) for link in links],
         for_each_node(args.cpus, args.nodes, parse_cores),
         parse_delay(args.delay),
-        settings=agent_settings(args),
         loss=parse_loss(args.loss),
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    folder = args.output or new_folder()
+    plan = replace(
+        plan_from(args),
+        command=job_command(args),
+        folder=str(place_for(folder, job_command(args), chosen=bool(args.output))),
+        settings=agent_settings(args),
     )
     earlier = set(folder.glob(f"*{SUFFIX}"))
     signal.pthread_sigmask(signal.SIG_BLOCK, relay.AWAITED)

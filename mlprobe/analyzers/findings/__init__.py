@@ -23,9 +23,11 @@ from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import Advice, Finding
 from mlprobe.analyzers.findings.path_rule import PathRule
 from mlprobe.analyzers.findings.paths import PATH_RULES
+from mlprobe.analyzers.findings.to_try import candidates
 from mlprobe.analyzers.judge.bottleneck import FEWEST_TICKS
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.platforms.trial import Candidate
 from mlprobe.analyzers.summary import FindingRow, Verdict, WhatIf
 
 # It is given the costs that are still unclaimed. A function's name is its finding's kind.
@@ -67,6 +69,7 @@ class Conclusions:
     verdict: Verdict  # with its advice
     findings: list[FindingRow]  # the costliest first
     what_ifs: list[WhatIf]  # of the remedies
+    to_try: list[Candidate]
 
 
 def conclude(evidence: Evidence) -> Conclusions:
@@ -77,7 +80,12 @@ def conclude(evidence: Evidence) -> Conclusions:
     for kind, finding in found:
         offer = first if first and first[0] is finding else best([finding])
         rows.append(_row(kind, finding, offer[1] if offer else None, evidence))
-    return Conclusions(_advised(evidence, findings, first), rows, _what_ifs(findings, evidence))
+    return Conclusions(
+        _advised(evidence, findings, first),
+        rows,
+        _what_ifs(findings, evidence),
+        candidates(findings, evidence),
+    )
 
 
 def _weight(finding: Finding) -> float:

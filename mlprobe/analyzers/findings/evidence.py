@@ -130,6 +130,7 @@ class Evidence:
             saved,
             line.place if line and re.search(r"{(at|place)}", remedy.does) else None,
             what_if._replace(label=what_if.label.format(**values)) if what_if else None,
+            values,
         )
 
 

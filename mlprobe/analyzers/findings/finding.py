@@ -1,5 +1,6 @@
 """What a rule gives back: some of the costs, what is wrong with them, and what to do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mlprobe.analyzers.costs.table import Costs
@@ -22,6 +23,7 @@ class Advice:
     saved: float | None  # the share of training that it should save
     place: str | None  # the user's line
     what_if: WhatIfRow | None
+    values: Mapping[str, object]  # what its templates were filled with
 
 
 @dataclass(frozen=True)

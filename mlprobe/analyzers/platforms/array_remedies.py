@@ -1,7 +1,17 @@
 """The remedies for any job that computes on large arrays: other methods, and the allocator."""
 
-from mlprobe.analyzers.platforms.remedy import IN_SHELL, Remedy
-from mlprobe.analyzers.vocabulary import Effect
+from mlprobe.analyzers.platforms.remedy import IN_SHELL, Job, Remedy, Values
+from mlprobe.analyzers.platforms.trial import Trial
+from mlprobe.analyzers.vocabulary import Activity, Effect
+
+# A page fault takes a microsecond or two, so fewer than this cost about 1% at most.
+_MANY_FAULTS_PER_S = 5000
+
+
+def _if_it_faults(job: Job) -> Values | None:
+    rates = job.values("process", "minor_faults_per_s")
+    return {} if any(isinstance(r, float) and r > _MANY_FAULTS_PER_S for r in rates) else None
+
 
 REMEDIES = [
     Remedy(
@@ -12,6 +22,7 @@ REMEDIES = [
         code=f"{IN_SHELL}\nexport MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_={1 << 36}",
         # These are glibc's settings, and no other allocator reads them.
         needs=lambda job: not job.runs("jemalloc tcmalloc mimalloc"),
+        trial=Trial((Activity.COMPUTE,), values=_if_it_faults),
     ),
     Remedy(
         "normal_equations",

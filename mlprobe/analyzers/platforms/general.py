@@ -34,6 +34,11 @@ def _every(turns: int, counter: str) -> str:
     )
 
 
+def _if_no_jvm(job: Job) -> Values | None:
+    """Its collections are not Python's."""
+    return None if job.runs("java.* scala.*") else {}
+
+
 def thread_counts(cores: int, workers: int) -> list[int]:
     return sorted({1, max(cores // workers, 1)})
 
@@ -116,7 +121,7 @@ SET_THREADS = Remedy(
     "Set OMP_NUM_THREADS to {count}.",
     Effect.ROUNDING,
     code=f"{IN_SHELL}\nexport OMP_NUM_THREADS={{count}}",
-    trial=Trial((Activity.COMPUTE,), thread_counts),
+    trial=Trial(),
 )
 SYNC_LESS = Remedy(
     "sync_less",
@@ -211,7 +216,7 @@ _OF_THE_LOOP = [
         "Call `gc.freeze()` after set-up, so that collections skip what it made.",
         Effect.NONE,
         code=f"{BEFORE_LOOP}\nimport gc\ngc.freeze()",
-        trial=Trial((Activity.GC,), holds="gc.get_freeze_count() > 0"),
+        trial=Trial((Activity.GC,), values=_if_no_jvm, holds="gc.get_freeze_count() > 0"),
     ),
     Remedy(
         "serialize_less",

@@ -184,6 +184,7 @@ PLATFORM = Platform(
             Effect.ROUNDING,
             _OTHER_START,
             code=f"{argument_of('ALS')}\nnumUserBlocks={{count}}, numItemBlocks={{count}}",
+            trial=Trial(),
         ),
         Remedy(
             "als_rdd_blocks",

@@ -56,6 +56,12 @@ def computes_in_float32(job: Job) -> bool:
     return not any(halves)
 
 
+def _if_it_has_bfloat16(job: Job) -> Values | None:
+    """Without such instructions, a processor emulates them at half of float32's speed or less."""
+    features = (job.values("cpu", name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return {} if job.on_gpu or any(True in values for values in features) else None
+
+
 def _wrapper(job: Job, _: str) -> Values:
     """Right after DDP is made, its variable is sure to be within reach."""
     if (ddp := job.the("DistributedDataParallel")) and ddp.place:
@@ -167,6 +173,7 @@ MIXED_PRECISION = replace(
     code=f"{AT_TOP}\nimport torch\n# Around the forward pass and the loss:\n"
     "with torch.autocast('{device}', torch.bfloat16):",
     needs=computes_in_float32,
+    trial=Trial((Section.FORWARD, Section.BACKWARD), values=_if_it_has_bfloat16),
 )
 
 REMEDIES = [
@@ -244,7 +251,9 @@ REMEDIES = [
         does="Call `torch.set_num_threads({count})` in each process.",
         code=f"{BEFORE_LOOP}\nimport torch\ntorch.set_num_threads({{count}})",
         sets=("torch", "num_threads", "{count}"),
-        trial=Trial(tuple(MODEL), general.thread_counts, "torch.get_num_threads() == {count}"),
+        trial=Trial(
+            tuple(MODEL), general.thread_counts, holds="torch.get_num_threads() == {count}"
+        ),
     ),
     replace(
         general.SYNC_LESS,

@@ -14,7 +14,8 @@ from mlprobe.analyzers.platforms.remedy import (
 )
 from mlprobe.analyzers.platforms.rules import Platform
 from mlprobe.analyzers.platforms.source_line import statement_in
-from mlprobe.analyzers.vocabulary import Effect
+from mlprobe.analyzers.platforms.trial import Trial
+from mlprobe.analyzers.vocabulary import Activity, Effect, Section
 
 _TRAINER = "transformers.trainer.*"
 _TRAINER_ARGUMENT = argument_of("TrainingArguments")
@@ -36,6 +37,11 @@ def _fused_argument(job: Job, _: str) -> Values:
     if True in job.values("Optimizer", "foreach"):
         return {"arguments": "fused=True,\nforeach=False,"}
     return {"arguments": "fused=True,"}
+
+
+def _fusable_class(job: Job) -> Values | None:
+    classes = job.values("Optimizer", "class") & {"Adam", "AdamW", "Adagrad", "SGD"}
+    return {"call": min(map(str, classes))} if classes else None
 
 
 def _float32_argument(job: Job, _: str) -> Values:
@@ -73,6 +79,7 @@ _PAD_LESS = Remedy(
     Effect.CHANGES,
     "It does if the loss counts the padding, or if padding on the left shifts the positions."
     " Otherwise learning is the same.",
+    trial=Trial(),
 )
 # An encoder-decoder's labels can be as wide as its inputs, and longer than the longest of those.
 _CUT_PADDING = """\
@@ -94,6 +101,7 @@ _LARGER_MICRO_BATCH = Remedy(
     Effect.ROUNDING,
     "Each update has the same samples. Only batch normalization, or a loss that compares samples,"
     " sees more of them at once.",
+    trial=Trial(),
 )
 _SMALL_BUCKETS = Remedy(
     "small_buckets",
@@ -101,6 +109,7 @@ _SMALL_BUCKETS = Remedy(
     " computes the others.",
     Effect.ROUNDING,
     code=f"{argument_of(_DDP)}\nbucket_cap_mb={{megabytes}},",
+    trial=Trial((Activity.PARAMETER_EXCHANGE,), values=lambda job: {"megabytes": 2}),
 )
 
 _OF_TYPES = [
@@ -111,6 +120,7 @@ _OF_TYPES = [
         Effect.ROUNDING,
         code="# Set in the arguments of {call}(...):\n{argument},",
         fills=_float32_argument,
+        trial=Trial(),
     ),
     Remedy(
         "single_precision",
@@ -126,6 +136,7 @@ _OF_TYPES = [
         Effect.ROUNDING,
         code=f"{BEFORE_LOOP}\nimport torch\n{{model}}.to(memory_format=torch.channels_last)",
         needs=lambda job: job.values("torch", "channels_last") == {False},
+        trial=Trial((Section.FORWARD, Section.BACKWARD)),
     ),
 ]
 _OF_BACKWARD_OPERATORS = [
@@ -217,6 +228,7 @@ _OF_SETTINGS = [
         code="# Set in the arguments of {call}(...){made[Optimizer]}:\n{arguments}",
         needs=_can_fuse,
         fills=_fused_argument,
+        trial=Trial((Section.OPTIMIZER,), values=_fusable_class),
     ),
     Remedy(
         "no_distribution_checks",
@@ -224,6 +236,11 @@ _OF_SETTINGS = [
         Effect.NONE,
         code=f"{BEFORE_LOOP}\nimport torch\n"
         "torch.distributions.Distribution.set_default_validate_args(False)",
+        trial=Trial(
+            (Section.FORWARD, Section.OTHER),
+            values=lambda job: {} if job.runs("torch.distributions.*") else None,
+            holds="not torch.distributions.Distribution._validate_args",
+        ),
     ),
     replace(
         _SMALL_BUCKETS,

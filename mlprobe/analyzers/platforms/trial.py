@@ -7,9 +7,12 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from mlprobe.analyzers.vocabulary import Activity, Section
+from mlprobe.analyzers.vocabulary import Activity, Effect, Section
+
+if TYPE_CHECKING:
+    from mlprobe.analyzers.platforms.remedy import Job, Values
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Trial:
     shortens: tuple[Section | Activity, ...] = ()
     # The values of `{count}` to try then, from the job's cores and its workers.
     counts: Callable[[int, int], Iterable[int]] | None = None
+    # Any other values that its code needs then. `None` if this job could not gain by it.
+    values: "Callable[[Job], Values | None]" = lambda job: {}
     # An expression that is true in the job once the change has taken hold. It may use `torch`.
     holds: str = ""
     # For a change that is a deletion: the calls that do nothing when the user's code makes them.
@@ -44,6 +49,16 @@ class Piece(NamedTuple):
     calls: str = ""  # the full names of those that it changes
 
 
+class Candidate(NamedTuple):
+    """A remedy, written out for one job's trial."""
+
+    remedy: str
+    effect: Effect
+    pieces: tuple[Piece, ...]
+    holds: str = ""
+    starts_slowly: bool = False
+
+
 _WAYS = {
     r"At the top of the file": Way.AT_TOP,
     r"Before the training loop|After the statement at \S+": Way.BEFORE_LOOP,
@@ -59,6 +74,7 @@ _CALLS = {
     "DataLoader": "torch.utils.data.DataLoader",
     "DistributedDataParallel": "torch.nn.parallel.DistributedDataParallel",
     "torch.compile": "torch.compile",
+    "ALS": "pyspark.ml.recommendation.ALS",
     "Accelerator": "accelerate.accelerator.Accelerator",
     "TrainingArguments": "transformers.training_args.TrainingArguments"
     " transformers.training_args_seq2seq.Seq2SeqTrainingArguments",

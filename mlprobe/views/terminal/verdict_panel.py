@@ -21,6 +21,7 @@ from mlprobe.analyzers.vocabulary import Activity, Resource
 from mlprobe.errors import printable
 from mlprobe.units import brief, duration, percent, size
 from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
+from mlprobe.views.terminal import trials
 from mlprobe.views.terminal.inside_rows import inside_lists
 from mlprobe.views.terminal.story_rows import Row, fact_rows, plain, story_rows
 from mlprobe.views.terminal.trace_rows import trace_lists
@@ -56,13 +57,18 @@ _TRACE_GROWTH = """
 _JOINED_GROWTH = f"lines gpu_time collectives evidence {_GROWTH} {_TRACE_GROWTH}"
 
 
-def print_summary(analysis: Analysis, report: Path | None, console: Console) -> None:
+def print_summary(
+    analysis: Analysis, report: Path | None, console: Console, offers_trial: bool = False
+) -> None:
     """Print as much detail as fits the screen. The report has the rest."""
     width = min(console.width, WIDEST)
     link = Text("Report: ") + plain(report, "bold") if report else Text()
     # One row is left for the prompt, and two go to the border.
     room = max(console.height, _SCREEN_LINES) - 3 - math.ceil(link.cell_len / console.width)
     change = (analysis.summary.verdict.change or "").splitlines()
+    offer = trials.offer(analysis.to_try) if offers_trial else None
+    if offer:
+        room -= 1
     inside = console.options.update_width(max(width - 4, 1))
     lists, told = _lists(analysis), _told(analysis.summary, console, inside.max_width)
 
@@ -97,6 +103,8 @@ def print_summary(analysis: Analysis, report: Path | None, console: Console) -> 
     # Outside the border and never wrapped, so that it can be copied as it is.
     for line in change:
         console.print(plain(line, "dim" if line.startswith("#") else "green"), soft_wrap=True)
+    if offer:
+        console.print(offer, no_wrap=True, overflow="ellipsis")
     if report:
         console.print(link, soft_wrap=True)
 
