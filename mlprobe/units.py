@@ -1,5 +1,7 @@
 """Figures as people read them."""
 
+from itertools import groupby
+
 
 def percent(share: float) -> str:
     return f"{share:.0%}"
@@ -41,6 +43,17 @@ def money(amount: float, currency: str = "") -> str:
 def plural(count: int, noun: str) -> str:
     ending = "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def named_ranks(ranks: list[int]) -> str:
+    """As in "rank 3", or "ranks 0-7, 9 and 14"."""
+    ordered, parts = sorted(set(ranks)), []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        stretch = [str(rank) for _, rank in pairs]
+        parts += [f"{stretch[0]}-{stretch[-1]}"] if len(stretch) > 2 else stretch
+    if len(parts) < 2:
+        return f"{'rank' if len(ordered) == 1 else 'ranks'} {''.join(parts)}"
+    return f"ranks {', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def _scaled(value: float, unit: str) -> str:

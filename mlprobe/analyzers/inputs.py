@@ -5,12 +5,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlprobe.analyzers.capture import analyze_capture
+from mlprobe.analyzers.dumps.analysis import analyze_dumps
 from mlprobe.analyzers.engines import Engine, local
 from mlprobe.analyzers.pipeline import Progress, analyze, analyze_spark_log
 from mlprobe.analyzers.summary import Analysis
 from mlprobe.analyzers.traces.analysis import analyze_traces, read_traces
 from mlprobe.analyzers.traces.join import OtherRun, joined
 from mlprobe.errors import MlprobeError
+from mlprobe.importers.collective_dumps import dumps_among, is_dump
 from mlprobe.importers.packets.capture import read_captures
 from mlprobe.importers.packets.files import is_capture
 from mlprobe.importers.spark_log import read_log
@@ -20,7 +22,7 @@ from mlprobe.importers.traces.trace import NotPyTorch
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
 from mlprobe.recording.schema import MAGIC, SUFFIX
-from mlprobe.recording.staging import staged_in
+from mlprobe.recording.staging import recordings_in, staged_in
 
 
 def analyze_paths(
@@ -34,6 +36,8 @@ def analyze_paths(
 
     `step_loop` is the FILE:LINE of the loop whose turns are to be the steps.
     """
+    if dumps := _dumps_in(paths):
+        return replace(analyze_dumps(dumps), sources=[*map(str, {p.parent for p in dumps})])
     traces = {path: _traces_at(path) for path in paths if with_traces}
     traces = {path: files for path, files in traces.items() if files}
     if not traces:
@@ -68,6 +72,25 @@ def analyze_paths(
             raise
         notes.append(f"Left out: {str(error).splitlines()[0]}")
     return replace(analysis, notes=[*analysis.notes, *notes])
+
+
+def _dumps_in(paths: list[Path]) -> list[Path]:
+    """A folder's dumps are read only if it holds no recording and no trace."""
+    dumps = [path for path in paths if is_dump(path)]
+    if dumps:
+        dumps += dumps_among([path for path in paths if path.is_file()])
+    for folder in filter(Path.is_dir, paths):
+        inside = dumps_among(sorted(folder.glob("*")))
+        if inside and not recordings_in(folder) and not traces_in(folder):
+            dumps += inside
+    others = [path for path in paths if path.suffix == SUFFIX or (dumps and is_trace(path))]
+    others += [path for path in paths if dumps and path.is_dir() and recordings_in(path)]
+    if dumps and others:
+        raise MlprobeError(
+            f"{dumps[0]} is a Flight Recorder dump, which cannot be merged with {others[0]}.\n"
+            "Give dumps on their own."
+        )
+    return list(dict.fromkeys(dumps))
 
 
 def _traces_at(path: Path) -> list[Path]:

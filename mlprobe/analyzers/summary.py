@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mlprobe.analyzers.platforms.trial import Candidate
 
 FORMAT = 1
+DUMPS = "collective_dumps"  # the sensor that stands for them
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1.001)]
 _Key = TypeVar("_Key", Activity, Bottleneck, Resource, Section, TracePart)
@@ -347,10 +348,11 @@ class WhatIf(Record, frozen=True):
 
 
 class LastStack(Record, frozen=True):
-    node: str
-    pid: int
+    node: str | None  # a dump has neither this nor the pid
+    pid: int | None
     at: str
     stack: list[str]
+    rank: int | None = None
 
 
 class FindingRow(Record, frozen=True):
@@ -514,6 +516,11 @@ class Summary(Record, frozen=True, kw_only=True):
     def is_trace(self) -> bool:
         """Whether profiler traces are all there is."""
         return bool(self.trace) and all(process.cpu_s is None for process in self.processes)
+
+    @property
+    def is_dump(self) -> bool:
+        """Whether dumps of PyTorch's Flight Recorder are all there is."""
+        return any(sensor.name == DUMPS for sensor in self.sensors)
 
     @property
     def is_capture(self) -> bool:

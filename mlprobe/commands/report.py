@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="PATH",
         help="run folders, recordings and PyTorch profiler traces, to be merged; or a Spark event"
-        " log; or packet captures",
+        " log; or packet captures; or the dumps of PyTorch's Flight Recorder",
     )
     shown = parser.add_mutually_exclusive_group()
     shown.add_argument(

@@ -270,6 +270,10 @@ def not_found(case, kinds):
     return Outcome(set(kinds).isdisjoint(_kinds(case)), f"none of {kinds}", _kinds(case))
 
 
+def ranks_at_fault(case, ranks):
+    return _equal([ranks], [finding["ranks"] for finding in case.summary["findings"][:1]])
+
+
 def hung_in(case, functions):
     stacks = [stack for finding in case.summary["findings"] for stack in finding.get("stacks", [])]
     return _equal(functions, [stack["stack"][-1].split()[-1] for stack in stacks])

@@ -3,6 +3,12 @@
 import numpy as np
 
 from mlprobe.analyzers.attribute.cells import Ledger
+from mlprobe.analyzers.attribute.frozen import (
+    DYING_S,
+    HEARTBEAT_BYTES_PER_S,
+    WATCHDOG_CORES,
+    frozen_bins,
+)
 from mlprobe.analyzers.grid import FULL, Series, ratio
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process
@@ -12,13 +18,17 @@ from mlprobe.analyzers.vocabulary import ON_CPU, TEAM, Resource, Role
 _LAST_S, _MIDWAY_S = 2.0, 30.0
 # If one process is not waiting but asleep, it may only be slow.
 _ONE_ELSEWHERE_S = 5.0
-# Watchdogs and heartbeats go on in a hang, and stay under these.
-_WATCHDOG_CORES, _HEARTBEAT_BYTES_PER_S = 0.1, 500
-# A job that is killed spends its last moments cleaning up.
-DYING_S = 1.5
 
 
 def hung_bins(run: Run, ledgers: dict[Process, Ledger]) -> Series:
+    hung = _still_bins(run, ledgers)
+    if not (run.executors or run.trace) and (frozen := frozen_bins(run, ledgers)):
+        hung[frozen] = 1
+    return hung
+
+
+def _still_bins(run: Run, ledgers: dict[Process, Ledger]) -> Series:
+    """By the kernel alone, so that it needs no stacks."""
     team, step_s, during = run.having(*TEAM), run.grid.step_s, run.window.bins
     hung = run.grid.zeros()
     if len(team) < 2 or run.executors:
@@ -28,8 +38,8 @@ def hung_bins(run: Run, ledgers: dict[Process, Ledger]) -> Series:
     still = np.any(waiting, axis=0)
     for process in run.having(*TEAM, Role.LOADER):
         working = ledgers[process].cells.on(*ON_CPU, Resource.NETWORK, Resource.DISK, Resource.GPU)
-        still &= working + process.brief_children_cpu < _WATCHDOG_CORES * step_s
-        still &= run.traffic[process].job_bytes < _HEARTBEAT_BYTES_PER_S * step_s
+        still &= working + process.brief_children_cpu < WATCHDOG_CORES * step_s
+        still &= run.traffic[process].job_bytes < HEARTBEAT_BYTES_PER_S * step_s
         still &= run.traffic[process].asks_outside == 0
     # Small steps move as few bytes as heartbeats do, but more often.
     moving = np.any([run.traffic[process].job_bytes > 0 for process in team], axis=0)

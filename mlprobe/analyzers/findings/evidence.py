@@ -21,7 +21,7 @@ from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.vocabulary import MODEL, TEAM, Effect, Section, place_of
 
-_EFFECTS = {
+EFFECTS = {
     Effect.NONE: "The model learns the same.",
     Effect.ROUNDING: "The model learns the same, but for rounding or random order.",
     Effect.CHANGES: "This can change what the model learns.",
@@ -121,7 +121,7 @@ class Evidence:
         if remedy.is_in_place(self.job, values):
             return None
         does, code = remedy.write(self.job, values)
-        sentences = (does, _EFFECTS[remedy.effect], remedy.learning)
+        sentences = (does, EFFECTS[remedy.effect], remedy.learning)
         what_if = remedy.what_if
         return Advice(
             remedy,

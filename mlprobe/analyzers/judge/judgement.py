@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mlprobe.analyzers.attribute.attribution import Attribution
-from mlprobe.analyzers.attribute.hangs import DYING_S
+from mlprobe.analyzers.attribute.frozen import DYING_S
 from mlprobe.analyzers.costs.stragglers import Straggling
 from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.judge import wording

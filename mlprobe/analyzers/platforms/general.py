@@ -368,8 +368,35 @@ _OF_WORKERS = [
         _OTHER_BATCHES,
     ),
     Remedy(
+        "join_collective",
+        "Find what kept {who} from the collective that the others are in. Every rank must call it.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "match_collectives",
+        "Make {who} call the same collectives as the others, in the same order and sizes.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "revive_rank",
+        "Read the log of {who}, and the kernel's on that node, for why it ended or stopped.",
+        Effect.NONE,
+    ),
+    Remedy("mend_link", "Check the links, routes and firewalls between the nodes.", Effect.NONE),
+    Remedy(
+        "check_gpu",
+        "Check the GPU of {who}, in the rank's log and for Xid errors in the kernel's.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "check_transport",
+        "Check the links and the GPUs of that call's members. `mlprobe attach` sees a cut link.",
+        Effect.NONE,
+    ),
+    Remedy(
         "compare_stacks",
-        "Compare the last stacks: every rank must reach the same calls in the same order.",
+        "Every rank must reach the same calls in the same order. The stacks do not show which did"
+        " not. In PyTorch, turn on Flight Recorder and give its dumps to `mlprobe report`.",
         Effect.NONE,
     ),
 ]

@@ -43,7 +43,7 @@ def reduce_log(log: SparkLog) -> tuple[Node, Grid]:
     samples = as_table("start_s span_s stack", [])
     application = Process(
         *("", 0, [], {}, 0, grid.wall_s, 0, 0),
-        kernel=Kernel(alive, np.zeros((grid.bins, len(State))), *[none] * 9),
+        kernel=Kernel(alive, np.zeros((grid.bins, len(State))), *[none] * 10),
         code=Code({UNSEEN: alive}, {}, none, none, none, samples),
         jvm={},
         holdings=Holdings(frozenset({"pyspark"})),

@@ -65,6 +65,7 @@ class Kernel:
     arriving: Series
     only_arriving: Series
     collecting: Series  # garbage, by Python's own flag
+    stopped: Series  # by a signal or a debugger
 
 
 @dataclass(frozen=True)

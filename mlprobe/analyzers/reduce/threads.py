@@ -123,6 +123,7 @@ class ThreadReducer:
             arriving=clock.time_where(wire.inbound),
             only_arriving=clock.time_where(wire.inbound & ~wire.outbound),
             collecting=clock.time_where(np.bincount(collected, None, ticks) > 0),
+            stopped=clock.time_where(meaning_at == Wait.STOPPED),
         )
         code = self._code(serial, alive, leads, lead_at, state_at)
         groups: dict[Group, ThreadGroup] = {}

@@ -135,7 +135,7 @@ def _stand_in(
         end_s=grid.wall_s,
         cpu_s=0,
         peak_rss_bytes=0,
-        kernel=Kernel(alive, np.zeros((grid.bins, len(State))), *[none] * 9),
+        kernel=Kernel(alive, np.zeros((grid.bins, len(State))), *[none] * 10),
         code=Code({UNSEEN: alive}, {}, none, none, none, samples, stacks=stacks),
         jvm={},
         holdings=holdings,

@@ -29,6 +29,7 @@ METRICS = {
     "steps_per_second": "Steps that a worker made each second in the latest minute.",
     "steps_done": "Steps since the loop began.",
     "steps_planned": "Steps that the loop will make in all.",
+    "hung": "1 while the job's ranks wait for each other and nothing moves, and 0 otherwise.",
     "resource_ratio": "Share of the workers' latest minute, by what they needed in order to go on.",
     "activity_ratio": "Share of the workers' latest minute, by what their code was doing.",
 }
@@ -76,6 +77,7 @@ def of_summary(summary: "Summary") -> Iterator[Sample]:
         }
         yield from (Sample(name, value) for name, value in figures.items() if value is not None)
     if summary.workers:
+        yield Sample("hung", any(finding.kind == "hang" for finding in summary.findings))
         for axis, shares in (("resource", summary.resources), ("activity", summary.activities)):
             for key, share in shares.items():
                 yield Sample(f"{axis}_ratio", share, {axis: str(key)})

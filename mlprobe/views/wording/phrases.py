@@ -1,8 +1,10 @@
 """Wording that the terminal, the live view and the report share."""
 
-from mlprobe.analyzers.summary import Steps, Summary
+from collections import defaultdict
+
+from mlprobe.analyzers.summary import LastStack, Steps, Summary
 from mlprobe.analyzers.vocabulary import Section, place_of
-from mlprobe.units import brief, duration, percent, plural, rate, size
+from mlprobe.units import brief, duration, named_ranks, percent, plural, rate, size
 from mlprobe.views.wording import trace_phrases
 
 _ACRONYMS = ("cpu", "gc", "gil", "gpu", "nccl", "rdma")
@@ -15,6 +17,8 @@ def extent(summary: Summary) -> list[str]:
     if summary.trace and summary.is_trace:
         return trace_phrases.extent(summary.trace)
     workers = summary.workers or 0
+    if summary.is_dump:
+        return [f"Flight Recorder dumps of a job of {plural(workers, 'rank')}"]
     nodes = len({process.node for process in summary.processes})
     parts = [f"{plural(workers, 'worker')} on {plural(nodes, 'node')}"] if nodes and workers else []
     trained_s, wall_s = summary.training_s, summary.wall_s
@@ -39,12 +43,31 @@ def saving(saved_share: float) -> str:
 
 
 def cautions(summary: Summary, notes: list[str]) -> list[str]:
-    if summary.complete or summary.is_capture or summary.is_trace:  # their notes name the file
+    is_imported = summary.is_capture or summary.is_trace or summary.is_dump
+    if summary.complete or is_imported:  # their notes name the file
         return notes
     if killed(summary):
         return [*notes, "The recording ends where memory ran out."]
     what = "The log" if summary.stages and not summary.processes else "A recording"
     return [*notes, f"{what} was cut short, or is still growing."]
+
+
+def stack_groups(stacks: list[LastStack]) -> list[tuple[str, LastStack]]:
+    """Each stack once, with who was in it. The rarest come first, since they hold up the rest."""
+    groups = defaultdict(list)
+    for last in stacks:
+        groups[tuple(last.stack)].append(last)
+    return [(_who(group), group[0]) for group in sorted(groups.values(), key=len)]
+
+
+def _who(group: list[LastStack]) -> str:
+    ranks = [last.rank for last in group if last.rank is not None]
+    if len(group) > 1 and len(ranks) == len(group):
+        return named_ranks(ranks)
+    first = group[0]
+    parts = [named_ranks(ranks[:1])] if first.rank is not None else []
+    parts += [f"pid {first.pid} on {first.node}"] if first.pid else []
+    return ", ".join(parts) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
 
 
 place = place_of  # for the templates

@@ -68,6 +68,8 @@ def _others(summary: Summary, found: FindingRow | None) -> Iterator[tuple[Findin
 
 
 def _gain_of(finding: FindingRow) -> str:
+    if finding.kind == "hang":
+        return "The job can go on."
     if percent(finding.saved_share or 0) != percent(0):
         return f"That should save about {percent(finding.saved_share or 0)} of training."
     if finding.cost_s:

@@ -1,0 +1,1 @@
+"""A hang, from the dumps of PyTorch's Flight Recorder."""
