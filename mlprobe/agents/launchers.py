@@ -6,11 +6,16 @@ import zlib
 from collections.abc import Mapping
 
 from mlprobe.recording.masking.labels import mask_job_id
-from mlprobe.recording.ranks import RANK_VARIABLES, RESTARTS_VARIABLE, SIZE_VARIABLES
+from mlprobe.recording.ranks import (
+    LOCAL_RANK_VARIABLES,
+    RANK_VARIABLES,
+    RESTARTS_VARIABLE,
+    SIZE_VARIABLES,
+)
 
 _KEPT = (
     *(*RANK_VARIABLES, *SIZE_VARIABLES, RESTARTS_VARIABLE),
-    *("LOCAL_RANK", "DMLC_ROLE", "OMP_NUM_THREADS", "MALLOC_MMAP_MAX_"),
+    *(*LOCAL_RANK_VARIABLES, "DMLC_ROLE", "OMP_NUM_THREADS", "MALLOC_MMAP_MAX_"),
 )
 _SCHEDULER_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _TORCHRUN_ID, _TORCHRUN_DEFAULT = "TORCHELASTIC_RUN_ID", "none"

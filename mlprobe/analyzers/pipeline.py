@@ -165,6 +165,7 @@ def analyze_nodes(
     stages = stage_rows(run.all_tasks, names)
     jobs = pd.concat([node.jobs for node in nodes])
     failures = [cause for node in nodes for cause in node.task_failures]
+    overlap = attribution.overlap() if run.counted else None
     summary = Summary(
         exit_code=run.exit_code,
         restarts=run.restarts,
@@ -193,7 +194,7 @@ def analyze_nodes(
         memory=[node_row(host, grid) for host in hosts.values()],
         gpus=gpu_rows(run),
         serialization_within=_serialization_within(cells),
-        overlap=round(attribution.overlap(), 4) if run.counted else None,
+        overlap=None if overlap is None else round(overlap, 4),
         processes=[
             _process_row(life, attribution, hosts) for node in run.nodes for life in node.lives
         ],

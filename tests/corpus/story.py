@@ -140,6 +140,7 @@ def _of_the_words(summary):
     roles = {process.role for process in summary.processes}
     nodes = {process.node for process in summary.processes}
     crosses = any(_address(flow.local) != _address(flow.remote) for flow in summary.flows)
+    crosses |= any("over RDMA" in line for line in verdict.evidence)
     facts = {
         r"for the network|over the network|faster link|The link |nodes closer": crosses,
         r"other workers|the others wait|each other's turn|take turns|slowest worker|each rank": (

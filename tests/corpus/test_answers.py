@@ -35,6 +35,7 @@ def test_every_kind_of_finding_is_required_by_a_case():
     required = {kind for a in answers for kind in (*a.get("found", ()), *a.get("findings", ()))}
     # No case was recorded on a GPU. Theirs are built, in tests/gpus.
     on_gpus = {"launch_bound", "gpu_sync", "gpu_copies", "gpu_shared", "gpu_throttled"}
+    on_gpus.add("small_batch")
     # Only a profiler trace shows `slow_collectives`. Its cases are in tests/traces.
     # No case was recorded on a processor with bfloat16. tests/analyzers builds that one.
     assert KINDS - required == {*on_gpus, "full_precision", "slow_collectives", "unused_bfloat16"}

@@ -48,7 +48,8 @@ FIGURE(nvmlDeviceGetMinorNumber, "minor", 0)
 FIGURE(nvmlDeviceGetPowerUsage, "power", 0)
 FIGURE(nvmlDeviceGetEnforcedPowerLimit, "power", 1)
 FIGURE(nvmlDeviceGetPowerManagementDefaultLimit, "power", 2)
-FIGURE(nvmlDeviceGetCurrentClocksThrottleReasons, "events", 0)
+FIGURE(nvmlDeviceGetCurrentClocksEventReasons, "events", 0)
+FIGURE(nvmlDeviceGetCurrentClocksThrottleReasons, "older_events", 0)
 FIGURE(nvmlDeviceGetMaxMigDeviceCount, "instances", 0)
 FIGURE(nvmlDeviceGetGpuInstanceId, "instance", 0)
 FIGURE(nvmlDeviceGetComputeInstanceId, "instance", 1)
@@ -102,7 +103,7 @@ int nvmlDeviceGetMemoryInfo(intptr_t handle, u64 *out) {
 
 /* "users" has a pid, its bytes and its utilisation for each. */
 struct process { unsigned pid; u64 bytes; unsigned instance, compute_instance; };
-int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t handle, unsigned *count, struct process *out) {
+int nvmlDeviceGetComputeRunningProcesses_v2(intptr_t handle, unsigned *count, struct process *out) {
     double all[64];
     int found = numbers(handle, "users", all);
     if (found < 0) return NOT_SUPPORTED;

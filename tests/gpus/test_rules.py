@@ -125,6 +125,41 @@ def test_a_sync_costs_no_more_than_the_gpus_idle_time(tmp_path):
     assert next(row.wall_s for row in summary.what_if if row.change == "cpu") is None
 
 
+@pytest.mark.parametrize(
+    ("part", "remedy"),
+    [("scaler", "fuse_scaled_step"), ("trainer", "no_nan_filter"), ("library", None)],
+)
+def test_a_librarys_own_sync_gets_its_setting_or_no_advice(tmp_path, part, remedy):
+    summary = alone(tmp_path, {"forward": 0.2, "backward": 0.2, part: 0.6}, busy=70)
+    assert [(row.kind, row.remedy) for row in summary.findings] == [("gpu_sync", remedy)]
+
+
+def test_a_mig_instance_without_utilisation_says_what_would_show_it(tmp_path):
+    verdict = alone(tmp_path, WAITS, busy=-1, is_mig=True).verdict
+    assert verdict.bottleneck == "unknown"
+    assert "MIG" in verdict.reason and "CUDA_VISIBLE_DEVICES" not in verdict.reason
+
+
+def test_slow_input_shows_without_utilisation(tmp_path):
+    summary = alone(tmp_path, STARVED["slow_input"][0], busy=-1, is_mig=True)
+    assert (summary.verdict.bottleneck, kinds(summary)) == ("input", ["slow_input"])
+
+
+@pytest.mark.parametrize(
+    ("sm", "memory", "is_small"), [(25, 10, True), (25, 60, False), (80, 10, False)]
+)
+def test_a_batch_is_small_if_it_fills_neither_sms_nor_memory(tmp_path, sm, memory, is_small):
+    summary = alone(tmp_path, WAITS, 98, counters={"sm_percent": sm}, memory_bytes=memory * GB)
+    assert kinds(summary) == (["small_batch"] if is_small else [])
+    assert summary.verdict.remedy == ("larger_batch" if is_small else None)
+
+
+@pytest.mark.parametrize(("memory", "is_small"), [(10, True), (60, False)])
+def test_a_launch_bound_job_is_told_if_a_larger_batch_fits(tmp_path, memory, is_small):
+    (finding,) = alone(tmp_path, MODEL, 25, memory_bytes=memory * GB).findings
+    assert ("The batch is small" in finding.message) is is_small
+
+
 def test_the_fix_is_in_the_jobs_own_framework(tmp_path):
     assert "JAX array" in alone(tmp_path, {"python": 0.5, "jax": 0.5}, busy=50).verdict.advice
 

@@ -101,6 +101,13 @@ def test_one_refusal_loses_nothing_else(machine, change, lost):
     assert figures(*nvml.open_devices()) == ALL | dict.fromkeys(lost.split(), -1)
 
 
+def test_clock_events_are_read_under_either_name(machine, monkeypatch):
+    machine(BOARD | {"events": None, "older_events": 0x04})
+    assert figures(*nvml.open_devices()) == ALL | {"events": 0x04}
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons")
+    assert figures(*nvml.open_devices()) == ALL | {"events": -1}
+
+
 def test_before_hopper_the_links_are_read_from_their_own_counters(machine, monkeypatch):
     machine(BOARD | {"gpm": None, "pcie": [1000, 2000], "nvlink": [10**6, 3 * 10**6]})
     (device,) = nvml.open_devices()

@@ -39,7 +39,8 @@ def judged(
         ({"busy": 98, "beside": [0], "nodes": 1, "rdma": False}, ("gpu", "medium")),
         ({"busy": 98}, ("gpu", "low")),
         ({"busy": 98, "port": 0.05}, ("gpu", "medium")),
-        ({"busy": 98, "port": 0.5}, ("gpu", "low")),
+        ({"busy": 98, "port": 0.3}, ("gpu", "low")),
+        ({"busy": 98, "port": 0.5}, ("unknown", "low")),
         ({"busy": 98, "port": 0.88}, ("network", "medium")),
         ({"busy": 60, "nodes": 1, "rdma": False}, ("cpu", "low")),
         ({"busy": 15, "port": 0.05}, ("cpu", "medium")),
@@ -51,7 +52,7 @@ def test_a_busy_gpu_is_not_taken_at_its_word(tmp_path, facts, expected):
 
 
 @pytest.mark.parametrize(
-    ("port", "expected"), [(0.88, ("network", "medium")), (0.5, ("gpu", "low"))]
+    ("port", "expected"), [(0.88, ("network", "medium")), (0.5, ("unknown", "low"))]
 )
 def test_ranks_may_wait_in_a_collective_without_libnccl(tmp_path, port, expected):
     assert verdict(judged(tmp_path, 98, port, nccl=False), "confidence") == expected

@@ -11,7 +11,7 @@ from mlprobe.analyzers.attribute.hangs import hung_bins
 from mlprobe.analyzers.attribute.ledger import ledger_of
 from mlprobe.analyzers.attribute.slots import slot_ledgers
 from mlprobe.analyzers.attribute.waits import follow
-from mlprobe.analyzers.grid import Series
+from mlprobe.analyzers.grid import FULL, Series
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.vocabulary import ON_CPU, Resource
@@ -25,8 +25,13 @@ class Attribution:
     causes: Causes
     seconds: Counter[Cell]  # the workers', during training
 
-    def overlap(self) -> float:
-        """The share of training in which the wire was busy while the workers did other things."""
+    def overlap(self) -> float | None:
+        """The share of training in which the wire was busy while the workers did other things.
+
+        A collective keeps a GPU busy too, so among ranks on GPUs only full SMs show that.
+        """
+        if self.run.has_gpu_ranks and not all(map(self._fills_its_sms, self.run.counted)):
+            return None
 
         def hidden(process: Process) -> Series:
             cells = self.ledgers[process].cells
@@ -34,6 +39,11 @@ class Attribution:
             return np.minimum(unawaited, cells.on(*ON_CPU, Resource.GPU))
 
         return self.run.mean(hidden)
+
+    def _fills_its_sms(self, process: Process) -> bool:
+        use = process.holdings.gpu_use
+        sm_active = use.sm_active if use else None
+        return sm_active is not None and bool(sm_active[self.run.window.bins].mean() >= FULL)
 
 
 def attribute(run: Run) -> Attribution:

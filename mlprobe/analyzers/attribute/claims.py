@@ -44,7 +44,7 @@ def settle_claims(
         *_brief_children(cells, process),
         *_programs(cells, process, run),
         *spinning,
-        *(_gpu(cells, process, run) if on_gpu else _rdma(cells, process)),
+        *(_gpu(cells, process, run) if on_gpu else _rdma(cells, process, run)),
     ]
     wanted = Cells(cells.bins, ((claim.cell, claim.seconds) for claim in claims))
     granted = [
@@ -126,9 +126,9 @@ def _spinning(cells: Cells, process: Process, run: Run, sees_flows: bool) -> Ite
         yield from _take(source, spinning - on_wire, _on(rest))
 
 
-def _rdma(cells: Cells, process: Process) -> Iterator[Claim]:
+def _rdma(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
     """A port's counters say how long it was busy. A wait for a peer was for the port that long."""
-    if (port := process.holdings.rdma) is not None:
+    if (port := process.holdings.rdma) is not None and run.spans_nodes:
         waits = cells.where(lambda c: c.activity in EXCHANGES and c.resource is Resource.PEER)
         yield from _take(waits, port - cells.on(Resource.NETWORK), _on(Resource.NETWORK))
 
@@ -141,8 +141,9 @@ def _gpu(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
     source = cells.where(
         lambda c: c.activity in activities and c.resource not in (Resource.DISK, Resource.NETWORK)
     )
-    wire, busy = run.traffic[process].wire, process.holdings.gpu_busy
-    on_wire = (wire - cells.on(Resource.NETWORK)).clip(0) * _wire_is_the_limit(process, run)
+    busy = process.holdings.gpu_busy
+    wire = (run.traffic[process].wire - cells.on(Resource.NETWORK)).clip(0)
+    on_wire = wire * _awaited_part(process, run)
     yield from _take(source, on_wire, lambda _: Cell(Activity.PARAMETER_EXCHANGE, Resource.NETWORK))
     rest = (source.time() - on_wire).clip(0)
     late = run.gpu_waiting.get(process, 0.0)
@@ -152,6 +153,10 @@ def _gpu(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
         yield from _take(source, rest * late, lambda _: for_peer)
         return
     gpu_time = _nearby(np.where(busy >= FULL, 1, busy) * process.alive, run)
+    for_wire = _nearby(on_wire, run)
+    unclaimed = (gpu_time - for_wire).clip(0)
+    unproven = _unproven(process, run, unclaimed * (1 - late), _nearby(wire, run) - for_wire)
+    doubtful = ratio(unproven, unclaimed)
     # The host runs ahead of its GPU. Whatever it does while the GPU still has work costs nothing.
     ahead = cells.where(lambda c: c not in source and c.resource is not Resource.NETWORK)
     hidden = gpu_time - _nearby(source.time() + cells.on(Resource.NETWORK), run)
@@ -160,7 +165,8 @@ def _gpu(cells: Cells, process: Process, run: Run) -> Iterator[Claim]:
         (ahead, ahead.time(), hidden, lambda _: Cell(Activity.COMPUTE, Resource.GPU)),
     ):
         seconds = room * ratio(wanted, _nearby(room, run)).clip(0, 1)
-        yield from _take(part, seconds * (1 - late), instead)
+        yield from _take(part, seconds * (1 - late - doubtful), instead)
+        yield from _take(part, seconds * doubtful, _on(Resource.UNKNOWN))
         yield from _take(part, seconds * late, lambda _: for_peer)
 
 
@@ -170,11 +176,43 @@ def _nearby(seconds: Series, run: Run) -> Series:
     return np.convolve(seconds, np.ones(2 * reach + 1))[reach : reach + len(seconds)]
 
 
-def _wire_is_the_limit(process: Process, run: Run) -> bool:
-    """A collective's kernels spin on the GPU while they wait, so it is if it is never free. But
-    they take few SMs: where most are at work, the traffic is hidden behind that."""
-    during, use = run.window.bins, process.holdings.gpu_use
-    full = FULL * process.alive[during].sum()
+def _at_work(process: Process) -> Series | None:
+    """The seconds that its GPU's SMs prove to be work. A collective spins on only a few of them."""
+    use = process.holdings.gpu_use
     sm_active = use.sm_active if use else None
-    hidden = sm_active is not None and sm_active[during] @ process.alive[during] >= full
-    return run.has_gpu_ranks and run.traffic[process].wire[during].sum() >= full and not hidden
+    return None if sm_active is None else (sm_active / FULL).clip(max=1) * process.alive
+
+
+def _unproven(process: Process, run: Run, gpu_time: Series, wire: Series) -> Series:
+    """The busy time that may as well be a collective's waiting: all that the SMs do not prove to
+    be work or, where they are not read, that in which the wire was busy too."""
+    if not run.has_gpu_ranks:
+        return run.grid.zeros()
+    if (at_work := _at_work(process)) is None:
+        return np.minimum(wire, gpu_time).clip(0)
+    return (gpu_time - _nearby(at_work, run)).clip(0)
+
+
+def _awaited_part(process: Process, run: Run) -> float:
+    """The part of the wire's busy time for which a rank's GPU waits.
+
+    All of it, if the wire is never free and there are SMs to spare. With gaps, the SMs' idle time,
+    if the wire was busy and they were idle for most of training.
+    """
+    during = run.window.bins
+    alive_s, wire_s = process.alive[during].sum(), run.traffic[process].wire[during].sum()
+    if not run.has_gpu_ranks or not wire_s:
+        return 0
+    is_full = wire_s >= FULL * alive_s
+    use = process.holdings.gpu_use
+    if (sm_active := use.sm_active if use else None) is None:
+        return 1 if is_full else 0
+    spare_s = alive_s - sm_active[during] @ process.alive[during] / FULL
+    if is_full:
+        return 1 if spare_s > 0 else 0
+    # A GPU that has no kernel to run is waiting for its host.
+    busy = process.holdings.gpu_busy
+    idle_s = alive_s if busy is None else (1 - busy[during]) @ process.alive[during]
+    late_s = run.gpu_waiting.get(process, 0.0) * alive_s
+    waited_s = min(wire_s, spare_s - idle_s - late_s)
+    return float(waited_s / wire_s) if 2 * waited_s > alive_s else 0

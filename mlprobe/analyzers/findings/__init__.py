@@ -49,6 +49,7 @@ _OF_TRAINING: tuple[Rule, ...] = (
     *tasks.OF_IDLE_SLOTS,
     differences.uneven_work,
     differences.straggler,
+    gpu.small_batch,
     gpu.full_precision,
 )
 # These hold even if training never began.

@@ -8,13 +8,14 @@ import numpy as np
 
 from mlprobe.analyzers.costs import tree
 from mlprobe.analyzers.costs.table import Costs
+from mlprobe.analyzers.findings import gpu
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import Finding
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.reduce.step_series import StepSeries
 from mlprobe.analyzers.reduce.training_thread import share
-from mlprobe.analyzers.vocabulary import Bottleneck, Section
+from mlprobe.analyzers.vocabulary import Bottleneck, Resource, Section
 from mlprobe.units import brief, percent
 
 # Medians of fifths take no notice of a slow first step, a checkpoint or a short disturbance.
@@ -25,6 +26,10 @@ _SLOWER = 1.6
 _RISE = 1.04
 # A worker that nobody waits for is slow if it exchanges at under this part of its equals' pace.
 _SLOW_PACE = 0.7
+_PIPELINES = (
+    "torch.distributed.pipelining.* deepspeed.runtime.pipe.*"
+    " megatron.core.pipeline_parallel.p2p_communication.*"
+)
 
 
 def slowing_down(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
@@ -131,6 +136,18 @@ def straggler(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if not (culprit := straggling.culprit):
         message = "A different worker is last in each step, and the rest wait for it."
         yield Finding(waits, message, [evidence.advise("even_batches", saved)])
+        return
+    on_gpu = waits.where(lambda cost: cost.end.resource is Resource.GPU)
+    if 2 * on_gpu.share > waits.share and gpu.keeps_its_clock(evidence, culprit):
+        remedy = "shorter_stage" if evidence.job.runs(_PIPELINES) else "even_batches"
+        yield Finding(
+            waits,
+            f"The GPU of {culprit.name} works longer in each step than the others, who wait for it."
+            " Its clock is as fast as theirs, which points to more work and not to a bad machine.",
+            [evidence.advise(remedy, saved, worker=culprit.name)],
+            culprit.node,
+            ranks=_rank_of(culprit, evidence),
+        )
         return
     line = _last(_extra_path(waits))
     operator = f" in `{waits.operator}`" if waits.operator else ""

@@ -10,9 +10,10 @@ from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Advice, Finding
 from mlprobe.analyzers.grid import FULL
 from mlprobe.analyzers.judge import gpus
-from mlprobe.analyzers.platforms.gpu_calls import Transfer
+from mlprobe.analyzers.platforms.gpu_calls import Transfer, transfer_of
 from mlprobe.analyzers.platforms.rules import Period, Tag
 from mlprobe.analyzers.reduce.gpu_waits import transfer_in
+from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.vocabulary import MODEL, Activity, Bottleneck, Resource, Section
 from mlprobe.units import percent, size
@@ -23,6 +24,13 @@ _SLOWEST_COPY_BYTES_PER_S = 1e9
 _UNUSED = 0.02
 # Tensor cores that are active for less than this have little or no half-precision work.
 _TENSOR_PERCENT = 5
+# A batch is small if it uses at most this much of both the GPU's SMs and its memory.
+_HALF = 0.5
+# A library's module, a word of its line that waits for the GPU, and the remedy.
+_SETTINGS_THAT_SYNC = (
+    ("amp.grad_scaler", "found_inf", "fuse_scaled_step"),
+    ("transformers.trainer", "isnan", "no_nan_filter"),
+)
 _THROTTLES = {
     "heat": ("heat", "cool_gpu"),
     "power_supply": ("its hardware's own brake", "check_power_supply"),
@@ -80,8 +88,26 @@ def gpu_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
             found,
             f"Python stops for the GPU's results{_where(calls)}, which leaves the GPU"
             f" idle for {percent(found.share)} of training.",
-            [evidence.advise("sync_less", found.share, calls.line)],
+            [_sync_less(calls, found, evidence)],
         )
+
+
+def _sync_less(calls: Costs, found: Costs, evidence: Evidence) -> Advice | None:
+    """A library's own stop has no line that the user could change, but it may have a setting."""
+
+    def remedy(cost: Cost) -> str:
+        frame = cost.end.stack.frames[-1]
+        called = transfer_of((f"{frame.module}.{frame.function.rpartition('.')[2]}",), "")
+        if frame.users or called or not transfer_of((), frame.source):
+            return "sync_less"
+        for module, marker, name in _SETTINGS_THAT_SYNC:
+            if frame.module.endswith(module) and marker in frame.source:
+                return name
+        return ""
+
+    name, share = calls.by(remedy).most_common(1)[0]
+    line = calls.where(lambda cost: remedy(cost) == name).line
+    return evidence.advise(name, min(share, found.share), line) if name else None
 
 
 def gpu_copies(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
@@ -123,6 +149,61 @@ def fewer_launches(_: Costs, __: Frame | None, evidence: Evidence) -> Advice | N
         return None if trace.has_cuda_graphs else evidence.advise("fewer_launches")
     is_unused = 1 - idle_share(evidence) < _UNUSED
     return evidence.advise("use_gpu" if is_unused else "fewer_launches")
+
+
+def _memory_used(evidence: Evidence) -> float:
+    """The peak share of the fullest GPU. One that was not read counts as full."""
+    shares = (
+        gpu.memory_bytes / gpu.facts["total_bytes"]
+        if gpu.memory_bytes and gpu.facts.get("total_bytes")
+        else 1
+        for gpu in gpus.own(evidence.run)
+    )
+    return max(shares, default=1)
+
+
+def _has_room_for_batch(evidence: Evidence) -> bool:
+    return _memory_used(evidence) <= _HALF and _UNUSED <= 1 - idle_share(evidence) <= _HALF
+
+
+def larger_batch(_: Costs, __: Frame | None, evidence: Evidence) -> Advice | None:
+    return evidence.advise("larger_batch") if _has_room_for_batch(evidence) else None
+
+
+def room_for_batch(_: Costs, evidence: Evidence) -> dict[str, object]:
+    if not _has_room_for_batch(evidence):
+        return {"room": ""}
+    return {"room": " The batch is small for this GPU: one twice as large would fit its memory."}
+
+
+def small_batch(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """The GPU always has a kernel, and each is too small to fill it."""
+    run = evidence.run
+    sm_percent, busy = gpus.counter(run, "sm_percent"), gpus.busy(run, run.window.bins)
+    # A collective that waits looks the same.
+    if not sm_percent or not busy or gpus.exchanges_on_gpus(run):
+        return
+    filled = sm_percent / 100 / busy
+    if filled <= _HALF and _memory_used(evidence) <= _HALF:
+        yield Finding(
+            unclaimed.where(_on_gpu).times(1 - filled),
+            "The batch is too small for the GPU. Its kernels leave most SMs idle, and one twice as"
+            " large would fit its memory.",
+            [evidence.advise("larger_batch")],
+        )
+
+
+def keeps_its_clock(evidence: Evidence, worker: Process) -> bool:
+    """Whether its GPU is of the same model as the others, and runs as fast, with no rival."""
+    run = evidence.run
+    everyones = gpus.own(run)
+    its = [gpu for gpu, processes in everyones.items() if worker in processes]
+    if not its or any("clock_mhz" not in gpu.counters for gpu in everyones):
+        return False
+    clocks = {gpu: gpu.counters["clock_mhz"][run.window.bins].mean() for gpu in everyones}
+    alike = len({gpu.name for gpu in everyones}) == 1
+    as_fast = min(clocks[gpu] for gpu in its) >= (1 - NOTICEABLE) * max(clocks.values())
+    return alike and as_fast and not any(gpus.strangers(run, gpu, worker.node) for gpu in its)
 
 
 def gpu_shared(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:

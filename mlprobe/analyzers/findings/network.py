@@ -193,7 +193,25 @@ def wrong_interface(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
                 return
 
 
+def _full_port(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """RDMA has no flows, only each port's counters."""
+    run, found = evidence.run, unclaimed.where(_is_waiting)
+    ports = {n.name: run.rate(n.machine.rdma) for n in run.nodes if n.machine.rdma is not None}
+    node = max(ports, key=ports.__getitem__, default=None)
+    if node and run.spans_nodes and _WAITING <= found.share <= ports[node] + NOTICEABLE:
+        what, options = ways_to_send_less(found, evidence)
+        options.append(evidence.advise("faster_link", _saves(found, evidence, "bandwidth", 2)))
+        message = (
+            f"An RDMA port of {node} is busy {percent(min(ports[node], 1))} of the time, counting"
+            f" any other job that uses it.{what}"
+        )
+        yield Finding(found, message, options, node)
+
+
 def saturated_link(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if on_port := list(_full_port(unclaimed, evidence)):
+        yield from on_port
+        return
     if not (found := _for_bytes(unclaimed, evidence)):
         return
     flow = _crossing_flows(evidence).iloc[0]

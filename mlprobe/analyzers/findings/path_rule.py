@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from mlprobe.analyzers.costs.table import Cost, Costs, Wanted
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import Advice, Finding
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.stacks import Frame
-from mlprobe.analyzers.vocabulary import Bottleneck, Resource
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Resource
 from mlprobe.units import percent
 
 # From the seconds that a rule matched, and the user's line for them.
@@ -100,4 +101,7 @@ def _holds_up_gpu(cost: Cost, evidence: Evidence) -> bool:
     not seen."""
     if evidence.run.trace:  # it knows that the GPU waited for input, though not what input needed
         return cost.bottleneck not in (Bottleneck.GPU, Bottleneck.UNKNOWN)
+    # A wait for a collective shows at whichever line next waits for the GPU.
+    if cost.bottleneck is Bottleneck.NETWORK and cost.own.activity is Activity.PARAMETER_EXCHANGE:
+        return cost.own.stack.label.kind is FrameKind.CALL
     return cost.bottleneck is not Bottleneck.GPU and cost.end.resource is not Resource.UNKNOWN

@@ -250,8 +250,9 @@ PATH_RULES = (
         gpu.launches,
         LARGE,
         "The GPU is idle for {share} of training while Python is in the model: it finishes each"
-        " operation before the next is launched.",
-        (gpu.fewer_launches,),
+        " operation before the next is launched.{room}",
+        (gpu.fewer_launches, gpu.larger_batch),
+        details=gpu.room_for_batch,
         holds=lambda _, evidence: gpu.idle_share(evidence),
     ),
     PathRule(

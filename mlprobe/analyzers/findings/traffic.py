@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-from mlprobe.analyzers.costs.table import Costs, Wanted
+from mlprobe.analyzers.costs.table import Cost, Costs, Wanted
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import Advice
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
+from mlprobe.analyzers.reduce.gpu_waits import transfer_in
+from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.vocabulary import Activity, Section
 
 
@@ -15,6 +17,12 @@ class _Traffic(NamedTuple):
     matches: Wanted
     # Each remedy, with how many times less of this traffic it leaves. `None` leaves none.
     remedies: dict[str, float | None]
+
+
+def _waits_for_gpu(cost: Cost) -> bool:
+    """Such a line sends nothing. It waits for the collectives that the step has queued."""
+    on_gpu = any(isinstance(one, Process) and one.holdings.gpu for one in cost.own.seconds)
+    return on_gpu and transfer_in(cost.own.stack) is not None
 
 
 _TRAFFIC = (
@@ -43,7 +51,7 @@ _TRAFFIC = (
     ),
     _Traffic(
         "gradients",
-        lambda cost: cost.own.stack.section is Section.BACKWARD,
+        lambda cost: cost.own.stack.section is Section.BACKWARD or _waits_for_gpu(cost),
         {"half_gradients": 2, "accumulate": 4},
     ),
     _Traffic(
@@ -63,7 +71,8 @@ def ways_to_send_less(waits: Costs, evidence: Evidence) -> tuple[str, list[Advic
             continue
         left -= its
         line = its.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
-        if traffic.name and 2 * its.share > waits.share:
+        seen = its - its.where(_waits_for_gpu)
+        if traffic.name and 2 * seen.share > waits.share:
             sentence = f" Most of the wait is for {traffic.name}{places(line)['at']}."
         part = min(float(ratio(its.share, evidence.path.transfer)), 1)
         for remedy, factor in traffic.remedies.items():

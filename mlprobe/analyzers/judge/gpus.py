@@ -19,6 +19,8 @@ _SPARE = 0.35
 RIVAL = 0.1
 # With this much of the time in copies, what faster CPUs would buy is off by as much.
 _COPYING = 0.1
+# With less of the time in doubt, collectives are not why a verdict is missing.
+_UNPROVEN = 0.1
 UNTRIED = "The rules for GPUs have not met real hardware yet."
 _OVERLAP_UNSEEN = "The GPU is neither full nor idle, and how its work overlaps the CPU's is unseen."
 
@@ -107,10 +109,36 @@ def why_unseen(run: Run) -> str | None:
                     f"The job holds {len(use.gpus)} GPUs with different loads, and nothing shows"
                     " which are its own. Start it with CUDA_VISIBLE_DEVICES set to their UUIDs."
                 )
+            if any(gpu.mig_index is not None for gpu in use.gpus):
+                return (
+                    "The job is on a MIG instance, of which NVML gives no utilisation before"
+                    " Hopper, so work cannot be told from waiting. Run it once on a whole GPU, or"
+                    " give `mlprobe report` a PyTorch profiler trace."
+                )
             return (
                 "The job holds a GPU, and without NVML's utilisation its work cannot be told from"
-                " waiting for it. If it needs no GPU, start it with CUDA_VISIBLE_DEVICES empty."
+                " waiting for it. Give `mlprobe report` a PyTorch profiler trace, which shows that."
+                " If it needs no GPU, start it with CUDA_VISIBLE_DEVICES empty."
             )
+    return _why_unproven(run) if run.has_gpu_ranks else None
+
+
+def _why_unproven(run: Run) -> str | None:
+    """Why the ranks' busy GPUs do not count as working."""
+    trace = "Give `mlprobe report` a PyTorch profiler trace of each rank to tell them apart."
+    sm_percent, working = counter(run, "sm_percent"), busy(run, run.window.bins) or 0
+    if sm_percent is None and min(run.wire, working) > _UNPROVEN:
+        return (
+            f"The wire is busy {percent(run.wire)} of the time, and a collective keeps a GPU busy"
+            f" while it waits. So that time may be work or waiting. {trace}"
+        )
+    if sm_percent is not None and working - sm_percent / 100 > _UNPROVEN:
+        return (
+            f"The GPUs are busy {percent(working)} of the time, and their SMs"
+            f" {percent(sm_percent / 100)}. Either they wait in collectives, as for a rank that"
+            " hangs or whose batch is late or long, or their kernels are too small to fill them."
+            f" {trace}"
+        )
     return None
 
 
@@ -147,7 +175,12 @@ def _of_collectives(
     bottleneck: Bottleneck, run: Run, unseen: bool
 ) -> Iterator[tuple[Confidence, str]]:
     spins = "A collective keeps a GPU busy while it waits"
-    if bottleneck is Bottleneck.NETWORK:
+    if bottleneck is Bottleneck.NETWORK and run.wire < FULL and counter(run, "sm_percent"):
+        yield (
+            Confidence.LOW,
+            f"{spins}. Idle SMs beside a busy wire are taken for that, and may be small kernels.",
+        )
+    elif bottleneck is Bottleneck.NETWORK:
         yield Confidence.MEDIUM, f"{spins}, so this rests on the wire alone."
     elif bottleneck is Bottleneck.STRAGGLER and run.gpu_waiting:
         yield (

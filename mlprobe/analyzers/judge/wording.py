@@ -201,6 +201,8 @@ def evidence(
         starved = busy < FULL and _STARVED_BY.get(bottleneck)
         why = f": {starved} starves it" if starved else ""
         yield f"The GPU is busy {percent(busy)} of the time{why}."
+        if sm_percent := gpus.counter(run, "sm_percent"):
+            yield f"Its SMs are active {percent(sm_percent / 100)} of the time."
     if (outside_s := run.grid.wall_s - run.window.length_s) > run.window.length_s:
         outside = duration(outside_s)
         yield f"Start-up and teardown took {outside}, most of the run, and are not judged."
@@ -256,7 +258,7 @@ def _network_line(attribution: Attribution) -> str:
         if node.machine.rdma is not None and node.machine.rdma_sent_bytes is not None
     ]
     busy, sent, name = max(ports, default=(0, 0, ""))
-    if busy:
+    if busy and run.spans_nodes:
         full = percent(min(busy, 1))
         return f"{name} sends {bit_rate(sent)} over RDMA, which keeps a port {full} busy."
     if run.sensor_is("flows", "off"):
@@ -268,7 +270,7 @@ def _network_line(attribution: Attribution) -> str:
         busiest, hidden = moved.iloc[int(moved.max(axis=1).argmax())], attribution.overlap()
         out, back = (bit_rate(count / run.window.length_s) for count in busiest)
         line = f"{busiest.name} sends {out} and gets {back}."
-        if hidden >= _WORTH_SAYING:
+        if hidden and hidden >= _WORTH_SAYING:
             line += (
                 f" For {percent(hidden)} of training, traffic hides behind work and costs nothing."
             )

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from mlprobe.analyzers.reduce.model import Node, Process, ProcessLifetime
-from mlprobe.recording.ranks import MPI_RANK_VARIABLES, RANK_VARIABLES
+from mlprobe.recording.ranks import MPI_RANK_VARIABLES, RANK_VARIABLES, SIZE_VARIABLES, rank_of
 
 
 class Family:
@@ -63,6 +63,15 @@ def is_mpi_rank(process: Process) -> bool:
     return "mpi" in process.holdings.libraries and bool(
         process.variables.keys() & MPI_RANK_VARIABLES
     )
+
+
+def spans_nodes(nodes: list[Node]) -> bool:
+    """Whether the job is on several nodes, recorded or not."""
+    variables = [process.variables for node in nodes for process in node.processes]
+    sizes = (given.get(name, "") for given in variables for name in SIZE_VARIABLES)
+    size = max((int(size) for size in sizes if size.isdecimal()), default=0)
+    ranks = {rank_of(given) for given in variables} - {None}
+    return len({node.name for node in nodes}) > 1 or size > max(len(ranks), 1)
 
 
 def overlap(one: ProcessLifetime, other: ProcessLifetime) -> bool:

@@ -4,13 +4,15 @@ A collective's kernel keeps its GPU busy until the last rank arrives. Among rank
 the one that is late stands out all the same: by its GPU's idle time, by its SMs, or by its stacks.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 import numpy as np
 
 from mlprobe.analyzers.grid import FULL, ratio
 from mlprobe.analyzers.merge.steps import JobSteps
+from mlprobe.analyzers.merge.traffic import Traffic
 from mlprobe.analyzers.merge.window import Window
 from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.gpu_waits import transfer_in
@@ -22,6 +24,8 @@ from mlprobe.recording.ranks import rank_of
 
 # Equal ranks' GPUs differ by up to this much, and so do the counts of their steps.
 _NOISE = 0.1
+# These hold a model's copies in step.
+_WRAPPERS = ("DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule")
 
 
 def waiting_parts(
@@ -47,11 +51,30 @@ def waiting_parts(
     return {rank: part for rank, part in parts.items() if part > _NOISE}
 
 
+def with_wires_of_nodes(
+    ranks: list[Process], traffic: dict[Process, Traffic], steps: JobSteps | None
+) -> dict[Process, Traffic]:
+    """Only the ends of NCCL's ring hold sockets to other nodes, and every rank waits for those."""
+    ranks = [rank for rank in ranks if rank.holdings.gpu]
+    if len(ranks) < 2 or not _in_step(ranks, steps):
+        return {}
+    wires = defaultdict(list)
+    for rank in ranks:
+        wires[rank.node].append(traffic[rank].wire)
+    busiest = {node: max(own, key=np.sum) for node, own in wires.items()}
+    return {
+        rank: replace(traffic[rank], wire=np.minimum(busiest[rank.node], rank.alive))
+        for rank in ranks
+    }
+
+
 def _in_step(ranks: list[Process], steps: JobSteps | None) -> bool:
     """The trials of a sweep each go at their own pace, and have no ranks."""
     paces = [steps.series[rank].per_s for rank in ranks if steps and rank in steps.series]
     if len(paces) == len(ranks):
         return bool(np.ptp(paces) <= _NOISE * max(paces))
+    if all(any(one.owner in _WRAPPERS for one in rank.settings) for rank in ranks):
+        return True
     numbers = {rank_of(rank.variables) for rank in ranks}
     return None not in numbers and len(numbers) > 1
 

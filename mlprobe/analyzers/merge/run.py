@@ -10,8 +10,8 @@ import pandas as pd
 from mlprobe.analyzers.grid import FULL, Grid, Series, ratio
 from mlprobe.analyzers.merge.datagrams import merge_datagrams
 from mlprobe.analyzers.merge.executors import Executor, find_executors, start_of_call_s
-from mlprobe.analyzers.merge.family import Family, without_copies
-from mlprobe.analyzers.merge.gpu_ranks import waiting_parts
+from mlprobe.analyzers.merge.family import Family, spans_nodes, without_copies
+from mlprobe.analyzers.merge.gpu_ranks import waiting_parts, with_wires_of_nodes
 from mlprobe.analyzers.merge.line_accuracy import why_no_lines
 from mlprobe.analyzers.merge.main_stretch import Span
 from mlprobe.analyzers.merge.restarts import attempts, gaps_between, restart_count
@@ -97,6 +97,10 @@ class Run:
     def wire(self) -> float:
         """The share of training in which a worker had bytes on the way."""
         return self.mean(lambda process: self.traffic[process].wire)
+
+    @cached_property
+    def spans_nodes(self) -> bool:
+        return spans_nodes(self.nodes)
 
     @cached_property
     def has_gpu_ranks(self) -> bool:
@@ -193,7 +197,7 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
     family, exit_code = Family(nodes), _exit_code(nodes)
     processes = [process for node in nodes for process in node.processes]
     flows, flow_bins = merge_flows(nodes)
-    traffic = traffic_of(processes, flows, flow_bins, grid)
+    traffic = traffic_of(processes, flows, flow_bins, grid, spans_nodes(nodes))
     tasks = pd.concat(
         [n.tasks.assign(application=n.tasks.application + 1000 * i) for i, n in enumerate(nodes)],
         ignore_index=True,
@@ -238,11 +242,13 @@ def merge(nodes: list[Node], grid: Grid) -> Run:
     if executors:
         slots = {p: np.round(ratio(e.slot_time, p.alive), 6) for p, e in executors.items()}
         counted = {p: part * slots[p] for p, part in counted.items() if p in slots}
+    job_steps = steps if isinstance(steps, JobSteps) else None
+    traffic |= with_wires_of_nodes([p for p in ranks if p in counted], traffic, job_steps)
     return Run(
         *(grid, nodes, exit_code, family, flows, flow_bins, merge_datagrams(nodes), tasks),
         *(traffic, behaviours, executors, decisions),
         ranks=ranks,
-        steps=steps if isinstance(steps, JobSteps) else None,
+        steps=job_steps,
         steps_reason=steps if isinstance(steps, str) else None,
         window=window,
         counted=counted,

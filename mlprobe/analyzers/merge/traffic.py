@@ -98,8 +98,9 @@ def least_link_rate(flows: pd.DataFrame, bins: pd.DataFrame, node: str, grid: Gr
 
 
 def traffic_of(
-    processes: list[Process], flows: pd.DataFrame, bins: pd.DataFrame, grid: Grid
+    processes: list[Process], flows: pd.DataFrame, bins: pd.DataFrame, grid: Grid, apart: bool
 ) -> dict[Process, Traffic]:
+    """A port's counters are of all its users, so they count only if the job's nodes are `apart`."""
     peers: defaultdict[Process, Counter[Process]] = defaultdict(Counter)
     moved: Counter[tuple[Process, bool]] = Counter()
     columns = ["user", "peer", "accepted", "sent_bytes", "received_bytes"]
@@ -126,7 +127,8 @@ def traffic_of(
         coming = _coming(process, senders, grid) + _sum(outside, "inbound_s", grid)
         latency = grid.zeros()
         np.maximum.at(latency, own.bin.to_numpy(), own.latency_s.to_numpy())
-        states, wire = _settled(process, np.minimum(coming, process.alive), latency)
+        port = process.holdings.rdma if apart else None
+        states, wire = _settled(process, np.minimum(coming, process.alive), latency, port)
         # Round trips that were counted, rather than seen, are all latency.
         counted = _sum(own, "latency_s", grid)
         crossing = _sum(inside[~inside.loopback], "moved_bytes", grid)
@@ -175,7 +177,7 @@ def _asking(rows: pd.DataFrame, grid: Grid) -> Series:
 
 
 def _settled(
-    process: Process, coming: Series, latency: Series
+    process: Process, coming: Series, latency: Series, port: Series | None
 ) -> tuple[NDArray[np.float64], Series]:
     """Its states and its wire, given the time for which senders had bytes `coming` to it.
 
@@ -202,8 +204,8 @@ def _settled(
     states[:, State.WIRE] += moved
     states[:, State.WAITING] -= moved
     wires = [kernel.outbound + kernel.only_arriving * real, coming, on_wire + moved]
-    if process.holdings.rdma is not None:
-        wires.append(np.minimum(process.holdings.rdma, process.alive))
+    if port is not None:
+        wires.append(np.minimum(port, process.alive))
     # Each bin's largest of several noisy views is too large, so their largest total caps it.
     waited, busy = on_wire + moved, np.maximum.reduce(wires)
     hidden_s = max(wire.sum() for wire in wires) - waited.sum()

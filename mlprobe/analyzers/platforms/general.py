@@ -411,6 +411,19 @@ _OF_GPUS = [
     ),
     Remedy("fewer_launches", "Compile the step into a few kernels.", Effect.ROUNDING),
     Remedy(
+        "larger_batch",
+        "Double each GPU's batch. If the job accumulates gradients, halve the number of"
+        " micro-batches with it.",
+        Effect.CHANGES,
+        "Unless a step has as many samples as before, tune the learning rate again.",
+    ),
+    Remedy(
+        "shorter_stage",
+        "Move layers from the stage of {worker} to the other stages. The last stage also computes"
+        " the loss, so it needs fewer.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
         "use_gpu",
         "Move the model and its batches to the GPU, which runs next to none of the work.",
         Effect.ROUNDING,

@@ -22,7 +22,8 @@ _FRAMES = {
 _LINES = {
     Transfer.TO_HOST: r"\.cpu\(|\.to\(\s*(device\s*=\s*)?['\"]cpu|\.tolist\(\)|\.asnumpy\(",
     Transfer.SYNC: r"\.item\(\)|\.synchronize\(|\.block_until_ready\(|\.nonzero\(|\.asscalar\("
-    r"|\bif\b.*\.(any|all|isnan|isinf|isfinite)\(|\bfloat\(\s*\w*loss",
+    r"|\bif\b.*\.(any|all|isnan|isinf|isfinite)\(|\bfloat\(\s*\w*loss"
+    r"|^\s*(and|or)\b.*\btorch\.(isnan|isinf|isfinite)\(",
     Transfer.TO_DEVICE: r"\.cuda\(|\.to\([^)]*(device|cuda|rank|gpu|\bdev\b|non_blocking)"
     r"|\b(as_)?tensor\(.*device\s*=",
 }

@@ -255,6 +255,12 @@ REMEDIES = [
             tuple(MODEL), general.thread_counts, holds="torch.get_num_threads() == {count}"
         ),
     ),
+    Remedy(
+        "fuse_scaled_step",
+        "Give the optimizer `fused=True`, as Adam, AdamW and SGD allow. `GradScaler` then checks"
+        " for overflow on the GPU, without stopping for it.",
+        Effect.ROUNDING,
+    ),
     replace(
         general.SYNC_LESS,
         does="Keep the value{at} on the GPU, as with `total += loss.detach()`, and call `.item()`"

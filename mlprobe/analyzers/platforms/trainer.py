@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mlprobe.analyzers.platforms import general, torch_remedies
-from mlprobe.analyzers.platforms.remedy import Job, Values, argument_of
+from mlprobe.analyzers.platforms.remedy import Job, Remedy, Values, argument_of
 from mlprobe.analyzers.platforms.rules import Platform
 from mlprobe.analyzers.vocabulary import Effect
 
@@ -118,6 +118,17 @@ PLATFORM = Platform(
         replace(
             torch_remedies.FEWER_LAUNCHES,
             code=f"{_ARGUMENT}\ntorch_compile_mode='reduce-overhead',",
+        ),
+        Remedy(
+            "fuse_scaled_step",
+            'Give the Trainer\'s arguments `optim="adamw_torch_fused"`, if it uses AdamW.',
+            Effect.ROUNDING,
+        ),
+        Remedy(
+            "no_nan_filter",
+            "Give the Trainer's arguments `logging_nan_inf_filter=False`, so that it does not read"
+            " each step's loss back. A loss that is not finite then shows in the log.",
+            Effect.NONE,
         ),
         replace(
             general.PREPARE_ONCE,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.reduce.clock import Clock
-from mlprobe.recording.ranks import SIZE_VARIABLES
+from mlprobe.recording.ranks import SIZE_VARIABLES, local_rank_of, rank_of
 from mlprobe.recording.reader import Recording
 from mlprobe.recording.schema import MIG_STRIDE, UNREAD
 
@@ -98,6 +98,32 @@ class _User(NamedTuple):
     here: bool
 
 
+class _Turn(NamedTuple):
+    """A process's place among those that one parent started."""
+
+    number: int
+    among: int
+
+
+def _turns(recording: Recording, holders: set[int]) -> dict[int, _Turn]:
+    """Where ranks have no local ranks of their own, their ranks give their order. Those of
+    `multiprocessing.spawn` have neither, and are started in turn."""
+    broods: dict[int, dict[int, tuple[list[str], dict[str, str]]]] = defaultdict(dict)
+    for _, serial, parent, _, command, _, variables in recording["processes"].to_numpy():
+        if serial in holders:
+            broods[parent][serial] = command, variables
+    turns: dict[int, _Turn] = {}
+    for brood in broods.values():
+        ranks = {serial: rank_of(variables) or 0 for serial, (_, variables) in brood.items()}
+        local_ranks = {local_rank_of(variables) for _, variables in brood.values()}
+        spawned = all("--multiprocessing-fork" in command for command, _ in brood.values())
+        numbered = len(set(ranks.values())) == len(brood)
+        if len(brood) > 1 and len(local_ranks) == 1 and (numbered or spawned):
+            order = sorted(brood, key=lambda serial: (ranks[serial], serial))
+            turns |= {serial: _Turn(number, len(brood)) for number, serial in enumerate(order)}
+    return turns
+
+
 class GpuReducer:
     def __init__(self, recording: Recording, clock: Clock) -> None:
         self._clock = clock
@@ -107,6 +133,7 @@ class GpuReducer:
         self._users = users = recording["gpu_users"]
         holdings = recording["holdings"]
         holders = set(holdings.process[holdings.gpus.map(bool).astype(bool)])
+        self._turns = _turns(recording, holders)
         exits = recording["exits"]
         ends_us = exits.t_us[exits.process.isin(holders)]
         self._saw_the_end = recording.closed and 0 < len(ends_us) == len(holders)
@@ -148,10 +175,12 @@ class GpuReducer:
             named = len(could) == 1 < len(gpus)
             return Use(tuple(free), KnownBy.VISIBLE_DEVICES if named else KnownBy.ELIMINATION)
         # By custom, each of several ranks takes the GPU that CUDA numbers as its local rank.
-        local = variables.get("LOCAL_RANK", "")
         several = any(variables.get(name, "1") != "1" for name in SIZE_VARIABLES)
-        by_rank = {str(n): gpu for n, gpu in enumerate(visible or ())}.get(local)
-        if several and (own := [gpu for gpu in free if gpu.id == by_rank]):
+        local = local_rank_of(variables) if several else None
+        if turn := self._turns.get(serial):
+            local = turn.number if turn.among == len(free) else None
+        by_rank = dict(enumerate(visible or ())).get(-1 if local is None else local)
+        if own := [gpu for gpu in free if gpu.id == by_rank]:
             return Use(tuple(own), KnownBy.LOCAL_RANK)
         if all(self._has_only_the_job(gpu) for gpu in free):
             return Use(tuple(free), KnownBy.ELIMINATION)

@@ -83,11 +83,11 @@ class Device:
 
     def users(self) -> list[tuple[int, int, int, int]] | None:
         """Each one's pid, whether it is listed with a context, its memory and its utilisation."""
-        # On an older driver, the names without a version raise an error that is no NVMLError.
-        listed = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, self._handle)
+        # Drivers 535.43 to 535.86 fill a larger struct in version 3, and 535.98 lacks that version.
+        listed = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, self._handle)
         if listed is None:
             return None
-        listed += _ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, self._handle) or []
+        listed += _ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v2, self._handle) or []
         memory = {one.pid: _figure(one.usedGpuMemory) for one in listed}
         busy = self._busy_by_pid() if memory else {}
         return [
@@ -118,14 +118,18 @@ class Device:
                 figures[4:6] = (_figure(kib_per_s, 1024) for kib_per_s in rates)
             if UNREAD in figures[6:8]:
                 figures[6:8] = self._nvlink_rates()
-        # Drivers before 535 have only the older name, and later ones keep it.
-        events = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self._board)
         return [
             *figures,
             _figure(_ask(pynvml.nvmlDeviceGetPowerUsage, self._board)),
             _figure(_ask(pynvml.nvmlDeviceGetClockInfo, self._board, pynvml.NVML_CLOCK_SM)),
-            _figure(events),
+            _figure(self._clock_events()),
         ]
+
+    def _clock_events(self) -> int | None:
+        """Drivers before 535 have only the older name, which NVIDIA has since deprecated."""
+        events = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, self._board)
+        older = getattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", None)
+        return _ask(older, self._board) if events is None and older else events
 
     def _gpm_figures(self) -> list[int]:
         """Means since the last call, on Hopper and later. GPM takes no lock that profilers need."""
