@@ -5,6 +5,7 @@ from tests.remedies import tuning_cases
 from tests.remedies.case import Case
 
 BY_INDEX = {"DataLoader": {"iterable": False}}
+BUFFERS = ("broadcast", "float32")
 WITH_A_WORKER = "# Set in the arguments of DataLoader(...):\nnum_workers=1,"
 
 
@@ -177,7 +178,12 @@ def of_lightning(remedy, took_hold, **had):
 
 _OF_LIGHTNING = [
     Case("half_gradients", jobs.LIGHTNING_DDP, in_bfloat16("allreduce")),
-    Case("no_buffer_broadcast", jobs.LIGHTNING_DDP, fewer("broadcast", 2)),
+    # Lightning broadcasts integers of its own. The one that is left gives the ranks their weights.
+    Case(
+        "no_buffer_broadcast",
+        jobs.LIGHTNING_DDP,
+        lambda old, new: new.seen[BUFFERS] == 1 and old.seen[BUFFERS] > old.steps,
+    ),
     of_lightning("mixed_precision", goes("output", "torch.float32", "torch.bfloat16")),
     of_lightning("compile_step", compiles),
     of_lightning("fewer_launches", compiles),

@@ -33,10 +33,15 @@ class Watched(Trainer):
             return super().training_step(model, inputs, *more)
 
 
+@torch.compiler.disable
+def count_type(module, inputs, output):
+    task.seen[str(output.dtype)] += 1
+
+
 readers = set()
 task.count_compilations()
 model = Regressor()
-model.net.last.register_forward_hook(lambda *call: task.seen.update([str(call[2].dtype)]))
+model.net.last.register_forward_hook(count_type)
 arguments = TrainingArguments(
     "out",
     use_cpu=True,

@@ -17,10 +17,11 @@ for _ in range(2):
     weight += slope / 2
     losses.append(loss)
     rows = rows.withColumn("error", error - x * slope / 2)
+environment = spark.sparkContext._jsc.sc().env()
 result = {
     "weights": np.array([weight]),
     "losses": losses,
     "partitions": rows._jdf.rdd().getNumPartitions(),
-    "serializer": spark._jvm.SparkEnv.get().serializer().getClass().getSimpleName(),
+    "serializer": environment.serializer().getClass().getSimpleName(),
 }
 spark.stop()
