@@ -9,6 +9,9 @@ EARLY_US = 30_000_000
 # We aim below the budget, because starting up and parsing source come in lumps. What is left over
 # is saved for the moments at which the job turns to new work.
 _EARLY_AIM, _LATE_AIM = 0.6, 0.9
+# The early aim rises to the first of these while the half minute's total, with the agent's
+# start-up, stays within the second. The rest is for the wrapper.
+_HIGHEST_EARLY_AIM, _EARLY_TOTAL = 0.75, 0.87
 _NEW_WORK_US = 10_000_000
 # New work may spend this part of the savings, which leaves some for what comes after it.
 _NEW_WORK_PART = 0.6
@@ -46,6 +49,8 @@ class Budget:
         self._most_job_cores = _IDLE_CORES
         self._dense_until_us = EARLY_US
         self._extra_cores = 0.0
+        self._early_aim = _EARLY_AIM
+        self._early_left_s = 0.0  # of the total's part for the time so far
 
     def agent_cores(self, t_us: int) -> float:
         return self._cores(t_us) * (1 - _SAMPLERS_PART * self.samplers_running)
@@ -83,6 +88,8 @@ class Budget:
     def adapt(self, t_us: int, agent_cpu_s: float) -> None:
         """Steer the rates by the agent's CPU time since the last call."""
         (then_us, then_cpu_s), self._last = self._last, (t_us, agent_cpu_s)
+        if t_us < EARLY_US:
+            self._aim_early(then_us, t_us, agent_cpu_s - then_cpu_s)
         if not then_us or agent_cpu_s <= then_cpu_s:
             return
         elapsed_s, aim = (t_us - then_us) / 1e6, self.agent_cores(then_us)
@@ -105,6 +112,13 @@ class Budget:
         """One of so many parts of the time between ticks, jittered to stay off the job's rhythm."""
         return random.uniform(0.5, 1.5) / self.tick_hz / parts
 
+    def _aim_early(self, then_us: int, t_us: int, used_s: float) -> None:
+        allowed = self._allowed(t_us)
+        samplers = self._cores(then_us) - self.agent_cores(then_us)
+        self._early_left_s += (allowed * _EARLY_TOTAL - samplers) * (t_us - then_us) / 1e6 - used_s
+        aim = _EARLY_TOTAL + self._early_left_s / (allowed * (EARLY_US - t_us) / 1e6)
+        self._early_aim = min(max(aim, _EARLY_AIM), _HIGHEST_EARLY_AIM)
+
     def _set_rates(self, t_us: int, tick_hz: float) -> None:
         late_hz = _LATE_TICK_HZ_PER_PERCENT * max(self._percent, DEFAULT_PERCENT)
         most_hz = _MAX_TICK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_TICK_HZ)
@@ -120,5 +134,5 @@ class Budget:
     def _cores(self, t_us: int) -> float:
         late = self._allowed(EARLY_US) * _LATE_AIM
         if t_us < EARLY_US:
-            return max(late, self._allowed(t_us) * _EARLY_AIM)
+            return max(late, self._allowed(t_us) * self._early_aim)
         return late + self._extra_cores * (t_us < self._dense_until_us)

@@ -22,6 +22,15 @@ def test_the_tick_rate_settles_where_the_budget_is_kept(percent):
     assert 0.7 * percent < budget.tick_hz * tick_cpu_s / 2 * 100 < percent
 
 
+@pytest.mark.parametrize("start_up_s", [0.15, 0.3, 0.4])
+def test_the_first_half_minute_spends_what_the_start_up_left_and_no_more(start_up_s):
+    budget, cpu_s = Budget(), start_up_s
+    for second in range(1, 31):
+        budget.adapt(second * 1_000_000 - 1, cpu_s)
+        cpu_s += budget.tick_hz * 0.002 * (second < 30)
+    assert 0.8 < cpu_s / (2 * 0.02 * 30) < 0.92
+
+
 def test_work_that_begins_late_is_sampled_densely_and_the_budget_still_holds():
     budget, cpu_s, ticks = Budget(), 0.0, []
     for second in range(1, 78):
