@@ -7,6 +7,7 @@ import pytest
 
 from mlprobe.agents.kernel import elf
 from mlprobe.agents.sensors.system import perf
+from mlprobe.agents.sensors.torch import native
 from mlprobe.agents.sensors.torch.libraries import Libraries
 from mlprobe.agents.sensors.torch.native import NativeSymbols
 from mlprobe.analyzers.reduce.inside import insides_of
@@ -57,7 +58,7 @@ def test_an_operator_gets_the_private_function_that_its_thread_runs(library, tmp
 
             def has_enough():
                 sensor.sample("job", job.pid, libraries, 0)
-                return sensor._asked[0] == 12
+                return sensor._asked[0] == native._SAMPLES_OF_EACH
 
             wait_until(has_enough)
         finally:

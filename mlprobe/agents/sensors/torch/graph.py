@@ -14,6 +14,7 @@ from mlprobe.agents.sensors.torch.tensors import (
     DEVICES,
     DTYPES,
     MOST_DIMENSIONS,
+    Shape,
     Tensor,
     is_plausible,
 )
@@ -48,6 +49,7 @@ class Node(NamedTuple):
     height: int  # the longest path from it to a leaf
     edges: list[int]  # the next nodes, or 0 where an input needs no gradient
     inputs: list[int]
+    content: bytes  # its first `NODE_WORDS`
 
 
 class Graph:
@@ -58,8 +60,18 @@ class Graph:
         self.layout: Layout | None = None
         self.misfits = 0  # the nodes that fitted no layout
         self._metadata_at = 0
+        self._read = values.interpreter.read
+        self._nodes: dict[int, Node] = {}
+        self._gradients: dict[bytes, Tensor | None] = {}  # by the bytes that describe them
+
+    def forget(self) -> None:
+        """Call before each sample: other nodes may have the addresses of the last one's."""
+        self._nodes.clear()
 
     def is_node(self, address: int) -> bool:
+        with contextlib.suppress(*TORN):
+            if self.layout:
+                return bool(self.node(address))
         try:
             return bool(self._class_name(self._word(address)))
         except TORN:
@@ -67,7 +79,8 @@ class Graph:
 
     def name(self, address: int) -> str:
         """Autograd's name for it, or empty if this is no node."""
-        name = self._class_name(self._word(address))
+        node = self._nodes.get(address)
+        name = node.name if node else self._class_name(self._word(address))
         if name != _IN_PYTHON:
             return name
         # Releases differ in where it keeps the Python object, which points back at it.
@@ -81,23 +94,28 @@ class Graph:
         return ""
 
     def node(self, address: int) -> Node:
-        return self._node(address, self.layout or self._fit(address))
+        if not (node := self._nodes.get(address)):
+            node = self._nodes[address] = self._node(address, self.layout or self._fit(address))
+        return node
 
     def gradient(self, address: int, number: int = 0) -> Tensor | None:
         """What the node takes in, which is like the output of its forward operator."""
-        values = self._values
         if number or not (place := self._metadata_at or self._find_metadata(address)):
             return None
-        first = self._word(address + place)
-        content = values.interpreter.read(first, _METADATA.size)
-        device, index, dtype, sizes, count = _METADATA.unpack(content)
-        if count > MOST_DIMENSIONS or dtype not in DTYPES or device not in DEVICES:
+        content = self.node(address).content
+        first = int.from_bytes(content[place : place + 8], "little")
+        described = self._part(address, content, first, _METADATA.size)
+        _, _, _, sizes, count = _METADATA.unpack(described)
+        if count > MOST_DIMENSIONS:
             return None
-        shape = tuple(values.words(sizes, count))
-        if not is_plausible(shape):  # as with a symbolic size
-            return None
-        name = DEVICES[device] if index < 0 else f"{DEVICES[device]}:{index}"
-        return Tensor(shape, DTYPES[dtype], name)
+        key = described[:4] + self._part(address, content, sizes, 8 * count)
+        if key not in self._gradients:
+            if len(self._gradients) >= _MOST_CLASSES:
+                self._gradients.clear()
+            device, index, dtype, _, _ = _METADATA.unpack(described)
+            shape = tuple(memoryview(key[4:]).cast("Q"))
+            self._gradients[key] = _tensor(shape, dtype, device, index)
+        return self._gradients[key]
 
     def made_by(self, autograd_meta: int) -> int:
         """The node that made a tensor, or 0."""
@@ -105,21 +123,30 @@ class Graph:
         # An empty name comes first. In the newer C++ ABI it is longer, and points into itself.
         return words[6] if words[1] == autograd_meta + 24 else words[3]
 
+    def _part(self, node: int, content: bytes, address: int, size: int) -> bytes:
+        """A short vector's items lie within the node, and so have been read already."""
+        start = address - node
+        if 0 <= start <= len(content) - size:
+            return content[start : start + size]
+        return self._read(address, size)
+
     def _points_at(self, function: int, node: int) -> bool:
         return node in self._values.words(function, NODE_WORDS // 2)
 
     def _node(self, address: int, layout: Layout) -> Node:
-        words = self._values.words(address, layout.edges + 2)
-        if not (name := self._class_name(words[0])):
+        content = self._read(address, 8 * NODE_WORDS)
+        words = memoryview(content).cast("Q")
+        if not (name := self._names.get(words[0]) or self._class_name(words[0])):
             raise ValueError("not a node")
-        first, end = words[layout.edges :]
-        count, rest = divmod(end - first, 8 * layout.edge)
-        if rest or not 0 <= count <= _MOST_EDGES:
+        first, step = words[layout.edges], layout.edge
+        size = words[layout.edges + 1] - first
+        if size % (8 * step) or not 0 <= size <= 8 * step * _MOST_EDGES:
             raise ValueError("not a node")
-        edges = self._values.words(first, count * layout.edge) if count else []
-        inputs = [word & 0xFFFFFFFF for word in edges[layout.edge - 1 :: layout.edge]]
-        sequence, height = words[layout.sequence : layout.sequence + 2]
-        return Node(address, name, sequence, height, edges[:: layout.edge], inputs)
+        edges = memoryview(self._read(first, size) if size else b"")
+        following = edges.cast("Q")[::step].tolist()
+        inputs = edges.cast("I")[2 * step - 2 :: 2 * step].tolist()
+        sequence, height = words[layout.sequence], words[layout.sequence + 1]
+        return Node(address, name, sequence, height, following, inputs, content)
 
     def _fit(self, address: int) -> Layout:
         for layout in _LAYOUTS:
@@ -170,6 +197,14 @@ class Graph:
                 return _last_identifier(names[0]) if names else ""
             names.append(name)
         return ""
+
+
+def _tensor(shape: Shape, dtype: int, device: int, index: int) -> Tensor | None:
+    # A symbolic size is not plausible.
+    if dtype not in DTYPES or device not in DEVICES or not is_plausible(shape):
+        return None
+    name = DEVICES[device] if index < 0 else f"{DEVICES[device]}:{index}"
+    return Tensor(shape, DTYPES[dtype], name)
 
 
 def _last_identifier(mangled: str) -> str:

@@ -71,7 +71,9 @@ class Modules:
         values, address = self._values, module.address
         if module.kind.name == "OptimizedModule":  # it has a property in its place
             address = values.lookup(values.attribute(address, "_modules"), "_orig_mod")
-        flag = values.attribute(address, "training")
+            flag = values.attribute(address, "training")
+        else:
+            flag = values.in_dictionary(address, module.kind, "training")
         if flag not in self._flags:
             if not flag or not isinstance(value := self._values.scalar(flag), bool):
                 return -1

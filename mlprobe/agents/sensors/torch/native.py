@@ -19,11 +19,11 @@ from mlprobe.agents.sensors.torch.libraries import Libraries
 from mlprobe.recording.writer import Writer
 
 # A few samples show where most of an operator's time is, and after them it costs nothing more.
-_SAMPLES_OF_EACH, _MOST_OPERATORS = 12, 2000
+_SAMPLES_OF_EACH, _MOST_OPERATORS = 5, 2000
 _MOST_PROCESSES = 16
 # Looking addresses up reads a library's whole table, so they are gathered for this long at
 # first, and for longer and longer after that.
-_LOOK_UP_US = 10_000_000
+_LOOK_UP_US, _LOOK_UP_GROWTH = 10_000_000, 10
 _LONGEST_SYMBOL = 200
 
 
@@ -70,7 +70,7 @@ class NativeSymbols(Sensor):
     def survey(self, t_us: int) -> None:
         for target in self._targets.values():
             self._collect(target)
-        if t_us >= 2 * self._looked_up_us + _LOOK_UP_US:
+        if self._unnamed and t_us >= _LOOK_UP_GROWTH * self._looked_up_us + _LOOK_UP_US:
             self._look_up(t_us)
 
     def finish(self, t_us: int) -> None:

@@ -12,8 +12,9 @@ import heapq
 from collections import Counter
 
 from mlprobe.agents.sensors.python.cpython.values import Values
-from mlprobe.agents.sensors.torch.graph import ACCUMULATE, NODE_WORDS, Graph, Node
+from mlprobe.agents.sensors.torch.graph import ACCUMULATE, Graph, Node
 from mlprobe.agents.sensors.torch.modules import Module, Modules
+from mlprobe.agents.sensors.torch.repeats import is_due
 
 # The nodes that are read in search of a parameter, and the operands that one is sought from.
 _MOST_HOPS, _MOST_OPERANDS = 32, 3
@@ -24,8 +25,8 @@ _MOST_VIEWS = 4
 _MOST_PREPARATIONS = 2
 _PREPARATIONS = ("TBackward0", "ToCopyBackward0")
 _MOST_PLACES = 50_000
-# Once an operator has shown nothing new so many times, only some of its samples are studied.
-_EAGER_REPEATS, _RELEARN_EVERY = 3, 8
+# While an operator shows nothing new, ever fewer of its samples are studied, down to this gap.
+_RELEARN_EVERY = 32
 # One call of a recurrent module makes nodes for every time step, all at the same few places.
 _RECURRENT = frozenset({"RNNBase", "RNNCellBase"})
 _CELL_NODES = (*("Add", "Cat", "Mul", "Sigmoid", "Stack", "Sub", "Tanh", "Unbind", "UnsafeSplit"),)
@@ -56,8 +57,7 @@ class Origins:
             self._callers.clear()
         self._callers.add(caller)
         self._repeats[caller, operator] += 1
-        repeats = self._repeats[caller, operator]
-        if repeats > _EAGER_REPEATS and repeats % _RELEARN_EVERY:
+        if not is_due(self._repeats[caller, operator], _RELEARN_EVERY):
             return
         metas = filter(None, map(self._modules.tensors.autograd_meta, tensors[:_MOST_OPERANDS]))
         nodes = [self._graph.node(maker) for maker in map(self._graph.made_by, metas) if maker]
@@ -163,11 +163,11 @@ class Origins:
 
     def _parameter(self, accumulator: Node) -> int:
         """The `TensorImpl` that it accumulates for, if that is a module's parameter. Else 0."""
-        owners, values = self._modules.owners, self._values
+        owners = self._modules.owners
         if self._parameter_at:
-            impl = values.interpreter.word(accumulator.address + self._parameter_at)
+            impl = int.from_bytes(accumulator.content[self._parameter_at :][:8], "little")
             return impl if impl in owners else 0
-        for place, word in enumerate(values.words(accumulator.address, NODE_WORDS)):
+        for place, word in enumerate(memoryview(accumulator.content).cast("Q")):
             if word in owners and self._is_accumulated_by(word, accumulator.address):
                 self._parameter_at = 8 * place
                 return word

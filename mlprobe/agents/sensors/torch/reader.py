@@ -1,6 +1,7 @@
 """Reads the inside of one process's samples: module, operator, tensors and modes."""
 
 import contextlib
+import functools
 from operator import add
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.python.cpython.values import Values
 from mlprobe.agents.sensors.torch.batches import Batches
-from mlprobe.agents.sensors.torch.graph import Graph
+from mlprobe.agents.sensors.torch.graph import ACCUMULATE, Graph, Node
 from mlprobe.agents.sensors.torch.libraries import Libraries, Variables
 from mlprobe.agents.sensors.torch.modes import UNREAD, Modes
 from mlprobe.agents.sensors.torch.modules import Module, Modules
 from mlprobe.agents.sensors.torch.operators import Call, Operators
 from mlprobe.agents.sensors.torch.origins import Origins
+from mlprobe.agents.sensors.torch.repeats import Repeats
 from mlprobe.agents.sensors.torch.settings import Settings
 from mlprobe.agents.sensors.torch.tensors import (
     Padding,
@@ -34,7 +36,9 @@ _MOST_TENSORS, _MOST_OPTIONS, _CONVOLUTION_ARGUMENTS = 8, 5, 7
 _MOST_KEYWORDS = 16
 # The keywords under which models take a mask, and the value that marks its padding.
 _MASKS = {"attention_mask": 0, "src_key_padding_mask": 1, "key_padding_mask": 1}
-_MASK_EVERY_US = 200_000
+# While no mask is found, each look is followed by a longer gap than the last.
+_MASK_GAP_STEP_US, _LONGEST_MASK_GAP_US = 100_000, 5_000_000
+_MOST_REMEMBERED = 4096
 _INSTRUCTION = layouts.FRAME_INSTRUCTION // 8
 
 
@@ -74,11 +78,13 @@ class InsideReader:
         self.batches = Batches(values, self.tensors, self.modules)
         self._operators = Operators(values, self.libraries)
         self._origins = Origins(values, self.graph, self.modules)
+        self._repeats = Repeats(self._origins.module_of)
         self.uses_torch = self.compiles = False
         self.backward_samples = self.named_backward_samples = 0
         self.padding = Padding()  # of all the masks that were seen
         self.channels_last: bool | None = None  # in any `conv2d` that was seen
-        self._next_mask_us = 0
+        self._next_mask_us = self._mask_looks = 0
+        self._operands: dict[int, Tensor] = {}  # of this sample's operator, by their addresses
         self._thread: dict[str, list[int]] = {}  # the variables of the one that is being read
 
     def read(self, state: int, copies: list[FrameCopy], t_us: int) -> Inside | None:
@@ -101,6 +107,8 @@ class InsideReader:
             elif code.file.endswith(_AUTOGRAD_FILE):
                 backward = True
                 calls = []  # any that follow are recomputing what a checkpoint left out
+        self.graph.forget()
+        self._operands.clear()
         self._thread = {}
         with contextlib.suppress(*TORN):
             self._thread = self.variables.of_thread(state)
@@ -135,7 +143,7 @@ class InsideReader:
         is_torch = bool(calls or (call and call.is_torch))
         inside = self._forward(copies, calls, call, made, t_us) if calls or call else Inside()
         if is_torch or grad == 0:
-            return inside._replace(backward=int(backward), grad=grad), is_torch
+            return _with(inside, backward=int(backward), grad=grad), is_torch
         return inside if call else None, False
 
     def _current_node(self) -> int:
@@ -160,9 +168,15 @@ class InsideReader:
                 gradients.append(graph.gradient(edge, number) if edge else None)
             # A shape that is missing must mean that the gradient is not computed.
             if all(g or not e for g, e in zip(gradients, [address, *node.edges], strict=False)):
-                inside = _with_tensors(inside, gradients)
-            inside = self._with_module(inside, self._origins.module_of(node))
+                inside = _with_tensors(inside, *gradients)
+            inside = self._with_module(inside, self._module_of(node, inside))
         return inside
+
+    def _module_of(self, node: Node, inside: Inside) -> Module | None:
+        if node.name == ACCUMULATE or not (places := self._thread.get("sequence")):
+            return self._origins.module_of(node)
+        nodes_since = self._interpreter.word(places[0]) - node.sequence
+        return self._repeats.module_of(node, (inside, node.height, nodes_since))
 
     def _forward(
         self, copies: list[FrameCopy], calls: list[int], call: Call | None, made: int, t_us: int
@@ -175,8 +189,9 @@ class InsideReader:
                 options = self._options_of(call) if call.name in _CONVOLUTIONS else ()
                 if self._operators.has_moved(copies[-1]):
                     tensors = []
+                    self._operands.clear()
                 else:
-                    inside = _with_tensors(inside, found)._replace(options=options)
+                    inside = _with_tensors(inside, *found, options=options)
                     if call.name == "conv2d" and tensors and not self.channels_last:
                         self.channels_last = any(map(self.tensors.is_channels_last, tensors[:2]))
         if call and not call.is_torch and not calls:
@@ -185,7 +200,7 @@ class InsideReader:
         site = words[place + _INSTRUCTION]
         with contextlib.suppress(*TORN):
             autocast = self.modes.autocast(self._thread, site, bool(call))
-            inside = inside._replace(autocast=autocast)
+            inside = _with(inside, autocast=autocast)
         with contextlib.suppress(*TORN):
             if calls:
                 running = [self._local(copies[place], 0) for place in calls]
@@ -203,7 +218,8 @@ class InsideReader:
     def _with_module(self, inside: Inside, module: Module | None) -> Inside:
         if not module:
             return inside
-        return inside._replace(
+        return _with(
+            inside,
             model=module.model,
             module=module.name,
             module_class=module.kind.name,
@@ -212,11 +228,9 @@ class InsideReader:
 
     def _with_input(self, inside: Inside, call: FrameCopy) -> Inside:
         with contextlib.suppress(*TORN):
-            for first in self.values.sequence(self._local(call, 1), 1)[:1]:
-                if is_tensor(self.values.class_of(first)) and (
-                    tensor := self.tensors.tensor(first)
-                ):
-                    return inside._replace(input_shape=tensor.shape, input_dtype=tensor.dtype)
+            first = self.values.first_item(self._local(call, 1))
+            if first and (tensor := self._operands.get(first) or self.tensors.identify(first)[1]):
+                return _with(inside, input_shape=tensor.shape, input_dtype=tensor.dtype)
         return inside
 
     def _tensors_of(self, call: Call) -> tuple[list[Tensor | None], list[int]]:
@@ -227,9 +241,10 @@ class InsideReader:
         pending = [(argument, 0) for argument in reversed(call.arguments)]
         while pending and len(found) < _MOST_TENSORS:
             address, depth = pending.pop()
-            kind = values.class_of(address)
-            if is_tensor(kind):
-                found.append(self.tensors.tensor(address))
+            kind, tensor = self.tensors.identify(address)
+            if tensor:
+                found.append(tensor)
+                self._operands[address] = tensor
                 addresses.append(address)
             elif is_array(kind):
                 found.append(self.tensors.array(address))
@@ -255,12 +270,14 @@ class InsideReader:
     def _count_padding(self, calls: list[FrameCopy], t_us: int) -> None:
         if t_us < self._next_mask_us:
             return
-        self._next_mask_us = t_us + _MASK_EVERY_US
+        self._mask_looks += 1
+        self._next_mask_us = t_us + min(self._mask_looks * _MASK_GAP_STEP_US, _LONGEST_MASK_GAP_US)
         self.values.forget()
         for copy in calls[:3]:
             keywords = self.values.items(self._local(copy, 2))
             for name in _MASKS.keys() & keywords.keys():
                 mask = keywords[name]
+                self._mask_looks = 1
                 if is_tensor(self.values.class_of(mask)):
                     if padding := self.tensors.padding_in(mask, _MASKS[name]):
                         self.padding = Padding(*map(add, self.padding, padding))
@@ -270,8 +287,16 @@ class InsideReader:
         return int(copy[2][copy[3] + self._first_local + number]) & -2
 
 
-def _with_tensors(inside: Inside, tensors: list[Tensor | None]) -> Inside:
+# Samples repeat, and looking an inside up costs a fraction of making it.
+_with = functools.lru_cache(_MOST_REMEMBERED)(Inside._replace)
+
+
+@functools.lru_cache(_MOST_REMEMBERED)
+def _with_tensors(
+    inside: Inside, *tensors: Tensor | None, options: tuple[Shape, ...] = ()
+) -> Inside:
     return inside._replace(
+        options=options,
         shapes=tuple(tensor.shape if tensor else None for tensor in tensors),
         dtypes=tuple(tensor.dtype if tensor else "" for tensor in tensors),
         device=next((tensor.device for tensor in tensors if tensor), ""),

@@ -39,6 +39,10 @@ INLINE_DIMENSIONS, MOST_DIMENSIONS = 5, 32
 # What follows a `TensorImpl`'s pointer to its Python object: the number of dimensions, five sizes,
 # five strides, the offset in its storage, the number of elements, dtype, device, dispatch keys.
 _FIELDS = struct.Struct("=QQ5q5qqqHBbB3xQ")
+_DIMENSIONS_AT, _COUNT_AT, _TYPES_END = 8, 104, 117  # among those
+_TWO_WORDS = struct.Struct("=QQ")
+_HEAD = struct.Struct("=4Q")  # of any object. Its second word is its class
+_MOST_REMEMBERED = 4096
 _ARRAY = struct.Struct("=24xi4xQ16xQ")  # the number of dimensions, their address, its dtype
 _SCALAR_TYPE = 16
 _MASK_ITEM_BYTES = {"int64": 8, "int32": 4, "uint8": 1, "bool": 1}
@@ -99,6 +103,29 @@ class Tensors:
         self.misfits = 0  # the tensors that fitted no layout
         # By type of device: the bit of its autocast among the dispatch keys.
         self.autocast_bits: dict[int, int] = {}
+        self._known: dict[bytes, Tensor] = {}  # by the fields that describe them
+
+    def identify(self, address: int) -> tuple[Class, Tensor | None]:
+        """Any object's class, and the tensor if it is one. Quick for one like an earlier one."""
+        read, layout = self._interpreter.read, self.layout
+        head = _HEAD.unpack(read(address, _HEAD.size))
+        kind = self._values.class_at(head[1])
+        if _TENSOR_BASES.isdisjoint(kind.bases):
+            return kind, None
+        if not layout:
+            return kind, self.tensor(address)
+        fields = read(head[layout.impl // 8] + layout.owner, _FIELDS.size)
+        owner, count = _TWO_WORDS.unpack_from(fields)
+        if owner & -2 != address or count > INLINE_DIMENSIONS:
+            return kind, self.tensor(address)
+        key = fields[_DIMENSIONS_AT : _DIMENSIONS_AT + 8 + 8 * count] + fields[_COUNT_AT:_TYPES_END]
+        if not (tensor := self._known.get(key)):
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            unpacked = _FIELDS.unpack(fields)
+            tensor = self._described(address, self._shape(address, unpacked), unpacked)
+            self._known[key] = tensor
+        return kind, tensor
 
     def impl(self, tensor: int) -> int:
         """The address of its `TensorImpl`."""
@@ -108,7 +135,9 @@ class Tensors:
         return self._interpreter.word(self.impl(tensor) + self._layout_of(tensor).meta)
 
     def tensor(self, address: int) -> Tensor:
-        shape, fields = self._checked(address, self._layout_of(address))
+        return self._described(address, *self._checked(address, self._layout_of(address)))
+
+    def _described(self, address: int, shape: Shape, fields: tuple[int, ...]) -> Tensor:
         dtype, device, index, has_device, keys = fields[-5:]
         if has_device != 1 or device not in DEVICES:
             return Tensor(shape, DTYPES.get(dtype, ""), "")
@@ -196,6 +225,9 @@ class Tensors:
     def _checked(self, tensor: int, layout: Layout) -> tuple[Shape, tuple[int, ...]]:
         impl = self._interpreter.word(tensor + layout.impl)
         fields = _FIELDS.unpack(self._interpreter.read(impl + layout.owner, _FIELDS.size))
+        return self._shape(tensor, fields), fields
+
+    def _shape(self, tensor: int, fields: tuple[int, ...]) -> Shape:
         owner, count = fields[:2]
         if owner & -2 != tensor or count > MOST_DIMENSIONS:
             raise ValueError("not a tensor")
@@ -205,4 +237,4 @@ class Tensors:
             shape = tuple(self._values.words(fields[2], count))
         if math.prod(shape) != fields[13] or min(shape, default=0) < 0:
             raise ValueError("not a tensor")
-        return shape, fields
+        return shape

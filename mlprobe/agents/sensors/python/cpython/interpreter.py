@@ -59,7 +59,8 @@ class Interpreter:
         return content
 
     def word(self, address: int) -> int:
-        return int(_WORD.unpack(os.pread(self.memory, 8, address))[0])
+        word: int = _WORD.unpack(os.pread(self.memory, 8, address))[0]
+        return word
 
     def is_there(self) -> bool:
         """Not once the process has ended or called exec."""

@@ -12,6 +12,7 @@ from mlprobe.agents.sensors.python.cpython.objects import Objects
 _TYPE_NAME, _TYPE_FLAGS, _TYPE_DICT, _TYPE_MRO = 24, 168, 264, 344
 _HAS_ATTRIBUTES, _IS_TYPE = 1 << 4, 1 << 31
 _LIST_ITEMS, _FIRST_FIELD, _DIGITS = 24, 16, 24
+_DICT_BEFORE = 24  # an instance's `__dict__` lies so far before it
 _KEYS = struct.Struct("=9xBB13xQ")  # the index's size as a power of 2, their kind, their number
 _MOST_BASES, _MOST_ITEMS, _MOST_CLASSES = 64, 4096, 4096
 _MOST_KEYS = 16_384
@@ -72,6 +73,18 @@ class Values(Objects):
         if "list" in bases and (count := min(self.size(address), most)):
             return self.words(self.interpreter.word(address + _LIST_ITEMS), count)
         return []
+
+    def in_dictionary(self, instance: int, kind: Class, name: str) -> int:
+        """As `attribute`, and quicker for an instance that uses its `__dict__`."""
+        dictionary = self.interpreter.word(instance - _DICT_BEFORE) if kind.has_attributes else 0
+        if not dictionary or dictionary & 1:
+            return self.attribute(instance, name)
+        return self.lookup(dictionary, name)
+
+    def first_item(self, of_tuple: int) -> int:
+        """0 if it is empty, or no tuple."""
+        words = self.words(of_tuple, self._items // 8 + 1)
+        return words[-1] if words[2] and self.class_at(words[1]).name == "tuple" else 0
 
     def items(self, dictionary: int) -> dict[str, int]:
         """The addresses of the values whose keys are strings. Anything but a `dict` has none."""
