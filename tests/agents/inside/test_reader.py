@@ -80,12 +80,15 @@ class Job:
             time.sleep(chance.uniform(0.0002, 0.002))
             os.kill(pid, signal.SIGSTOP)
             os.waitpid(pid, os.WUNTRACED)
-            t_us, copies = next(self._times_us), []
+            t_us, threads = next(self._times_us), []
             with contextlib.suppress(*TORN):
-                tid, state = self.interpreter.threads()[0]
-                copies = self._frames.copies if self._frames.stack(state, tid, t_us) else []
-            if copies and (inside := reader.read(state, copies, t_us)):
-                yield inside
+                threads = self.interpreter.threads()
+            for tid, state in threads:
+                copies = []
+                with contextlib.suppress(*TORN):
+                    copies = self._frames.copies if self._frames.stack(state, tid, t_us) else []
+                if copies and (inside := reader.read(state, copies, t_us)):
+                    yield inside
 
     def until(self, reader, missing):
         """The distinct samples, once `missing` finds that they lack nothing."""
