@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.overhead import launch
 from mlprobe.agents.budget import EARLY_US
+from mlprobe.recording import staging
 
 _EARLY_S = EARLY_US / 1e6
 _CORES = 2  # that each job is made to fill, or would if it did not wait
@@ -63,7 +64,7 @@ def _read(began, wrapper, script, folder):
             cpu_s += sum(process.cpu_times()[: 2 if process == wrapper else 4])
             if any(word.startswith("mlprobe") for word in process.cmdline()[:5]):
                 resident += process.memory_info().rss
-    recorded = sum(path.stat().st_size for path in folder.rglob("*.mlprobe"))
+    recorded = sum(path.stat().st_size for path in staging.recordings_in(folder / "run"))
     return _Reading(time.monotonic() - began, cpu_s, resident, recorded)
 
 
