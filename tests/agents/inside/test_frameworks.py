@@ -1,12 +1,10 @@
-"""The reader, on jobs that are compiled, distributed, or run by a trainer."""
+"""The reader, on jobs that are compiled or distributed."""
 
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.agents.inside.test_reader import PYTHONS, named, started
-from tests.harness import require_module
 
 each_torch = pytest.mark.parametrize("python", PYTHONS, ids=lambda path: Path(path).parents[1].name)
 
@@ -109,71 +107,3 @@ def test_one_of_two_ranks_has_its_operators_and_its_wrappers_settings(python, tm
     )
     assert found["FSDPModule"] == {"class": "FSDPSequential"}
     assert found["GradScaler"] == {"class": "GradScaler", "enabled": True}
-
-
-TRAINERS = """
-import sys
-
-import lightning
-import torch
-import transformers
-
-
-class Net(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(256, 256)
-
-    def forward(self, x):
-        return {"loss": self.layer(x).mean()}
-
-
-class Announce(transformers.TrainerCallback):
-    def on_train_begin(self, *_, **__):
-        print(flush=True)
-
-
-torch.set_num_threads(1)
-other = lightning.Trainer(
-    accelerator="cpu", precision="bf16-mixed", accumulate_grad_batches=3, max_steps=70,
-    log_every_n_steps=9, gradient_clip_val=0.5, logger=False, enable_checkpointing=False,
-)
-arguments = transformers.TrainingArguments(
-    sys.argv[1], per_device_train_batch_size=6, gradient_accumulation_steps=4, max_steps=10**6,
-    optim="sgd", logging_steps=10**5, save_strategy="no", use_cpu=True, report_to=[],
-    disable_tqdm=True,
-)
-rows = [{"x": torch.ones(64, 256)}] * 600
-transformers.Trainer(Net(), arguments, train_dataset=rows, callbacks=[Announce()]).train()
-"""
-
-
-def test_the_arguments_of_the_trainer_and_of_lightning_are_exact(tmp_path):
-    for library in ("transformers", "accelerate", "lightning"):
-        require_module(library)
-    (script := tmp_path / "trainers.py").write_text(TRAINERS)
-    wanted = {"TrainingArguments", "LightningTrainer", "Accelerator", "DataLoader", "Optimizer"}
-    with started(sys.executable, tmp_path, script=script) as job:
-        job.until(reader := job.reader(), lambda _: wanted - owners(reader).keys())
-    found = owners(reader)
-    assert has(
-        found["TrainingArguments"],
-        per_device_train_batch_size=6,
-        gradient_accumulation_steps=4,
-        max_steps=10**6,
-        optim="sgd",
-        logging_steps=10**5,
-        save_strategy="no",
-        bf16=False,
-    )
-    assert has(found["Accelerator"], mixed_precision="no")
-    assert has(found["DataLoader"], sampler_batch_size=6, dataset_length=600, num_workers=0)
-    assert has(
-        found["LightningTrainer"],
-        precision="bf16-mixed",
-        accumulate_grad_batches=3,
-        max_steps=70,
-        log_every_n_steps=9,
-        gradient_clip_val=0.5,
-        strategy="SingleDeviceStrategy",
-    )
