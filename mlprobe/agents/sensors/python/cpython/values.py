@@ -156,6 +156,8 @@ class Values(Objects):
         if order[:1] != [address]:
             raise ValueError("not a class")
         names = [self.c_string(word(base + _TYPE_NAME)) for base in order]
+        if not names[0]:
+            raise ValueError("not a class")
         if len(self._classes) >= _MOST_CLASSES:
             self._classes.clear()
         has_attributes = bool(word(address + _TYPE_FLAGS) & _HAS_ATTRIBUTES)
