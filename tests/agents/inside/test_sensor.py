@@ -102,7 +102,7 @@ def test_a_layout_that_did_not_fit_is_a_reason_in_the_sensors():
 
     writer = Writer(io.BytesIO(), Header(node="", started_at=0, command=[]))
     inside, process = sensor.InsideStep(writer, None, StackTable(writer)), Process()
-    interpreter = SimpleNamespace(version=(3, 11), layout=LAYOUTS[3, 11], word=None)
+    interpreter = SimpleNamespace(version=(3, 11), layout=LAYOUTS[3, 11], word=None, read=None)
     inside.start()
     inside.read(process, interpreter, 0, [], 0)
     inside._targets[process].reader.tensors.misfits = 10
