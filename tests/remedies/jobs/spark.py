@@ -17,11 +17,11 @@ for _ in range(2):
     weight += slope / 2
     losses.append(loss)
     rows = rows.withColumn("error", error - x * slope / 2)
-environment = spark.sparkContext._jsc.sc().env()
 result = {
     "weights": np.array([weight]),
     "losses": losses,
     "partitions": rows._jdf.rdd().getNumPartitions(),
-    "serializer": environment.serializer().getClass().getSimpleName(),
+    # Spark makes its serializer as it starts, and fails on a name that it does not know.
+    "serializer": spark.conf.get("spark.serializer", "JavaSerializer").rpartition(".")[2],
 }
 spark.stop()
