@@ -8,7 +8,7 @@ from pyspark.sql import functions
 
 folder = os.getcwd()
 spark = session.start(globals()["SUBMIT_ARGUMENTS"])
-rows = spark.range(64).selectExpr("id % 16 / 8 as x").groupBy("x").count()
+rows = spark.range(64, numPartitions=2).selectExpr("id % 16 / 8 as x").groupBy("x").count()
 rows = rows.selectExpr("x", "3 * x as error")
 weight, losses = 0, []
 for _ in range(2):
