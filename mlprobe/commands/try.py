@@ -63,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--only", type=_remedies, default=(), metavar="IDS", help="try only these remedies"
     )
-    what.add_argument(
+    parser.add_argument(
         "--allow-changes",
         action="store_true",
         help="also try the remedies that can change what the model learns",
@@ -128,19 +128,19 @@ def _lab_options(args: argparse.Namespace) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
 
 
-def _own_folder(args: argparse.Namespace) -> Path:
-    """A new one, so that no file of the user's or of earlier trials is replaced."""
-    folder: Path = args.output or new_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    if taken := [name for name in ("profile", "runs", "cache") if os.path.lexists(folder / name)]:
-        raise MlprobeError(f"{folder} has a {taken[0]!r} in it already. Choose another with -o.")
-    settle_folder(args, folder)
+def _place_for_runs(folder: Path) -> Path:
+    """One where no file of the user's, or of earlier trials, is replaced."""
+    if any(os.path.lexists(folder / name) for name in ("profile", "runs", "cache")):
+        return folder / new_folder().name
     return folder
 
 
 def execute(args: argparse.Namespace) -> int:
     command, lab = job_command(args), _lab_options(args)
-    folder = _own_folder(args)
+    folder: Path = args.output or new_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    settle_folder(args, folder)
+    place = _place_for_runs(folder)
     isolation = Isolation(
         files=not args.no_isolation,
         network=not args.allow_network,
@@ -150,8 +150,8 @@ def execute(args: argparse.Namespace) -> int:
     request = Request(args.time, args.rounds, args.against, args.only, args.allow_changes)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Progress(args.time) as progress:
-        job = Job(command, isolation, folder / "cache", lab)
-        outcome = experiment(job, request, folder, progress.show)
+        job = Job(command, isolation, place / "cache", lab)
+        outcome = experiment(job, request, place, progress.show)
     as_json = json.dumps(msgspec.to_builtins(outcome), indent=2, allow_nan=False)
     page = None
     try:

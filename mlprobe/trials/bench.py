@@ -38,6 +38,7 @@ _STRAGGLER_S = 2.0  # for the other ranks to reach the last step
 _PROFILED_STEPS = 8
 # A run that takes this many times the baseline's time, and this much more, is taken to hang.
 _HANG_TIMES, _HANG_S = 4, 10.0
+_NOT_FOUND = 127
 _OUTPUT_BYTES = 8 << 20
 
 # Is told what is running, again and again while it does.
@@ -235,7 +236,7 @@ class Bench:
             )
         if run.ending.hidden:
             lines.append(f"These take no overlay, and look empty: {', '.join(run.ending.hidden)}.")
-        if self._job.isolation.files and not advice:
+        if self._job.isolation.files and not advice and run.ending.exit_code != _NOT_FOUND:
             lines.append(
                 "If it runs outside a trial, it may need a socket, a device or a file that trials"
                 " keep from it. --no-isolation lets it write your files and use the network."
@@ -291,8 +292,8 @@ def _with_changes(run: Run, variant: Variant, events: Events) -> Run:
         is_in_python = any(piece.way not in (Way.SHELL, Way.SPARK) for piece in change.pieces)
         why = next(iter(said.get("failed", ())), "")
         if "already" in said:
-            why = "the job does that already"
-        elif not why and "applied" not in said and is_in_python and not run.failure:
+            return Run(run.wall_s, failure=Failure.NOT_NEEDED)
+        if not why and "applied" not in said and is_in_python and not run.failure:
             why = next(iter(said.get("refused", ())), "the job's own code has no place for it")
         if why:
             reason = f"It did not take hold: {mask_message(why)}."

@@ -13,7 +13,7 @@ from mlprobe.trials.bench import Bench, Progress
 from mlprobe.trials.job import Job
 from mlprobe.trials.outcome import Outcome, baseline_of, trial_of
 from mlprobe.trials.search import MOST_ROUNDS, OutOfTime, Search
-from mlprobe.trials.variant import BASELINE, Variant
+from mlprobe.trials.variant import BASELINE, Failure, Variant
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def experiment(job: Job, request: Request, folder: Path, progress: Progress) -> 
     return Outcome(
         command=mask_command(job.command),
         baseline=baseline_of(search, bench.window),
-        trials=list(trials.values()),
+        trials=[trial for trial in trials.values() if trial.failure is not Failure.NOT_NEEDED],
         best=trials[best] if best else None,
         bottleneck=headline,
         interrupted=interrupted,
@@ -89,9 +89,7 @@ def _variants(analysis: Analysis, request: Request, notes: list[str]) -> list[Va
             )
         candidates = [one for one in candidates if one.effect is not Effect.CHANGES]
     verdict = analysis.summary.verdict
-    if verdict.remedy and verdict.remedy not in {one.remedy for one in analysis.to_try}:
-        notes.append(
-            f"The profile's first advice needs an edit of yours. {verdict.advice}"
-            " Then measure that with --against."
-        )
+    is_triable = verdict.remedy in {one.remedy for one in analysis.to_try}
+    if verdict.remedy and not is_triable and not request.only:
+        notes.append(f"A trial cannot apply the profile's first advice: {verdict.advice}")
     return [Variant((candidate,)) for candidate in candidates]

@@ -82,7 +82,7 @@ def trial_of(search: Search, variant: Variant) -> Trial:
         effect=max(effects, key=list(Effect).index, default=None),
         failure=failed.failure if failed else None,
         reason=failed.reason if failed else check.reason or None,
-        confirmed=any(len(pair) == 2 for pair in search.pairs.get(variant, ())),
+        confirmed=sum(len(pair) == 2 for pair in search.pairs.get(variant, ())) > 1,
         runs_s=_times(search.runs[variant]),
         extra_warm_up_s=None if extra_s is None else round(extra_s, 2),
         repaid_after_steps=None if failed else search.repaid_after(variant),

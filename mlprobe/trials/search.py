@@ -19,7 +19,7 @@ MOST_ROUNDS = 30
 LEAST_GAIN = 1.01
 # What a variant must show after each round of screening, in order to stay.
 _TO_STAY = (0.9, 1.0, 1.02)
-_SCREENING_SHARE = 0.55
+_KEPT_FOR_PAIRS = (0.45, 0.6)  # of the time, at least and at most
 _IN_A_BLOCK = 3  # beside the baseline
 # A look at the pairs so far ends them early only at this risk, which adds little to the 5%.
 _EARLY_RISK = 0.002
@@ -77,9 +77,9 @@ class Search:
 
     def speedup(self, variant: Variant) -> tuple[Speedup, float] | None:
         """With the risk to give its interval. Those of screening hold all together."""
-        if fresh := self._confirmed(variant):
+        fresh, screened = self._confirmed(variant), self._screened()
+        if fresh and (fresh.freedom or variant not in screened):
             return fresh, 0.05
-        screened = self._screened()
         if variant not in screened:
             return None
         baselines = [run.step_s for run in self.runs[BASELINE] if run.step_s]
@@ -98,7 +98,8 @@ class Search:
             [run.warm_up_s for run in self.runs[side] if run.warm_up_s is not None]
             for side in (variant, BASELINE)
         )
-        parts = [self.extra_warm_up_s(Variant((change,))) for change in variant.changes[1:]]
+        alone = [Variant((change,)) for change in variant.changes]
+        parts = [self.extra_warm_up_s(part) for part in alone if part != variant]
         if not ours or not theirs:
             return None
         return max(ours[0] - max(theirs), *(part or 0.0 for part in parts), 0.0)
@@ -126,13 +127,17 @@ class Search:
         runs = self.runs[variant] or self.runs[BASELINE]
         return runs[-1].wall_s if runs else self._bench.usual_wall_s
 
+    def _fewest_pairs_s(self) -> float:
+        return 2 * _FEWEST_PAIRS * self._cost_s(BASELINE)
+
     def _measure(self, variant: Variant, block: Block, kept_s: float = 0) -> None:
         block[variant] = self._bench.measure(variant, self._bench.left_s() - kept_s)
         self.runs[variant].append(block[variant])
 
     def _screen(self) -> list[Variant]:
         """The winners, best first."""
-        kept_s = self._bench.left_s() * (1 - _SCREENING_SHARE)
+        least_s, most_s = (share * self._bench.left_s() for share in _KEPT_FOR_PAIRS)
+        kept_s = min(max(self._fewest_pairs_s(), least_s), most_s)
         staying = self.variants
         for number, least in enumerate(_TO_STAY[: self._rounds]):
             for start in range(0, len(staying), _IN_A_BLOCK):
@@ -181,7 +186,8 @@ class Search:
             # One baseline does not show how far two differ.
             if len(self.runs[BASELINE]) > 1 and not self._is_sound(variant):
                 return False
-            if speedup and len(pairs) == 2 and speedup.value < least:
+            can_start_again = self._bench.left_s() > self._fewest_pairs_s()
+            if speedup and len(pairs) == 2 and speedup.value < least and can_start_again:
                 return False
             if speedup and len(pairs) >= _FEWEST_PAIRS and _is_settled(speedup):
                 break

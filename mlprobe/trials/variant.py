@@ -30,6 +30,7 @@ class Failure(StrEnum):
     HUNG = auto()
     ENDED_EARLY = auto()
     NOT_APPLIED = auto()
+    NOT_NEEDED = auto()  # the job has that setting already
 
 
 @dataclass(frozen=True)

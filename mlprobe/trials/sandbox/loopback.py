@@ -20,7 +20,9 @@ def bring_up(addresses: list[str]) -> None:
     hosts = Path("/etc/hosts")
     known = hosts.read_bytes() if hosts.exists() else b"127.0.0.1 localhost\n"
     hosts.unlink(missing_ok=True)  # an ordinary user cannot write to root's file
-    hosts.write_bytes(known + f"\n127.0.0.1 {socket.gethostname()}\n".encode())
+    # Java also asks for the name of each address, and would wait for a name server.
+    own = (f"\n{address} {socket.gethostname()}" for address in ("127.0.0.1", *addresses))
+    hosts.write_bytes(known + "".join(own).encode() + b"\n")
 
 
 def failures() -> tuple[bool, bool]:
