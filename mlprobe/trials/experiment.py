@@ -56,7 +56,7 @@ def experiment(job: Job, request: Request, folder: Path, progress: Progress) -> 
         notes.append(f"There was no time to measure {', '.join(dict.fromkeys(untried))}.{more}")
     if bench.sought_network:
         notes.append(
-            "The job tried to reach another machine. If it uses the network while it"
+            "The job looked up a name or sought another machine. If it uses the network while it"
             " trains, that time is missing here. --allow-network lets it through."
         )
     best = search.best()
