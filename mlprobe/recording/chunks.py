@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+import zstandard
 
 from mlprobe.errors import MlprobeError
 from mlprobe.recording import staging
-from mlprobe.recording.framing import Damage, Framing, expand
+from mlprobe.recording.framing import Damage, Decompress, Framing, expand
 from mlprobe.recording.header import Header
 from mlprobe.recording.migrations.chunks import FRAMINGS, Migration
 from mlprobe.recording.schema import FORMAT, MAGIC
@@ -73,10 +74,11 @@ class ChunkFile:
         self, tables: Container[str] | None = None
     ) -> Iterator[tuple[int, dict[str, list[Any]]]]:
         """The same, with each chunk's time, and decoding only the given tables."""
+        decompress = zstandard.ZstdDecompressor().decompress
         with self.path.open("rb") as file:
             for index, t_us in enumerate(self._times_us):
                 try:
-                    chunk = self._decode(file, index, tables)
+                    chunk = self._decode(file, index, tables, decompress)
                 except DAMAGE:
                     self.closed = False
                     self.damage = damage_message(self.path, t_us)
@@ -88,10 +90,10 @@ class ChunkFile:
         return self._migration.cells(table, _CELLS.decode(packed))
 
     def _decode(
-        self, file: BinaryIO, index: int, tables: Container[str] | None
+        self, file: BinaryIO, index: int, tables: Container[str] | None, decompress: Decompress
     ) -> dict[str, list[Any]]:
         file.seek(self._offsets[index] + self.framing.head_bytes)
-        packed = TABLES_OF_CHUNK.decode(expand(file.read(self._sizes[index])))
+        packed = TABLES_OF_CHUNK.decode(expand(file.read(self._sizes[index]), decompress))
         wanted = (table for table in packed if tables is None or table in tables)
         return {table: self.cells(table, packed[table]) for table in wanted}
 
@@ -116,7 +118,7 @@ class ChunkFile:
             self.damage = damage_message(self.path, self.end_us)
 
     def _latest_row_us(self, file: BinaryIO, index: int) -> int:
-        rows = self._decode(file, index, ("ticks", "cost"))
+        rows = self._decode(file, index, ("ticks", "cost"), zstandard.decompress)
         times_us = (cells[:: len(self.layouts[table].split())] for table, cells in rows.items())
         return int(max((t_us for some in times_us for t_us in some), default=0))
 

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import zstandard
@@ -13,6 +13,7 @@ from mlprobe.recording.schema import FORMAT, MAGIC, MAX_CHUNK_BYTES
 END_SIZE = 0xFFFFFFFF
 PLACE = struct.Struct("<Iq")
 _CRC = struct.Struct("<I")
+Decompress = Callable[[bytes], bytes]
 
 
 class Damage(ValueError):
@@ -70,10 +71,11 @@ class Framing:
 CURRENT = Framing()
 
 
-def expand(body: bytes) -> bytes:
+def expand(body: bytes, decompress: Decompress = zstandard.decompress) -> bytes:
+    """A reader of many chunks passes its own decompressor's method, since one is slow to make."""
     try:
         if 0 <= zstandard.frame_content_size(body) <= MAX_CHUNK_BYTES:
-            return zstandard.decompress(body)
+            return decompress(body)
     except zstandard.ZstdError:
         pass
     raise Damage

@@ -1,7 +1,9 @@
 """Reads a recording into pandas tables."""
 
 import contextlib
+import functools
 import math
+import struct
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,12 +70,22 @@ def read_tables(file: ChunkFile, wanted: Container[str], most_cells: float = mat
 def mismatch_as_error(file: ChunkFile) -> Iterator[None]:
     try:
         yield
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except (KeyError, TypeError, ValueError, OverflowError, struct.error):
         raise MlprobeError(f"{file.path} is damaged: its rows do not match its header") from None
 
 
 def as_table(layout: str, cells: Sequence[Any]) -> pd.DataFrame:
     """`cells` holds the rows end to end."""
+    return _table(layout, cells) if len(cells) else _empty_table(layout).copy()
+
+
+@functools.cache
+def _empty_table(layout: str) -> pd.DataFrame:
+    """Most of a recording's tables are empty, and one is much slower to build than to copy."""
+    return _table(layout, [])
+
+
+def _table(layout: str, cells: Sequence[Any]) -> pd.DataFrame:
     columns = layout.split()
     if ":" not in layout:
         rows = np.asarray(cells, dtype=np.int64).reshape(-1, len(columns))

@@ -29,7 +29,7 @@ def with_evaluation(
     """For each of a thread's samples in turn, `order` holds the place of its stack in `stacks`,
     and `spans_s` the time that it stands for."""
     listed = list(stacks.values())
-    if not _may_evaluate(listed):
+    if not may_evaluate(listed):
         return stacks
     trains = np.array([stack.section in TRAINING for stack in listed], bool)
     training = {frame for stack in listed if stack.section in TRAINING for frame in stack.frames}
@@ -58,7 +58,7 @@ def with_evaluation(
     }
 
 
-def _may_evaluate(stacks: list[Stack]) -> bool:
+def may_evaluate(stacks: list[Stack]) -> bool:
     """A quick first look, since a thread can have thousands of stacks and no suspect."""
     paths = {id(stack.frames): stack.frames for stack in stacks}.values()
     functions = {frame.function for frames in paths for frame in frames if frame.users}

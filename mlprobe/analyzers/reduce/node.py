@@ -16,6 +16,7 @@ from mlprobe.analyzers.reduce.memory import reduce_memory
 from mlprobe.analyzers.reduce.model import Holdings, Machine, Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
 from mlprobe.analyzers.reduce.settings import settings_of
+from mlprobe.analyzers.reduce.stack_table import StackTable
 from mlprobe.analyzers.reduce.steps import count_steps
 from mlprobe.analyzers.reduce.tasks import job_table, spark_settings, task_table
 from mlprobe.analyzers.reduce.threads import ThreadReducer
@@ -45,11 +46,12 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
     machine = _machine(recording, clock)
     holdings = dict.fromkeys(lasting, Holdings()) | dict(_holdings(recording, clock, machine))
     flows, meanings = FlowReducer(recording, lives, parents, lasting), stacks.interpret(recording)
+    stack_table = StackTable(meanings)
     most = max(_SAMPLES_OF_ALL_NODES / grid.nodes / max(len(lasting), 1), _FEWEST_SAMPLES)
     seen: dict[int, Seen] = {}
     for piece in pieces or [recording]:
         its_clock = Clock(piece, grid)
-        wires, threads = flows.add(piece, its_clock), ThreadReducer(piece, its_clock, meanings)
+        wires, threads = flows.add(piece, its_clock), ThreadReducer(piece, its_clock, stack_table)
         first_s, last_s = clock.seconds([piece["ticks"].t_us.min(), piece.end_us])
         for serial, life in lasting.items():
             if not (life.start_s > last_s or life.end_s < first_s):

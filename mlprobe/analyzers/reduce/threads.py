@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.platforms.jvm import Group
-from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Period, Tag
+from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Tag
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.evaluation import with_evaluation
 from mlprobe.analyzers.reduce.flows import Wire
 from mlprobe.analyzers.reduce.jvm import reduce_jvm
 from mlprobe.analyzers.reduce.model import Code, Holdings, Kernel, Pause, State, ThreadGroup
 from mlprobe.analyzers.reduce.pieces import Seen
-from mlprobe.analyzers.reduce.stacks import UNSEEN, Label, Stack
+from mlprobe.analyzers.reduce.stack_table import StackTable
+from mlprobe.analyzers.reduce.stacks import UNSEEN
 from mlprobe.analyzers.reduce.training_thread import StackTimes, candidates, share
 from mlprobe.analyzers.reduce.wait_channels import Wait, wait_of
 from mlprobe.analyzers.vocabulary import Role
@@ -50,8 +51,8 @@ class _Rows:
 
 
 class ThreadReducer:
-    def __init__(self, piece: Recording, clock: Clock, stacks: list[Stack]) -> None:
-        self._clock, self._stacks = clock, stacks
+    def __init__(self, piece: Recording, clock: Clock, table: StackTable) -> None:
+        self._clock, self._table = clock, table
         meanings = np.array([*map(wait_of, piece["waits"].state, piece["waits"].channel)], int)
         threads = piece["threads"].drop_duplicates("thread", keep="last").set_index("thread")
         samples = piece["thread_samples"]
@@ -130,7 +131,7 @@ class ThreadReducer:
         if "jvm" in holdings.libraries and not times:
             its_samples = self._jvm_samples.of(threads.index)
             code, groups = reduce_jvm(
-                kernel, code, threads, samples, its_samples, self._stacks, clock
+                kernel, code, threads, samples, its_samples, self._table.listed, clock
             )
         run_s = np.bincount(samples.tick, samples.run_us / 1e6, ticks)
         still = (run_s < STILL_CORES * clock.tick_spans_s) & ~wire.outbound & ~wire.inbound
@@ -147,7 +148,7 @@ class ThreadReducer:
     def _stack_times(self, thread: int) -> StackTimes:
         rows = self._stack_samples.of([thread])
         codes, serials = pd.factorize(rows["stack"].to_numpy())
-        stacks = (self._stacks[serial] for serial in serials.tolist())
+        stacks = self._table.stacks[serials].tolist()
         return list(zip(stacks, (np.bincount(codes, rows.span_us) / 1e6).tolist(), strict=True))
 
     def _any_running(self, samples: pd.DataFrame) -> Flags:
@@ -181,23 +182,25 @@ class ThreadReducer:
         rows = rows[rows.thread.to_numpy() == lead_at[clock.tick_of(rows.t_us + rows.span_us // 2)]]
         rows = self._reaching_back(rows, lead_at)
         codes, serials = pd.factorize(rows["stack"].to_numpy())
-        stacks = {serial: self._stacks[serial] for serial in serials.tolist()}
+        stacks = dict(zip(serials.tolist(), self._table.stacks[serials].tolist(), strict=True))
         start_s, span_s = clock.seconds(rows.t_us), rows.span_us.to_numpy() / 1e6
         # py-spy holds a thread's last stack until its window ends, though the thread is gone.
         ended_s = clock.seconds(rows.thread.map(self._ended_us).fillna(np.inf))
         span_s = np.minimum(span_s, ended_s - start_s).clip(0)
-        in_order = np.argsort(start_s)
-        stacks = with_evaluation(stacks, codes[in_order], span_s[in_order])
+        if self._table.may_evaluate:
+            in_order = np.argsort(start_s)
+            stacks = with_evaluation(stacks, codes[in_order], span_s[in_order])
 
         def time_in(wanted: ArrayLike) -> Series:
             chosen = np.flatnonzero(np.asarray(wanted, bool)[codes])
             return clock.grid.spread(start_s[chosen], start_s[chosen] + span_s[chosen])
 
-        numbers: dict[Label, int] = {}
-        label_of = np.array(
-            [numbers.setdefault(s.label, len(numbers)) for s in stacks.values()], int
-        )
-        labels = {label: time_in(label_of == number) for label, number in numbers.items()}
+        label_of, numbers = pd.factorize(self._table.label_numbers[serials])
+        labels = {
+            self._table.labels[number]: time_in(label_of == place)
+            for place, number in enumerate(numbers)
+        }
+        section_of, sections = pd.factorize(np.array([s.section for s in stacks.values()], object))
         covered = sum(labels.values(), clock.grid.zeros())
         scale = ratio(alive, covered).clip(max=1)
 
@@ -213,16 +216,16 @@ class ThreadReducer:
             labels={label: seconds * scale for label, seconds in labels.items()}
             | {UNSEEN: (alive - covered).clip(0)},
             sections={
-                section: time_in([stack.section is section for stack in stacks.values()]) * scale
-                for section in dict.fromkeys(stack.section for stack in stacks.values())
+                section: time_in(section_of == place) * scale
+                for place, section in enumerate(sections)
             },
-            starting=time_in([stack.period is Period.STARTUP for stack in stacks.values()]),
-            stepping=time_in([stack.period is Period.STEP for stack in stacks.values()]),
+            starting=time_in(self._table.starting[serials]),
+            stepping=time_in(self._table.stepping[serials]),
             lost=np.minimum(clock.grid.spread(opens_s, opens_s + lengths_s, lost_s), alive),
             samples=pd.DataFrame({"start_s": start_s, "span_s": span_s, "stack": serials[codes]}),
             rounds=clock.grid.spread(opens_s, opens_s + lengths_s, windows.taken),
             stacks=stacks,
-            paired=dict(zip(numbers, paired, strict=True)),
+            paired=dict(zip(labels, paired, strict=True)),
         )
 
     def _reaching_back(self, rows: pd.DataFrame, lead_at: Numbers) -> pd.DataFrame:
@@ -238,7 +241,7 @@ class ThreadReducer:
         unseen_s = self._clock.seconds(first_us) - alive_since_s
         back_us = int(min(unseen_s / 2, LONGEST_GUESS_S) * 1e6)
         first = rows[rows.t_us < first_us + back_us]
-        if first.empty or any(self._stacks[n].period is Period.STARTUP for n in first["stack"]):
+        if first.empty or self._table.starting[first["stack"]].any():
             return rows
         spans_us = np.minimum(first.span_us, first_us + back_us - first.t_us)
         return pd.concat([first.assign(t_us=first.t_us - back_us, span_us=spans_us), rows])
