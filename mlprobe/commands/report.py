@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ from mlprobe.recording.staging import staged_in
 from mlprobe.views import files
 from mlprobe.views.terminal import call_tree, verdict_panel
 from mlprobe.views.terminal.status_line import StatusLine
+
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +72,8 @@ def execute(args: argparse.Namespace) -> int:
         from mlprobe.agents.recording_file import deliver_abandoned  # it needs Linux
 
         deliver_abandoned(path)
+    # An analysis makes millions of small objects that it keeps, and hardly any cycles.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     on_spark = engines.spark(args.master or "local[*]") if args.engine == "spark" else None
     with on_spark or contextlib.nullcontext(local_engine()) as engine, StatusLine() as status:
         analysis = analyze_paths(args.paths, engine, status.show, step_loop=args.step)

@@ -88,10 +88,15 @@ class CallPaths:
             return self._in_slots(process, cell)
         if process.jvm and drives_executors(process):
             return self._in_jvm(process, cell, in_tasks=False)
-        weights: Counter[int] = Counter()
+        weights: dict[int, float] = {}
         for label, cells in self._ledgers[process].label_cells.items():
-            if cells[cell] > _TRACE_OF_LABEL * cells.total():
-                weights.update(divide(cells[cell], self._by_label(process).get(label, {})))
+            if cells[cell] <= _TRACE_OF_LABEL * cells.total():
+                continue
+            # A stack has one label, so only labels without stacks have seconds to add up.
+            if sampled := self._by_label(process).get(label):
+                weights.update(divide(cells[cell], sampled))
+            else:
+                weights[UNSAMPLED] = weights.get(UNSAMPLED, 0) + cells[cell]
         return weights
 
     def _in_slots(self, executor: Process, cell: Cell) -> Weights:

@@ -114,7 +114,8 @@ def called_package(found: Costs, _: Evidence) -> dict[str, object]:
 
 
 def is_call_overhead(found: Costs, evidence: Evidence) -> bool:
-    at_line = evidence.costs.where(lambda cost: cost.own.stack.site[-1:] == (found.line,))
+    site = (found.line,)
+    at_line = evidence.costs.where(lambda cost: cost.own.stack.site[-1:] == site)
     # A line that also runs the model hands over the whole loop, and cannot be called less often.
     if at_line.where(lambda cost: cost.own.stack.section is Section.BACKWARD):
         return False

@@ -7,6 +7,9 @@ it tears down. This holds whatever the framework, and needs no step counter.
 import math
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from mlprobe.analyzers.reduce.model import Code
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 
@@ -29,13 +32,7 @@ class Span(NamedTuple):
 
 def main_stretch(code: Code, within: Span) -> Span | None:
     """That which has most of `within`. An end is infinite if no other code was seen beyond it."""
-    samples = code.samples.assign(end_s=code.samples.start_s + code.samples.span_s)
-    visits = samples.groupby("stack").agg({"start_s": "min", "end_s": "max"})
-    paths = [
-        (path, Span(start_s, end_s))
-        for serial, start_s, end_s in visits.itertuples()
-        if (path := _own_frames(code.stacks[serial]))
-    ]
+    paths = _visits(code)
     if not paths:
         return None
     seen = _hull([span for _, span in paths])
@@ -62,6 +59,24 @@ def main_stretch(code: Code, within: Span) -> Span | None:
         main.start_s if main.start_s > seen.start_s else -math.inf,
         main.end_s if main.end_s < seen.end_s else math.inf,
     )
+
+
+def _visits(code: Code) -> list[tuple[tuple[Frame, ...], Span]]:
+    """Each path of the program's own frames, from when it was first seen to when it was last."""
+    codes, serials = pd.factorize(code.samples["stack"].to_numpy())
+    stacks = [code.stacks[serial] for serial in serials.tolist()]
+    # Stacks that differ only in their module or operator share one tuple of frames.
+    distinct = {id(stack.frames): stack for stack in stacks}
+    paths: dict[tuple[Frame, ...], int] = {}
+    numbers = {key: paths.setdefault(_own_frames(s), len(paths)) for key, s in distinct.items()}
+    path_of = np.array([numbers[id(stack.frames)] for stack in stacks], int)[codes]
+    starts_s = code.samples.start_s.to_numpy()
+    first_s = np.full(len(paths), np.inf)
+    last_s = np.full(len(paths), -np.inf)
+    np.minimum.at(first_s, path_of, starts_s)
+    np.maximum.at(last_s, path_of, starts_s + code.samples.span_s.to_numpy())
+    spans = map(Span, first_s.tolist(), last_s.tolist())
+    return [(path, span) for path, span in zip(paths, spans, strict=True) if path]
 
 
 def _own_frames(stack: Stack) -> tuple[Frame, ...]:

@@ -112,19 +112,25 @@ def _start_of_loop(process: Process, moved: Series, grid: Grid, ready_s: float) 
     """The bin in which the lines that the process keeps coming back to are first seen, if that is
     soon. What comes before runs once, to set up."""
     samples = process.code.samples
-    samples = samples.assign(end_s=samples.start_s + samples.span_s)
+    starts_s = samples.start_s.to_numpy()
+    ends_s = starts_s + samples.span_s.to_numpy()
+    codes, serials = pd.factorize(samples["stack"].to_numpy())
+    stacks = [process.code.stacks[serial] for serial in serials.tolist()]
     # A wait that a process never leaves, as in a hang, is no loop.
-    works = [n for n, stack in process.code.stacks.items() if stack.label.kind in WORKING]
-    worked_s = samples.end_s[samples["stack"].isin(works)].max()
-    samples = samples[(samples.end_s > ready_s) & (samples.start_s < worked_s)]
+    works = np.array([stack.label.kind in WORKING for stack in stacks], bool)[codes]
+    if not works.any():
+        return 0
+    kept = (ends_s > ready_s) & (starts_s < ends_s[works].max())
     sites: dict[object, int] = {}
-    site_of = {n: sites.setdefault(s.site, len(sites)) for n, s in process.code.stacks.items()}
-    by_site = samples.groupby(samples["stack"].map(site_of))
-    since_s, until_s = by_site.start_s.min().clip(lower=ready_s), by_site.end_s.max()
+    site_of = np.array([sites.setdefault(stack.site, len(sites)) for stack in stacks])[codes]
+    since_s = np.full(len(sites), np.inf)
+    until_s = np.full(len(sites), -np.inf)
+    np.minimum.at(since_s, site_of[kept], starts_s[kept].clip(ready_s))
+    np.maximum.at(until_s, site_of[kept], ends_s[kept])
     life_s = process.end_s - ready_s
-    first_s = since_s[until_s - since_s > life_s / 2].min()
+    looping_since_s = since_s[until_s - since_s > life_s / 2]
     # With no other code seen before the loop, nothing says that it began late.
-    if not first_s > since_s.min():
+    if not len(looping_since_s) or (first_s := looping_since_s.min()) == since_s.min():
         return 0
     first = int(grid.bin_of(first_s + grid.step_s / 2))
     before, prefix_s = moved[: max(first - 1, 0)].sum(), first_s - ready_s

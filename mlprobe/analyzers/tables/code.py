@@ -22,8 +22,9 @@ _WHOLE_LOOP = 0.98
 def code_table(costs: Costs, beside: list[Spent], run: Run) -> pd.DataFrame:
     """Seconds of training under each stack and activity, for the workers and those they wait on."""
     workers = list({cost.own: None for cost in costs.rows})
-    times: defaultdict[tuple[ProcessLifetime, Role], Counter[tuple[int, Activity]]]
-    times = defaultdict(Counter)
+    times: defaultdict[tuple[ProcessLifetime, Role], dict[tuple[int, Activity], float]]
+    times = defaultdict(lambda: defaultdict(float))
+    role_of = cache(run.role)
     stacks: dict[int, Stack] = {}
     for spent, is_workers in (*((s, True) for s in workers), *((s, False) for s in beside)):
         if not spent.stack.frames:
@@ -33,7 +34,7 @@ def code_table(costs: Costs, beside: list[Spent], run: Run) -> pd.DataFrame:
         stacks[key] = spent.stack
         for process, seconds in spent.seconds.items():
             # In Spark's local mode, what the executor does beside its tasks is the driver's work.
-            role = Role.DRIVER if process in run.executors and not is_workers else run.role(process)
+            role = Role.DRIVER if process in run.executors and not is_workers else role_of(process)
             times[process, role][key, spent.activity] += seconds
     # Processes share their stacks, so each is named once.
     name_of = cache(lambda frame: f"{frame.function} ({frame.place})")
@@ -57,7 +58,7 @@ def code_table(costs: Costs, beside: list[Spent], run: Run) -> pd.DataFrame:
         hands_over = _handing_over([(stacks[key], seconds) for (key, _), seconds in its.items()])
         who = process.node, process.pid, role.value
         for (key, activity), seconds in its.items():
-            rows.append((*who, activity.value, seconds, *described(key, hands_over)))
+            rows.append((*who, str(activity), seconds, *described(key, hands_over)))
     columns = "node pid role activity seconds file line function source call frames sources"
     return pd.DataFrame(rows, columns=columns.split())
 
