@@ -38,7 +38,7 @@ def read_pieces(file: ChunkFile, outline: Recording) -> Iterator[Recording]:
         for t_us, chunk in file.timed_chunks(_SAMPLES):
             for table, new in chunk.items():
                 # This takes half the time of `array.fromlist`.
-                packed[table] += struct.pack(f"{len(new)}q", *new)
+                packed[table] += struct.Struct(f"{len(new)}q").pack(*new)
             if sum(map(len, packed.values())) > _PIECE_CELLS * _CELL_BYTES and (
                 until_us := cutter.tick_before(t_us - _LAG_US)
             ):

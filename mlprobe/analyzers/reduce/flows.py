@@ -18,6 +18,15 @@ _FIRST_EPHEMERAL_PORT = 32768
 _FULL_SEGMENT_BYTES = 1448
 # The agent looks for new connections at least this often.
 _TICKS_TO_FIND_A_FLOW = 10
+_OF_CROSSINGS = [
+    "t_us",
+    "flow",
+    "sent_bytes",
+    "received_bytes",
+    "received_segments",
+    "unacked_segments",
+    "segment_bytes",
+]
 
 
 class Wire(NamedTuple):
@@ -45,8 +54,8 @@ class FlowReducer:
     def add(self, piece: Recording, clock: Clock) -> dict[int, Wire]:
         """Return each process's wire at each tick of the piece."""
         samples = piece["flow_samples"]
-        flow_bins, wires = _reduce_samples(samples, clock, self._flows)
-        self._bins.append(_with_crossings(flow_bins, self._crossings(samples, clock)))
+        figures, wires = _reduce_samples(samples, clock, self._flows)
+        self._bins.append(_by_bin(figures, self._crossings(samples, clock)))
         self._rtts_us.append(
             samples.rtt_us.where(samples.rtt_us > 0).groupby(samples.flow).median()
         )
@@ -58,7 +67,7 @@ class FlowReducer:
         TCP counts a byte as sent when it joins the link's queue, which can hold a whole step's
         worth. It has crossed once it is acknowledged.
         """
-        samples = samples[~self._flows.loopback.to_numpy(dtype=bool)[samples.flow]]
+        samples = samples[_OF_CROSSINGS][~self._flows.loopback.to_numpy(dtype=bool)[samples.flow]]
         flows = samples.flow.to_numpy()
         sent = samples.sent_bytes.groupby(flows).cumsum() + self._unacked_bytes[flows]
         # Segments need not be full, so this may be too few at first.
@@ -121,21 +130,29 @@ def _shared_among_bins(
 
     parts = np.where(bins == first[rows], 1, part_after(bins))
     parts -= np.where(bins == last[rows], 0, part_after(bins + 1))
-    shared = amounts.take(rows).mul(parts, axis=0)
-    return shared.assign(flow=flows[rows], bin=bins)
+    shared = {name: amounts[name].to_numpy()[rows] * parts for name in amounts}
+    return pd.DataFrame(shared | {"flow": flows[rows], "bin": bins}, copy=False)
 
 
-def _with_crossings(flow_bins: pd.DataFrame, crossings: pd.DataFrame) -> pd.DataFrame:
-    keys = ["flow", "bin"]
-    known, crossed = flow_bins.astype({"asked": int}).set_index(keys), crossings.groupby(keys).sum()
-    rows = known.index.union(crossed.index)
-    both = [table.reindex(rows, fill_value=0) for table in (known, crossed)]
-    return pd.concat(both, axis=1).astype({"asked": bool}).reset_index()
+def _by_bin(*tables: pd.DataFrame) -> pd.DataFrame:
+    """The tables side by side, with a row for each flow and bin that any of them has.
 
-
-def _by_bin(figures: pd.DataFrame) -> pd.DataFrame:
-    groups = figures.groupby(["flow", "bin"])
-    return groups.sum().assign(asked=groups.asked.last()).reset_index()
+    Figures are added up. Of `asked`, the last one counts.
+    """
+    stride = 1 + max(table.bin.to_numpy().max(initial=0) for table in tables)
+    keys = [table.flow.to_numpy() * stride + table.bin.to_numpy() for table in tables]
+    codes, distinct = pd.factorize(np.concatenate(keys), sort=True)
+    columns = {"flow": distinct // stride, "bin": distinct % stride}
+    rows_of_tables = np.split(codes, np.cumsum([len(table) for table in tables[:-1]], dtype=int))
+    for table, rows in zip(tables, rows_of_tables, strict=True):
+        for name in table.columns.drop(["flow", "bin"]):
+            values = table[name].to_numpy()
+            columns[name] = np.zeros(len(distinct), values.dtype)
+            if name == "asked":
+                columns[name][rows] = values
+            else:
+                np.add.at(columns[name], rows, values)
+    return pd.DataFrame(columns)
 
 
 def _reduce_samples(
@@ -175,7 +192,7 @@ def _reduce_samples(
         flags = wires[users[rows[0]]] = Wire(*np.zeros((2, len(clock.ticks_s)), dtype=bool))
         flags.outbound[tick[rows][out[rows]]] = True
         flags.inbound[tick[rows][arriving[rows]]] = True
-    return _by_bin(figures), wires
+    return figures, wires
 
 
 def _owned_flows(

@@ -49,6 +49,11 @@ class _Rows:
         found = [np.asarray(self.indices[key]) for key in keys if key in self.indices]
         return self._table.take(np.concatenate([np.zeros(0, dtype=int), *found]))
 
+    def column(self, key: int, name: str) -> Numbers:
+        """The same as `of([key])[name]`, without a copy of the other columns."""
+        rows = np.asarray(self.indices.get(key, []), int)
+        return np.take(self._table[name].to_numpy(), rows)
+
 
 class ThreadReducer:
     def __init__(self, piece: Recording, clock: Clock, table: StackTable) -> None:
@@ -86,9 +91,8 @@ class ThreadReducer:
         leads = candidates(threads, pid, times)
         lead_at, meaning_at = np.full(ticks, -1), np.full(ticks, Wait.GONE)
         for thread in reversed(leads):
-            rows = self._samples.of([thread])
-            latest = np.searchsorted(rows.tick, np.arange(ticks), side="right")
-            meanings = np.append(Wait.GONE, rows.meaning.to_numpy())[latest]
+            latest = np.bincount(self._samples.column(thread, "tick"), None, ticks).cumsum()
+            meanings = np.append(Wait.GONE, self._samples.column(thread, "meaning"))[latest]
             living = meanings != Wait.GONE
             lead_at[living], meaning_at[living] = thread, meanings[living]
 
@@ -146,10 +150,10 @@ class ThreadReducer:
         return Seen(kernel, replace(code, pauses=pauses), groups)
 
     def _stack_times(self, thread: int) -> StackTimes:
-        rows = self._stack_samples.of([thread])
-        codes, serials = pd.factorize(rows["stack"].to_numpy())
+        codes, serials = pd.factorize(self._stack_samples.column(thread, "stack"))
+        spans_us = self._stack_samples.column(thread, "span_us")
         stacks = self._table.stacks[serials].tolist()
-        return list(zip(stacks, (np.bincount(codes, rows.span_us) / 1e6).tolist(), strict=True))
+        return list(zip(stacks, (np.bincount(codes, spans_us) / 1e6).tolist(), strict=True))
 
     def _any_running(self, samples: pd.DataFrame) -> Flags:
         running, size = samples.meaning.to_numpy() == Wait.RUNNING, len(self._clock.ticks_s) + 1

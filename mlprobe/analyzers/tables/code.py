@@ -57,8 +57,8 @@ def code_table(costs: Costs, beside: list[Spent], run: Run) -> pd.DataFrame:
     for (process, role), its in times.items():
         hands_over = _handing_over([(stacks[key], seconds) for (key, _), seconds in its.items()])
         who = process.node, process.pid, role.value
-        for (key, activity), seconds in its.items():
-            rows.append((*who, str(activity), seconds, *described(key, hands_over)))
+        for (key, activity), time_s in its.items():
+            rows.append((*who, str(activity), time_s, *described(key, hands_over)))
     columns = "node pid role activity seconds file line function source call frames sources"
     return pd.DataFrame(rows, columns=columns.split())
 
