@@ -8,7 +8,6 @@ again. With no case named, it writes results.csv.
 
 import argparse
 import json
-import re
 import sys
 import tomllib
 from dataclasses import replace
@@ -49,18 +48,18 @@ def trial(name, folder):
     before_s = training_s(case, folder / name / "before")
     after_s = training_s(following(case, fix), folder / name / "after")
     summary = mlprobe.load(folder / name / "before").summary
-    advice = summary["verdict"]["advice"]
-    finding = next((row for row in summary["findings"] if row["fix"] == advice), {})
+    verdict = summary["verdict"]
+    finding = {} if verdict["finding"] is None else summary["findings"][verdict["finding"]]
     row = {
         "case": name,
         "finding": finding.get("kind"),
-        "as_worded": bool(re.search(fix["says"], advice)),
+        "as_worded": verdict["remedy"] == fix["remedy"],
         "before_s": round(before_s, 2),
         "after_s": round(after_s, 2),
         "saved": round(1 - after_s / before_s, 3),
         "saved_share": finding.get("saved_share"),
     }
-    print(*row.values(), "" if row["as_worded"] else advice, flush=True)
+    print(*row.values(), "" if row["as_worded"] else verdict["advice"], flush=True)
     return row
 
 
