@@ -18,6 +18,14 @@ def test_the_closing_summary_has_them_all_on_one_screen(analysis):
     assert "step 100 on rank 0  checkpoint at train.py:31" in printed(with_steps(analysis), 80, 40)
 
 
+def test_code_to_paste_keeps_its_lines(analysis):
+    code = "# Before the training loop:\nif ready:\n    gc.freeze()"
+    verdict = analysis.summary.verdict.as_dict() | {"advice": "Freeze.", "change": code}
+    advised = changed(analysis, verdict=verdict)
+    assert code in printed(advised)
+    assert code in report_page.render(advised)
+
+
 def test_the_advice_is_said_once_and_a_fix_has_its_saving(analysis):
     findings = [
         {
