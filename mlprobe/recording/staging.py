@@ -1,6 +1,6 @@
 """Where recordings wait while their job runs, if their folder lies where the job could trip on it.
 
-A staging root mirrors absolute paths: the recordings of /work/out wait in ROOT/work/out. So readers
+A staging root mirrors absolute paths: the recordings of /data/out wait in ROOT/data/out. So readers
 find them from the folder's name alone, and any process can tell where one belongs.
 """
 
