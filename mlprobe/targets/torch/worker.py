@@ -1,6 +1,8 @@
 """One rank of DistributedDataParallel."""
 
+import os
 import socket
+import sys
 
 import numpy as np
 import torch
@@ -66,3 +68,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # Gloo's threads may still be letting go of a tensor. One that does so while Python shuts down
+    # aborts the process (PyTorch issue 190489).
+    sys.stdout.flush()
+    os._exit(0)
