@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import json
 import os
 import time
 from pathlib import Path
@@ -21,7 +22,9 @@ def dump(moment):
 
 
 dist.all_reduce(torch.ones(4))
-time.sleep(0.2)  # a call is retired by another thread, once it has ended
+# A call is retired by another thread, once it has ended.
+while not json.loads(_dump_fr_trace_json())["entries"][-1]["retired"]:
+    time.sleep(0.01)
 dump("before")
 if rank == 1:
     dump("during")
@@ -40,3 +43,4 @@ dump("after")
 store.wait(["dumped"])
 store.set("done", "")
 os.wait()
+os._exit(0)  # Gloo's threads can abort a Python that is shutting down
