@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from mlprobe.agents import allotment
 from mlprobe.agents.budget import DEFAULT_PERCENT, Budget
 from mlprobe.agents.kernel import headroom, linux, oom_group
 from mlprobe.agents.launch import sidecar
@@ -86,7 +87,8 @@ class Agent:
         self._wrapper_is_there = True
         self._heard_the_end = False
         stream = open(os.dup(file.descriptor), "wb") if file else sys.stdout.buffer  # noqa: SIM115
-        self._writer = writer = Writer(stream, _header(brief), self._origin)
+        header = _header(brief)
+        self._writer = writer = Writer(stream, header, self._origin)
         self._itself = _Itself(writer)
         wall = WallClock(writer.now_us)
         self._budget = Budget(brief.get("settings", {}).get("budget", DEFAULT_PERCENT))
@@ -104,7 +106,7 @@ class Agent:
             Flows(writer, tree, holdings, closings, self._budget),
             PythonGc(writer, tree),
             holdings,
-            Host(writer),
+            Host(writer, header.allotted_cpus),
             Cgroup(writer, tree),
             Memory(writer, tree, self._budget),
             Gpu(writer, holdings, self._budget),
@@ -291,6 +293,8 @@ def _header(brief: dict[str, Any]) -> Header:
         for address in interface
         if address.family in (socket.AF_INET, socket.AF_INET6)
     ]
+    # A job that we start gets what we got. What it then pins itself to is its own choice.
+    given_to = brief["pids"][0] if "pids" in brief else os.getpid()
     return Header(
         node=brief["node"],
         started_at=brief["started_at"],
@@ -302,6 +306,10 @@ def _header(brief: dict[str, Any]) -> Header:
         kernel=os.uname().release,
         addresses=addresses,
         machine=_machine(),
+        pid_namespace=_namespace("pid"),
+        net_namespace=_namespace("net"),
+        allotted_cpus=allotment.allotted_cpus(given_to),
+        scheduler=allotment.scheduler_of(given_to),
         reached_as=brief.get("host", ""),
         step_loop=brief.get("settings", {}).get("step"),
     )
@@ -312,6 +320,13 @@ def _machine() -> str:
         return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
     except OSError:
         return ""
+
+
+def _namespace(kind: str) -> int:
+    try:
+        return os.stat(f"/proc/self/ns/{kind}").st_ino
+    except OSError:
+        return 0
 
 
 def _read_message() -> dict[str, Any] | None:

@@ -37,6 +37,8 @@ def analyze_paths(
     `step_loop` is the FILE:LINE of the loop whose turns are to be the steps.
     """
     if dumps := _dumps_in(paths):
+        if step_loop:
+            raise MlprobeError("--step needs a recording. Flight Recorder's dumps have no steps.")
         return replace(analyze_dumps(dumps), sources=[*map(str, {p.parent for p in dumps})])
     traces = {path: _traces_at(path) for path in paths if with_traces}
     traces = {path: files for path, files in traces.items() if files}
@@ -75,26 +77,31 @@ def analyze_paths(
 
 
 def _dumps_in(paths: list[Path]) -> list[Path]:
-    """A folder's dumps are read only if it holds no recording and no trace."""
     dumps = [path for path in paths if is_dump(path)]
     if dumps:
         dumps += dumps_among([path for path in paths if path.is_file()])
     for folder in filter(Path.is_dir, paths):
         inside = dumps_among(sorted(folder.glob("*")))
-        if inside and not recordings_in(folder) and not traces_in(folder):
+        if inside and not _is_recorded_or_traced(folder):
             dumps += inside
-    others = [path for path in paths if path.suffix == SUFFIX or (dumps and is_trace(path))]
-    others += [path for path in paths if dumps and path.is_dir() and recordings_in(path)]
-    if dumps and others:
+    if dumps and (other := next(filter(_is_recorded_or_traced, paths), None)):
         raise MlprobeError(
-            f"{dumps[0]} is a Flight Recorder dump, which cannot be merged with {others[0]}.\n"
+            f"{dumps[0]} is a Flight Recorder dump, which cannot be merged with {other}.\n"
             "Give dumps on their own."
         )
     return list(dict.fromkeys(dumps))
 
 
+def _is_recorded_or_traced(path: Path) -> bool:
+    if path.is_dir():
+        return bool(recordings_in(path) or traces_in(path))
+    return path.suffix == SUFFIX or is_trace(path)
+
+
 def _traces_at(path: Path) -> list[Path]:
-    return traces_in(path) if path.is_dir() else [path] * is_trace(path)
+    if path.is_dir():
+        return traces_in(path)
+    return [path] if is_trace(path) else []
 
 
 def _analyze_others(
@@ -120,6 +127,11 @@ def _analyze_others(
     }
     analysis = analyze(list(distinct.values()), engine, progress, step_loop)
     return replace(analysis, notes=[*notes, *analysis.notes])
+
+
+def analyze_cut_short(folder: Path) -> Analysis:
+    """Of a job that was killed once enough of it had been recorded."""
+    return analyze(_recordings(folder, []), was_cut_short=True)
 
 
 def analyze_each_run(folder: Path, notes: list[str]) -> list[Analysis]:

@@ -1,5 +1,6 @@
 """The stages in turn: reduce, merge, attribute, judge, and the summary of them all."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -51,6 +52,7 @@ from mlprobe.analyzers.tables.steps import step_summary, step_table
 from mlprobe.analyzers.vocabulary import EXCHANGES, Activity, Resource, Role, Section
 from mlprobe.importers.spark_log import SparkLog
 from mlprobe.recording.chunks import ChunkFile
+from mlprobe.recording.node_names import name_apart
 from mlprobe.recording.pieces import read_outline, read_pieces
 
 # Is told what is being done, how much of it is done, and how much there is.
@@ -62,9 +64,12 @@ def analyze(
     engine: engines.Engine = engines.local,
     progress: Progress = lambda *_: None,
     step_loop: str | None = None,
+    was_cut_short: bool = False,
 ) -> Analysis:
+    """The exit code of a job that its caller has cut short says nothing about it."""
+    renamed = name_apart(files)
     files = sorted(files, key=lambda file: (len(file.header.node), file.header.node))
-    paths, names = [file.path for file in files], [file.header.node for file in files]
+    paths = [file.path for file in files]
 
     def each(doing: str, function: Callable[[Path], Any]) -> Iterable[Any]:
         progress(doing, 0, len(paths))
@@ -72,20 +77,25 @@ def analyze(
             progress(doing, done, len(paths))
             yield result
 
+    # The containers of a pod have one clock, and only loopback between them.
+    first_of = {file.header.network: file.header.node for file in reversed(files)}
+    clock_of = {file.header.node: first_of[file.header.network] for file in files}
     offsets = []
-    if len(set(names)) > 1:
-        offsets = clocks.offsets(
-            [*zip(names, each("Aligning clocks", clocks.flow_ends), strict=True)]
-        )
-    ahead_s = {offset.node: offset.ahead_s for offset in offsets if offset.ahead_s}
+    if len(set(clock_of.values())) > 1:
+        ends = each("Aligning clocks", clocks.flow_ends)
+        names = (clock_of[file.header.node] for file in files)
+        offsets = clocks.offsets([*zip(names, ends, strict=True)])
+    leads_s = {offset.node: offset.ahead_s for offset in offsets}
+    ahead_s = {name: leads_s[clock] for name, clock in clock_of.items() if leads_s.get(clock)}
     origin = min(file.header.started_at - ahead_s.get(file.header.node, 0) for file in files)
     end = max(file.ended_at - ahead_s.get(file.header.node, 0) for file in files)
     grid = Grid(origin, end - origin, len(files))
 
     nodes: list[Node] = []
     shared: dict[Stack, Stack] = {}
-    for node in each("Reducing recordings", partial(_reduce_file, grid, ahead_s, step_loop)):
-        nodes.append(node)
+    reduce_file = partial(_reduce_file, grid, renamed, ahead_s, step_loop)
+    for node in each("Reducing recordings", reduce_file):
+        nodes.append(dataclasses.replace(node, exit_code=None) if was_cut_short else node)
         # Nodes mostly run the same code, so one copy of each stack saves most of their memory.
         own = {id(stack): stack for p in node.processes for stack in p.code.stacks.values()}
         copies = {key: shared.setdefault(stack, stack) for key, stack in own.items()}
@@ -99,8 +109,15 @@ def analyze(
     return replace(analysis, notes=notes)
 
 
-def _reduce_file(grid: Grid, ahead_s: dict[str, float], step_loop: str | None, path: Path) -> Node:
+def _reduce_file(
+    grid: Grid,
+    renamed: dict[str, str],
+    ahead_s: dict[str, float],
+    step_loop: str | None,
+    path: Path,
+) -> Node:
     file = ChunkFile(path)
+    file.header.node = renamed.get(path.name, file.header.node)
     file.header.step_loop = step_loop or file.header.step_loop
     file.header.started_at -= ahead_s.get(file.header.node, 0)
     outline = read_outline(file)

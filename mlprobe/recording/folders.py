@@ -60,6 +60,11 @@ def _started_at(file: ChunkFile) -> float:
     return file.header.started_at
 
 
+def _host(file: ChunkFile) -> tuple[str, str]:
+    """Two machines may have one name."""
+    return file.header.node, file.header.machine
+
+
 def _in_turn(files: list[ChunkFile]) -> list[_Run]:
     """By one clock: a recording joins the run that is under way, or that lacks its rank."""
     runs: list[_Run] = []
@@ -81,9 +86,9 @@ def _is_late_rank(file: ChunkFile, run: _Run) -> bool:
 
 
 def _across_hosts(files: list[ChunkFile]) -> list[_Run]:
-    by_host: defaultdict[str, list[ChunkFile]] = defaultdict(list)
+    by_host: defaultdict[tuple[str, str], list[ChunkFile]] = defaultdict(list)
     for file in files:
-        by_host[file.header.node].append(file)
+        by_host[_host(file)].append(file)
     runs, *others = sorted(map(_in_turn, by_host.values()), key=len, reverse=True)
     for turns in others:
         nearest = min(runs, key=lambda run: abs(run.started_at - turns[0].started_at))
@@ -121,7 +126,7 @@ def _join_connected(runs: list[_Run]) -> list[list[ChunkFile]]:
 
 
 def _are_connected(some: list[ChunkFile], others: list[ChunkFile]) -> bool:
-    if {file.header.node for file in some} & {file.header.node for file in others}:
+    if {_host(file) for file in some} & {_host(file) for file in others}:
         return False
     return not {(far, near) for near, far in _flows(some)}.isdisjoint(_flows(others))
 

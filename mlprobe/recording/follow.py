@@ -8,6 +8,7 @@ from mlprobe.errors import MlprobeError
 from mlprobe.recording import staging
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
+from mlprobe.recording.node_names import name_apart
 from mlprobe.recording.tail import Tail
 
 # A new file needs a moment to get its header, and its neighbours to show that they overlap it.
@@ -68,5 +69,6 @@ class RunFollower:
         self.problems = []
         runs = runs_in(self._folder, self.problems.append)
         if runs and runs[-1][-1].header.started_at >= self._since:
+            name_apart(runs[-1])
             files = sorted(runs[-1], key=lambda file: (len(file.header.node), file.header.node))
             self._tails = {_final_path(file): self._tail_of(file) for file in files}

@@ -114,6 +114,8 @@ TABLES: dict[str, str] = {
     "packets": "t_us read dropped",
     # Totals, of which only the growth has a meaning.
     "host": "t_us busy_us available_bytes disk_read_bytes disk_written_bytes",
+    # The same, of only the cores that the job was given. Absent if it was given all.
+    "allotted_cpus": "t_us busy_us",
     "cgroup": "t_us quota_millicores throttled_us",
     # The tightest limit on the job's memory, and all that is held under it: `of_cgroup` is 0 where
     # that is the machine's. The last two are of the job's innermost cgroup, or -1.

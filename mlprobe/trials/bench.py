@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_cut_short, analyze_paths
 from mlprobe.analyzers.platforms.trial import Way
 from mlprobe.analyzers.summary import Analysis
 from mlprobe.errors import MlprobeError
@@ -60,6 +60,11 @@ class _Watched:
             start = file.read(_OUTPUT_BYTES)
             file.seek(max(file.tell(), file.seek(0, 2) - _OUTPUT_BYTES))
             return (start + file.read()).decode(errors="replace")
+
+    def analysis(self) -> Analysis:
+        if self.ending.exit_code is None:
+            return analyze_cut_short(self.folder)
+        return analyze_paths([self.folder], with_traces=False)
 
 
 class Bench:
@@ -107,7 +112,7 @@ class Bench:
             raise self._cannot_run(run, _crash(run))
         self.sought_network = run.ending.found_no_route
         self._progress("reading the profile")
-        analysis = analyze_paths([run.folder], with_traces=False)
+        analysis = run.analysis()
         _tidy(run.folder, "output.log", SUFFIX)
         has_ended = run.ending.exit_code == 0
         unit = run.events.unit
@@ -211,7 +216,7 @@ class Bench:
         if self._is_recorded:
             if run.timed_out:  # it may not even have a recording
                 return _failed(run, "It had not made its steps")
-            analysis = analyze_paths([run.folder], with_traces=False)
+            analysis = run.analysis()
             steps = analysis.summary.steps
             ends = _recorded_ends(analysis) if steps and steps.unit == unit else []
         else:

@@ -17,8 +17,9 @@ from mlprobe.trials.variant import BASELINE, Learning, Run, Variant
 MOST_ROUNDS = 30
 # A gain counts only if its interval lies above this. Less can come from the length of a variable.
 LEAST_GAIN = 1.01
-# What a variant must show after each round of screening, in order to stay.
-_TO_STAY = (0.9, 1.0, 1.02)
+# What a variant must show after each round of screening, in order to stay. One run on a shared
+# machine is often off by a tenth.
+_TO_STAY = (0.8, 0.97, 1.02)
 _KEPT_FOR_PAIRS = (0.45, 0.6)  # of the time, at least and at most
 _IN_A_BLOCK = 3  # beside the baseline
 # A look at the pairs so far ends them early only at this risk, which adds little to the 5%.

@@ -38,7 +38,7 @@ def test_the_hook_uses_no_syntax_that_python_2_lacks():
     assert not any(isinstance(node, ast.JoinedStr | ast.Nonlocal) for node in nodes)
 
 
-@pytest.mark.parametrize("version", ["2.7", "3.10", "3.14"])
+@pytest.mark.parametrize("version", ["2.7", "3.10", "3.15"])
 def test_the_hook_is_silent_on_other_pythons(tmp_path, version):
     require(python := conditions.python(version), f"Python {version}")
     for own in ("", "import sys; sys.mine = 1"):

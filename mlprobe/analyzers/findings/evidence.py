@@ -63,7 +63,10 @@ class Evidence:
         frames = {id(frame): frame for stack in at_work for frame in stack.frames}.values()
         functions = frozenset(f"{frame.module}.{frame.function}" for frame in frames)
         return Job(
-            functions.union(*(process.holdings.libraries for process in run.counted)),
+            functions.union(
+                *(process.holdings.libraries for process in run.counted),
+                (node.header.scheduler for node in run.nodes if node.header.scheduler),
+            ),
             calls=frozenset(
                 (caller.module, called.function.rpartition(".")[2])
                 for stack in stacks
@@ -100,8 +103,8 @@ class Evidence:
         """Those that nothing used, for each worker on the same machine."""
         run = self.run
         node = next(node for node in run.nodes if worker in node.lives)
-        beside = [p for other in run.nodes if other.host == node.host for p in other.processes]
-        spare = node.header.cores - run.rate(node.machine.cpu)
+        beside = [p for other in run.sharing_cores(node) for p in other.processes]
+        spare = node.cores - run.rate(node.busy)
         allowed = worker.holdings.cores if isinstance(worker, Process) else 0
         for limit in filter(None, (node.machine.quota_cores, allowed)):
             spare = min(spare, limit - sum(run.rate(process.cpu) for process in node.processes))

@@ -8,6 +8,7 @@ from mlprobe.analyzers.findings import allocator
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import Advice, Finding
 from mlprobe.analyzers.findings.operators import inside, is_in_passes, is_tiny, shape_at, shapes
+from mlprobe.analyzers.platforms.torch_tuning import micro_batch_growth
 from mlprobe.analyzers.reduce.inside import Shape
 from mlprobe.analyzers.reduce.sections import TRAINING
 from mlprobe.analyzers.reduce.stacks import Frame
@@ -20,8 +21,6 @@ _UNEVEN_LENGTHS = 0.5
 _ROWS_PER_READ = 16
 # By operator, the places among its shapes of the rows, and of the weight.
 _LAYERS = {"linear": (0, 1), "addmm": (1, 2), "AddmmBackward0": (0, 3), "MmBackward0": (0, 2)}
-# We cannot tell how much memory a larger micro-batch needs, so it grows no more than this.
-_MOST_GROWTH = 8
 # Building the graph takes about this part of a forward pass, beside the memory that it holds.
 _GRAPH_PART = 0.1
 _WHOLE_SAMPLERS = {"RandomSampler", "SequentialSampler"}
@@ -96,16 +95,12 @@ def _passes(evidence: Evidence) -> int:
     return max(round(steps.passes_per_step), 1)
 
 
-def _growth(passes: int) -> int:
-    return max(factor for factor in range(1, _MOST_GROWTH + 1) if passes % factor == 0)
-
-
 def is_in_training_pass(cost: Cost) -> bool:
     return is_in_passes(cost) and cost.own.stack.section is not Section.EVALUATION
 
 
 def repeated_share(passes: Costs, evidence: Evidence) -> float:
-    factor = _growth(_passes(evidence))
+    factor = micro_batch_growth(_passes(evidence))
     return _share_of_any_batch(passes) * (1 - 1 / factor) if factor > 1 else 0
 
 
@@ -115,10 +110,11 @@ def micro_batches(_: Costs, evidence: Evidence) -> dict[str, object]:
 
 def larger_micro_batch(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
     had = _passes(evidence)
-    values = {"had": had, "factor": _growth(had), "passes": had // _growth(had)}
+    factor = micro_batch_growth(had)
+    values = {"had": had, "factor": factor, "passes": had // factor}
     size = evidence.job.value("TrainingArguments", "per_device_train_batch_size")
     if isinstance(size, int):
-        values["batch_size"] = size * _growth(had)
+        values["batch_size"] = size * factor
     return evidence.advise("larger_micro_batch", found.share, line, **values)
 
 

@@ -16,7 +16,7 @@ from mlprobe.analyzers.reduce.model import TraceFacts
 from mlprobe.analyzers.summary import Phase
 from mlprobe.analyzers.vocabulary import TEAM, Activity, Bottleneck, Confidence, TracePart
 from mlprobe.recording.schema import LEFT_RUNNING
-from mlprobe.units import brief, duration, percent, size
+from mlprobe.units import brief, duration, percent, plural, size
 
 # With these many ticks, one standard error of a share is about 8 and 5 points.
 _MEDIUM_TICKS, _HIGH_TICKS = 40, 100
@@ -183,7 +183,8 @@ def _of_the_team(run: Run) -> Iterator[Doubt]:
         yield _medium(f"The job has {run.world_size} ranks, and not all were recorded.")
     for process in [worker for worker in run.ranks if run.decisions[worker].contested][:1]:
         yield _medium(f"The evidence is divided on whether {process.name} is a worker.")
-    for node in {node.host: node for node in run.nodes}.values():
-        if (others := run.foreign_cores(node)) > _HIGH_LEAD * (cores := node.header.cores):
-            yield _medium(f"Other programs used {others:.1f} of {node.name}'s {cores} cores.")
+    for node in {(node.host, node.machine.allotted): node for node in run.nodes}.values():
+        if (others := run.foreign_cores(node)) > _HIGH_LEAD * node.cores:
+            cores = plural(node.cores, "core")
+            yield _medium(f"Other programs used {others:.1f} of {node.name}'s {cores}.")
             break

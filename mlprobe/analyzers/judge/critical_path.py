@@ -111,13 +111,14 @@ def _slowest_supplier(attribution: Attribution, bins: slice) -> tuple[float, flo
 
 def _fullest_machine(attribution: Attribution, bins: slice) -> float:
     run, uses = attribution.run, [0.0]
-    used_s: Counter[str] = Counter()
+    used_s: Counter[tuple[str, frozenset[int]]] = Counter()
     for node in run.nodes:
         # Spinning fills cores, but shrinks with the wait that it stands for.
         cpu_s = sum(
             (p.kernel.cpu - attribution.ledgers[p].spun)[bins].sum() for p in node.processes
         )
-        used_s[node.host] += cpu_s
-        limits = [node.machine.quota_cores or 0, node.header.cores]
-        uses += ratio([cpu_s, used_s[node.host]], limits).tolist()
+        cores = (node.host, node.machine.allotted)
+        used_s[cores] += cpu_s
+        limits = [node.machine.quota_cores or 0, node.cores]
+        uses += ratio([cpu_s, used_s[cores]], limits).tolist()
     return float(np.clip(ratio(max(uses), _length_s(run, bins)), 0, 1))

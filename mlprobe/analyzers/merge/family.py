@@ -71,7 +71,7 @@ def spans_nodes(nodes: list[Node]) -> bool:
     sizes = (given.get(name, "") for given in variables for name in SIZE_VARIABLES)
     size = max((int(size) for size in sizes if size.isdecimal()), default=0)
     ranks = {rank_of(given) for given in variables} - {None}
-    return len({node.name for node in nodes}) > 1 or size > max(len(ranks), 1)
+    return len({node.header.network for node in nodes}) > 1 or size > max(len(ranks), 1)
 
 
 def overlap(one: ProcessLifetime, other: ProcessLifetime) -> bool:

@@ -9,7 +9,7 @@ from mlprobe.units import percent
 _MOST_LOST = 0.05
 # With chance added, at two standard errors, a share may be off by no more than this.
 _MOST_ERROR = 0.1
-_BETTER_READER = "Python 3.11 to 3.14 are read in a way that loses none, and more often."
+_BETTER_READER = "Standard builds of Python 3.11 to 3.15 are read more often, and lose none."
 
 
 def why_no_lines(counted: dict[Process, Series]) -> str | None:

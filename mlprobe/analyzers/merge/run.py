@@ -170,12 +170,28 @@ class Run:
                 start_s = max(start_s, gap.end_s)
         return process.code.stack_seconds(start_s, end_s)
 
+    @cached_property
+    def _nodes_by_host(self) -> dict[str, list[Node]]:
+        by_host: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            by_host.setdefault(node.host, []).append(node)
+        return by_host
+
+    def sharing_cores(self, node: Node) -> list[Node]:
+        """The nodes that may run on a core of this one's, with itself."""
+        own = node.machine.allotted
+        return [
+            other
+            for other in self._nodes_by_host[node.host]
+            if not own or not other.machine.allotted or own & other.machine.allotted
+        ]
+
     def foreign_cores(self, node: Node) -> float:
-        """What other programs used of a machine, if that left it full."""
-        own = (p for other in self.nodes if other.host == node.host for p in other.processes)
-        busy = self.rate(node.machine.cpu)
-        if busy <= FULL * node.header.cores:
+        """What other programs used of the job's cores, if that left them full."""
+        busy = self.rate(node.busy)
+        if busy <= FULL * node.cores:
             return 0
+        own = (process for other in self.sharing_cores(node) for process in other.processes)
         return busy - sum(self.rate(process.cpu) for process in own)
 
     def lossy_flows(self) -> pd.DataFrame:

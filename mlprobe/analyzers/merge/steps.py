@@ -185,4 +185,5 @@ def _why_none(nodes: list[Node], team: list[ProcessLifetime], is_spark: bool) ->
         return "No line kept starting Spark jobs for a good part of the run."
     if not any(isinstance(life, Process) and life.code.stacks for life in team):
         return "No worker was seen to run Python, and steps are counted in Python's loops."
-    return f"No training loop was seen. Loops can be read on CPython 3.11 to 3.14.{_ADVICE}"
+    readable = "Loops are read on standard builds of Python 3.11 to 3.15."
+    return f"No training loop was seen. {readable}{_ADVICE}"

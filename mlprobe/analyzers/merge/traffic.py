@@ -50,10 +50,11 @@ def merge_flows(nodes: list[Node]) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
     # Ports are reused, so the nth connection between two endpoints pairs with the nth.
     flows["nth"] = flows.groupby(["agent", "namespace", "local", "remote"]).cumcount()
-    flows["scope"] = flows.node.where(flows.loopback.astype(bool), "")
+    flows["network"] = np.array([node.header.network for node in nodes])[flows.agent.astype(int)]
+    flows["scope"] = flows.network.where(flows.loopback.astype(bool), "")
     # Two agents on one host both hear of a socket that closed with no owner.
     by_certainty = flows.loc[flows.owner.isna().sort_values(kind="stable").index]
-    flows = by_certainty.drop_duplicates(["node", "local", "remote", "nth"]).sort_index()
+    flows = by_certainty.drop_duplicates(["network", "local", "remote", "nth"]).sort_index()
 
     keys = list(zip(flows.scope, flows.local, flows.remote, flows.nth, strict=True))
     rows = dict(zip(keys, flows.index, strict=True))

@@ -30,6 +30,7 @@ _MODULES = (
     "jvm",
     "libraries",
     "mpi",
+    "schedulers",
     "python",
 )
 _PLATFORMS: list[Platform] = [import_module(f"{__name__}.{name}").PLATFORM for name in _MODULES]

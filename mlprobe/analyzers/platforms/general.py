@@ -312,7 +312,12 @@ _OF_THE_NETWORK = [
 ]
 _OF_CORES = [
     SET_THREADS,
-    Remedy("raise_cpu_limit", "Raise the container's CPU limit.", Effect.NONE, costs_money=True),
+    Remedy(
+        "raise_cpu_limit",
+        "Raise the container's CPU limit to {count}, as with Docker's `--cpus={count}`.",
+        Effect.NONE,
+        costs_money=True,
+    ),
     Remedy(
         "own_cores",
         "Give each worker cores of its own, or remove the pinning (taskset, --cpu-bind,"
@@ -469,7 +474,7 @@ _OF_MEMORY = [
     ),
     Remedy(
         "raise_memory_limit",
-        "Raise the limit: `--mem` in Slurm, `--memory` in Docker, `limits.memory` in Kubernetes.",
+        "Raise the cgroup's memory limit, as with Docker's `--memory`.",
         Effect.NONE,
         costs_money=True,
     ),

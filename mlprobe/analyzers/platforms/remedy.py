@@ -42,7 +42,7 @@ class Owner(NamedTuple):
 class Job:
     """What the recording shows of a job, as far as remedies depend on it."""
 
-    # Every `module.function` that was seen, and the native libraries.
+    # Every `module.function` that was seen, the native libraries, and the scheduler.
     functions: frozenset[str] = frozenset()
     # Of the code that gets the data: each module, with a function that it was seen to call.
     calls: frozenset[tuple[str, str]] = frozenset()

@@ -21,6 +21,8 @@ _TRAINER = "transformers.trainer.*"
 _TRAINER_ARGUMENT = argument_of("TrainingArguments")
 _DDP = "DistributedDataParallel"
 _FIRST_FUSED_ON_CPU = (2, 4)
+# We cannot tell how much memory a larger micro-batch needs, so it grows no more than this.
+_MOST_GROWTH = 8
 
 
 def _can_fuse(job: Job) -> bool:
@@ -53,6 +55,19 @@ def _float32_argument(job: Job, _: str) -> Values:
     if job.values("Accelerator", "mixed_precision") - {"no"}:
         return {"call": "Accelerator", "argument": "mixed_precision='no'"}
     return {}
+
+
+def micro_batch_growth(passes: int) -> int:
+    return max(factor for factor in range(1, _MOST_GROWTH + 1) if passes % factor == 0)
+
+
+def _declared_micro_batches(job: Job) -> Values | None:
+    passes = job.value("TrainingArguments", "gradient_accumulation_steps")
+    size = job.value("TrainingArguments", "per_device_train_batch_size")
+    if not isinstance(passes, int) or not isinstance(size, int):
+        return None
+    factor = micro_batch_growth(passes)
+    return {"batch_size": size * factor, "passes": passes // factor} if factor > 1 else None
 
 
 def _takes_sparse_gradients(job: Job) -> bool:
@@ -101,7 +116,7 @@ _LARGER_MICRO_BATCH = Remedy(
     Effect.ROUNDING,
     "Each update has the same samples. Only batch normalization, or a loss that compares samples,"
     " sees more of them at once.",
-    trial=Trial(),
+    trial=Trial((Section.FORWARD, Section.BACKWARD), values=_declared_micro_batches),
 )
 _SMALL_BUCKETS = Remedy(
     "small_buckets",

@@ -210,6 +210,9 @@ class Machine:
     cpu: Series
     throttled: Series
     quota_cores: float | None = None
+    # The cores that the job was given and kept to, if not all, and their use by any program.
+    allotted: frozenset[int] = frozenset()
+    allotted_cpu: Series | None = None
     rdma: Series | None = None
     rdma_sent_bytes: Series | None = None
     logged_slots: Series | None = None  # of all executors, where a Spark log is all there is
@@ -242,8 +245,18 @@ class Node:
 
     @property
     def host(self) -> str:
-        """The same for nodes that share their cores."""
+        """The same for nodes on one machine."""
         return self.header.machine or self.name
+
+    @property
+    def cores(self) -> int:
+        """That the job may use here."""
+        return len(self.machine.allotted) or self.header.cores
+
+    @property
+    def busy(self) -> Series:
+        """The use of those cores, by any program."""
+        return self.machine.cpu if self.machine.allotted_cpu is None else self.machine.allotted_cpu
 
     @property
     def processes(self) -> list[Process]:

@@ -174,7 +174,15 @@ def _machine(recording: Recording, clock: Clock) -> Machine:
         sent.append(clock.increments(rows.t_us, rows.sent_bytes))
         moved = np.maximum(sent[-1], clock.increments(rows.t_us, rows.received_bytes))
         busy.append(ratio(moved, rows.speed_mbit.max() * 1e6 / 8 * _RDMA_EFFICIENCY))
+    allotted, on_allotted = frozenset(recording.header.allotted_cpus), recording["allotted_cpus"]
+    # Without a cpuset, a job can take more cores than it was started on.
+    if on_allotted.empty or recording["holdings"].cores.max() > len(allotted):
+        allotted = frozenset()
     return Machine(
+        allotted=allotted,
+        allotted_cpu=(
+            clock.increments(on_allotted.t_us, on_allotted.busy_us / 1e6) if allotted else None
+        ),
         ticks=clock.grid.count(clock.ticks_s, np.ones(len(clock.ticks_s))),
         cpu=clock.increments(host.t_us, host.busy_us / 1e6),
         throttled=clock.increments(cgroup.t_us, cgroup.throttled_us / 1e6),

@@ -22,7 +22,9 @@ def bring_up(addresses: list[str]) -> None:
     hosts.unlink(missing_ok=True)  # an ordinary user cannot write to root's file
     # Java also asks for the name of each address, and would wait for a name server.
     own = (f"\n{address} {socket.gethostname()}" for address in ("127.0.0.1", *addresses))
-    hosts.write_bytes(known + "".join(own).encode() + b"\n")
+    # PyTorch's store asks for the names of its clients, whose addresses it has in IPv6's form.
+    mapped = (f"\n::ffff:{address} mapped-loopback" for address in ("127.0.0.1", *addresses))
+    hosts.write_bytes(known + "".join([*own, *mapped]).encode() + b"\n")
 
 
 def failures() -> tuple[bool, bool]:

@@ -1,4 +1,4 @@
-"""The interpreters to test with: this one, and any Python 3 in .pythons, where .ci/run puts two."""
+"""The interpreters to test with: this one, and any Python 3 in .pythons, where .ci/run puts some."""
 
 import sys
 from pathlib import Path

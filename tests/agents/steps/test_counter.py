@@ -172,6 +172,12 @@ def test_a_job_with_nothing_to_count_has_no_steps_and_no_sensor_that_is_ok(tmp_p
     assert "steps" not in {row["name"] for row in summary["sensors"]}
 
 
+def test_a_free_threaded_python_is_named_as_the_reason_for_no_steps(tmp_path):
+    loop = "import time\nfor _ in range(75): time.sleep(.02)"
+    summary = profile(tmp_path, python("3.14t"), "-c", loop)
+    assert "free-threaded Python 3.14" in summary["steps_reason"]
+
+
 def test_the_marker_takes_anything_and_loads_nothing_heavy():
     program = """
 import os, sys, mlprobe

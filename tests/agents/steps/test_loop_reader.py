@@ -22,7 +22,7 @@ CACHES = """
 import dis, json, opcode, sys
 sizes = opcode._inline_cache_entries
 def size(name):
-    return sizes.get(name, 0) if isinstance(sizes, dict) else sizes[opcode.opmap[name]]
+    return sizes[opcode.opmap[name]] if isinstance(sizes, list) else sizes.get(name, 0)
 known = {n: size(dis.deoptmap.get(name, name)) for name, n in dis._all_opmap.items() if n < 256}
 print(json.dumps([sys.version_info[:2], known]))
 """

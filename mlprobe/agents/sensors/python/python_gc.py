@@ -33,8 +33,8 @@ _BUSY_CORES = 0.1
 _MIN_AGE_US = 500_000
 _MOST_PROCESSES = 48
 _UNSEEN = (
-    "The collector's flag could not be read (it can be on Python 3.8 to 3.14, given ptrace), so"
-    " collections count under the code that set them off."
+    "The collector's flag could not be read, so collections count under the code that set them off."
+    " Reading it needs ptrace, and a standard build of Python 3.8 to 3.15."
 )
 
 

@@ -364,7 +364,7 @@ class PythonStacks(Sensor):
         if target.lost > _MOST_LOST * target.spied:
             self._doubt = (
                 f"py-spy lost or cut {target.lost / target.spied:.0%} of the stacks of pid"
-                f" {process.pid}, {effect} Standard builds of Python 3.11 to 3.14 lose none."
+                f" {process.pid}, {effect} Standard builds of Python 3.11 to 3.15 lose none."
             )
         elif target.spied_us >= _ENOUGH_US and target.spied < _ENOUGH_SAMPLES:
             self._doubt = self._doubt or (

@@ -1,6 +1,5 @@
 """The sensor. It records where each loop and counter stood; the analysis says which is the step."""
 
-import contextlib
 import heapq
 from operator import itemgetter
 from typing import NamedTuple
@@ -49,6 +48,7 @@ class Steps(Sensor):
         self._counting: list[CountWatch] = []
         self._looping: list[tuple[LoopWatch, int]] = []
         self._failure = ""
+        self._unknown_build = ""
 
     def tick(self, t_us: int) -> None:
         if t_us >= self._next_tend_us:
@@ -95,6 +95,11 @@ class Steps(Sensor):
             self._let_go(process, ended=not self._tree.scope.joins_late or not process.alive)
 
     def shortfall(self) -> str | None:
+        if self._unknown_build and not self.has_delivered and not self._failure:
+            return (
+                f"The job runs on {self._unknown_build}, whose loops mlprobe cannot read. Call"
+                " mlprobe.step() in the loop to count its steps."
+            )
         return self._failure or None
 
     def _tend(self, t_us: int) -> None:
@@ -126,8 +131,12 @@ class Steps(Sensor):
                 self._failure = f"The kernel refused ptrace. {yama.refusal_fix()}"
             return
         loops, ids = None, ThreadIds(process.pid, self._threads.serials(process))
-        with contextlib.suppress(UnknownLayout, OSError):
+        try:
             loops = LoopWatch(process, ids, self._sites, self.writer, self.delivered)
+        except UnknownLayout as error:
+            self._unknown_build = self._unknown_build or str(error)
+        except OSError:
+            pass
         self._targets[process] = _Target(process.image_us, counts, loops)
         if not process.before:
             self.writer.add("loop_samples", process.image_us, process.serial, -1, *NO_LOOP)

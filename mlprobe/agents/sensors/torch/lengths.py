@@ -5,7 +5,6 @@ from mlprobe.agents.sensors.python.cpython.bytecode import Instruction, decode
 from mlprobe.agents.sensors.python.cpython.values import Values
 from mlprobe.agents.sensors.torch.tensors import Tensors, is_array, is_tensor
 
-_FUNCTION_CODE = 48
 _MOST_WRAPPERS, _LONGEST_CODE_UNITS = 4, 128
 _SUBSCRIPT = 26  # the argument of BINARY_OP, from 3.14
 _LOOK_UPS = {".", effects.PRECALL, effects.CALL, effects.GET_ITEM, effects.END}
@@ -25,7 +24,7 @@ def length_of(values: Values, tensors: Tensors, address: int, depth: int = 0) ->
     method = values.member(kind, "__len__")
     if depth > _MOST_WRAPPERS or not method or values.class_of(method).name != "function":
         return None
-    if not (plan := _look_up_in(values, values.interpreter.word(method + _FUNCTION_CODE))):
+    if not (plan := _look_up_in(values, values.interpreter.word(method + layouts.FUNCTION_CODE))):
         return None
     names, subscripts = plan
     takes_length = names[0] == "len"

@@ -4,6 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
+from mlprobe.agents.sensors.python.cpython import layouts
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN
 from mlprobe.agents.sensors.python.cpython.values import Class, Values
 from mlprobe.agents.sensors.torch.tensors import Tensors, is_tensor
@@ -114,7 +115,7 @@ class Modules:
             if "_modules" not in attributes:  # another library's, or not yet made
                 continue
             module = found[address] = Module(address, name, kind, model, root, parent)
-            self.compiled |= kind.name == "OptimizedModule" or "_compiled_call_impl" in attributes
+            self.compiled |= kind.name == "OptimizedModule" or self._calls_dynamo(attributes)
             for impl in self._parameters(attributes):
                 if owners.setdefault(impl, module) is not module:
                     self.shared.add(impl)
@@ -144,6 +145,14 @@ class Modules:
             return address in self._values.items(children).values()
         except TORN:
             return False
+
+    def _calls_dynamo(self, attributes: dict[str, int]) -> bool:
+        """`Module.compile` sets this attribute, and so may anything else that wraps the call."""
+        call, word = attributes.get("_compiled_call_impl"), self._values.interpreter.word
+        if not call or self._values.class_of(call).name != "function":
+            return False
+        file = word(word(call + layouts.FUNCTION_CODE) + layouts.CODE_FILE)
+        return "/_dynamo/" in self._values.string(file)
 
     def _parameters(self, attributes: dict[str, int]) -> list[int]:
         impls = []

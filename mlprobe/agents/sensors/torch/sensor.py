@@ -171,7 +171,7 @@ class InsideStep(Sensor):
         if self._unread - self._were_read:
             self._gaps[
                 "A process that uses PyTorch has no modules or operators. They need the"
-                " python_stacks sensor, and a standard build of Python 3.11 to 3.14."
+                " python_stacks sensor, and a standard build of Python 3.11 to 3.15."
             ] = None
         return " ".join(self._gaps) or None
 

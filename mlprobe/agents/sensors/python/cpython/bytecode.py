@@ -47,13 +47,15 @@ def find_loops(
     # From 3.12 handlers lie after the rest, and the jumps back from them are no loops.
     cold = min((to for _, to, _, _ in handlers if version >= (3, 12)), default=len(code))
     spans = _spans(instructions, cold)
+    # From 3.15 a `for` keeps an index above what it iterates over.
+    slots_of_for = 2 if version >= (3, 15) else 1
     loops: list[Loop] = []
     for first, last, is_for in spans:
         body = [i for i in instructions if first <= i.at <= last]
         slot = None
         if is_for:
             # Between statements, the value stack holds only what enclosing blocks keep there.
-            outer = [o.slot + 1 for o in loops if o.slot is not None and o.last >= last]
+            outer = [o.slot + slots_of_for for o in loops if o.slot is not None and o.last >= last]
             slot = max([0, *outer, *(depth for span, _, depth, _ in handlers if first in span)])
         inner = (range(a, b + 1) for a, b, _ in spans if first < a and b <= last)
         targets = tuple(_targets(body[1:])) if is_for else ()

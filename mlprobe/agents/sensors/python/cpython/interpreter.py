@@ -22,7 +22,7 @@ _symbols_by_file: dict[tuple[str, str], dict[str, int]] = {}
 
 
 class UnknownLayout(Exception):
-    """This is not a CPython whose memory we can read."""
+    """This is not a CPython whose memory we can read. Its text names the build, if it is known."""
 
 
 class StillLoading(UnknownLayout):
@@ -41,7 +41,8 @@ class Interpreter:
             _, _, minor, major = self.read(symbols["Py_Version"], 4)
             start = self.read(self._runtime, layouts.DESCRIPTION_BYTES)
             if not (layout := layouts.layout_of((major, minor), start)):
-                raise UnknownLayout
+                build = "free-threaded" if layouts.is_free_threaded(start) else "this build of"
+                raise UnknownLayout(f"{build} Python {major}.{minor}")
         except BaseException:
             self.close()
             raise

@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     # Where the characters of a string begin, if it is ASCII and if it is not.
     ascii_text: int
     other_text: int
-    # The instructions at which a frame that has returned stays. 3.14 clears its code instead.
+    # The instructions at which a frame that has returned stays. From 3.14 its code is cleared.
     returns: bytes
     raises: bytes  # the instruction of a `raise`
     # _PyRuntimeState and PyInterpreterState
@@ -47,6 +47,8 @@ LAYOUTS = {
                     40, 56, bytes([36, 103]), bytes([101])),
     (3, 14): Layout(160, 232, 72, None,  0,  8,  74, None, 80,   64, 68, 72, 92,   208,
                     40, 56, b"", bytes([104])),
+    (3, 15): Layout(184, 256, 72, None,  0,  8,  74, None, 80,   64, 68, 72, 92,   208,
+                    40, 56, b"", bytes([103])),
 }
 # fmt: on
 
@@ -58,7 +60,7 @@ OBJECT_TYPE, OBJECT_SIZE = 8, 16
 CODE_FLAGS, CODE_FILE, CODE_NAME, CODE_LINES = 48, 112, 120, 136
 CODE_CONSTANTS, CODE_NAMES, CODE_EXCEPTIONS, CODE_LOCAL_NAMES = 24, 32, 40, 96
 ARGUMENTS_BEFORE_STACK_SIZE = 12  # where a code object counts its positional arguments
-CELL_CONTENT = 16
+CELL_CONTENT, FUNCTION_CODE = 16, 48
 STRING_STATE, BYTES_DATA = 32, 32
 # A frame's owner. The interpreter's own frames, which mark a call from C, come after these.
 GENERATOR, FRAME_OBJECT = 1, 2
@@ -81,10 +83,15 @@ class Description(NamedTuple):
 DESCRIPTIONS = {
     (3, 13): Description(40, 72, 80, 576, 200, 208, 184, 264, 344),
     (3, 14): Description(40, 72, 88, 656, 224, 232, 208, 288, 384),
+    (3, 15): Description(40, 72, 88, 760, 248, 256, 208, 352, 448),
 }
-DESCRIPTION_BYTES = 664
+DESCRIPTION_BYTES = 768
 _COOKIE, _FREE_THREADED = b"xdebugpy", 16
 _CHECKED = ("thread_id", "thread_chunk", "thread_frame", "frame_owner", "code_instructions")
+
+
+def is_free_threaded(runtime: bytes) -> bool:
+    return runtime.startswith(_COOKIE) and any(runtime[_FREE_THREADED : _FREE_THREADED + 8])
 
 
 def layout_of(version: tuple[int, int], runtime: bytes) -> Layout | None:
@@ -94,7 +101,7 @@ def layout_of(version: tuple[int, int], runtime: bytes) -> Layout | None:
         return layout
     words = memoryview(runtime).cast("Q")
     said = Description(*(words[place // 8] for place in DESCRIPTIONS[version]))
-    if not runtime.startswith(_COOKIE) or words[_FREE_THREADED // 8]:
+    if not runtime.startswith(_COOKIE) or is_free_threaded(runtime):
         return None
     if any(getattr(said, name) != getattr(layout, name) for name in _CHECKED):
         return None

@@ -35,6 +35,7 @@ _FORKED, _LOADER = "_bootstrap", "_worker_loop"
 # Iterators written in Python: the attribute that counts what they gave, or holds their source.
 _COUNTS = ("_num_yielded", "_rcvd_idx")  # PyTorch's and MXNet's loaders
 _SOURCES = ("_epoch_iterator",)  # Keras
+_INTEGER_TAG, _INDEXED = 3, ("list", "tuple")
 _MOST_WRAPPERS = 4
 _MOST_REMEMBERED = 4096
 _FIRST_CHUNK_BYTES = 16 << 10
@@ -188,13 +189,21 @@ class LoopReader:
     ) -> Progress:
         shape = loop.shape
         if shape.slot is not None and loop.stack_start + shape.slot < code.words:
-            iterator = frame[loop.stack_start + shape.slot] & -2
-            if (progress := self._iterator(iterator, t_us, depth))[0] != UNKNOWN:
+            progress = self._of_for(frame[loop.stack_start + shape.slot :], t_us, depth)
+            if progress[0] != UNKNOWN:
                 return progress
         if not shape.counter or (value := self._counter(loop, address, frame)) is None:
             return _UNREADABLE
         unit = (frame[layouts.FRAME_INSTRUCTION // 8] - code.start) // 2
         return value + (unit < shape.counted_at), UNKNOWN
+
+    def _of_for(self, slots: memoryview, t_us: int, depth: int) -> Progress:
+        """From 3.15 a list or a tuple gets no iterator. Its index lies above it, with a tag."""
+        source, index = slots[0] & -2, slots[1] if len(slots) > 1 else 0
+        if self._interpreter.version < (3, 15) or index & _INTEGER_TAG != _INTEGER_TAG:
+            return self._iterator(source, t_us, depth)
+        kind = self._objects.type_name(self._interpreter.word(source + layouts.OBJECT_TYPE))
+        return (index >> 2, self._objects.size(source)) if kind in _INDEXED else _UNREADABLE
 
     def _counter(self, loop: _Loop, address: int, frame: memoryview) -> int | None:
         objects, word, variable = self._objects, self._interpreter.word, loop.shape.counter

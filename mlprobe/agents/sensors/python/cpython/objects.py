@@ -22,7 +22,7 @@ class Objects:
         self.interpreter = interpreter
         self.version = version = interpreter.version
         self._items = 32 if version >= (3, 14) else 24
-        self._shared_keys = 872 if version < (3, 12) else 880
+        self._shared_keys = {(3, 11): 872, (3, 15): 888}.get(version, 880)
         self._values = 8 if version >= (3, 13) else 0
         self._type_names: dict[int, str] = {}
         # By a table of keys and a name: the entry's number, its address, and its key.
