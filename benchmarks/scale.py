@@ -29,34 +29,34 @@ def resident_bytes(process):
     return total
 
 
-def measure(nodes, minutes, pythons):
+def measure(nodes, minutes, pythons, engines=("local",)):
     """Each Python's mlprobe reports on the same recordings. Returns the first one's time."""
     with tempfile.TemporaryDirectory() as name:
         job = Job(nodes, workers=8, model_stacks=1000, insides_per_stack=4, stack_window_s=30)
         folder = generate(Path(name), job, minutes * 60)
         print(f"{nodes} nodes, {minutes} minutes:", flush=True)
-        times_s = [time_report(python, folder) for python in pythons]
+        times_s = [time_report(python, folder, engine) for python in pythons for engine in engines]
     return times_s[0]
 
 
-def time_report(python, folder):
+def time_report(python, folder, engine):
     began = time.monotonic()
     cpu_before_s = children_cpu_s()
     peak = 0
     # Outside the checkout, each Python imports the mlprobe that is installed for it.
-    report = psutil.Popen(
-        [python, "-m", "mlprobe", "report", folder], stdout=subprocess.DEVNULL, cwd=folder
-    )
+    command = [python, "-m", "mlprobe", "report", "--engine", engine, folder]
+    report = psutil.Popen(command, stdout=subprocess.DEVNULL, cwd=folder)
     while report.poll() is None:
         peak = max(peak, resident_bytes(report))
-        time.sleep(0.2)
+        time.sleep(1)
     if report.returncode:
         sys.exit(f"The report failed under {python}.")
     seconds = time.monotonic() - began
     summary = json.loads((folder / "summary.json").read_text())
     print(
         f"  {seconds:.1f} s, {children_cpu_s() - cpu_before_s:.1f} s of CPU, {peak / 1e9:.2f} GB,"
-        f" {summary['resources']['network']:.1%} on the network (made with 60%): {python}",
+        f" {summary['resources']['network']:.1%} on the network (made with 60%): {engine},"
+        f" {python}",
         flush=True,
     )
     return seconds
@@ -73,10 +73,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--size", nargs=2, type=int, metavar=("NODES", "MINUTES"), help="only this")
     parser.add_argument("--against", metavar="PYTHON", help="also time the mlprobe that this has")
+    parser.add_argument("--engines", nargs="+", default=["local"], help="with --size: local, spark")
     args = parser.parse_args()
     pythons = [sys.executable, args.against] if args.against else [sys.executable]
     if args.size:
-        measure(*args.size, pythons)
+        measure(*args.size, pythons, args.engines)
         return
     minutes = 60 if args.full else 3
     nodes = 64 if args.full else 4

@@ -16,7 +16,7 @@ FULL = 0.85
 _SHORTEST_BIN_S = 0.25
 _MOST_BINS = 2400
 # A large cluster gets wider bins, so that its series fit in memory.
-_BINS_OF_ALL_NODES, _FEWEST_BINS = 64_000, 100
+_BINS_OF_ALL_NODES, _FEWEST_BINS = 64_000, 64
 
 
 @dataclass(frozen=True)

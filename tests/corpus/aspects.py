@@ -155,7 +155,7 @@ def doubts(case, _):
 
 def says(case, words):
     verdict = case.summary["verdict"]
-    text = " ".join([verdict["headline"], verdict["reason"] or "", *verdict["evidence"]])
+    text = " ".join([verdict["headline"], verdict["advice"], *verdict["evidence"]])
     return Outcome(words in text, words, text)
 
 

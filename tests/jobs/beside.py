@@ -52,6 +52,17 @@ def busy_programs(command):
             other.wait()
 
 
+def slurm_task(command):
+    """Slurm gives it the first core, and somebody else's job fills the second."""
+    other = subprocess.Popen(["taskset", "-c", "1", "sha256sum", "/dev/zero"])
+    try:
+        environment = os.environ | {"SLURM_JOB_ID": "7"}
+        return subprocess.call(["taskset", "-c", "0", *command], env=environment)
+    finally:
+        other.kill()
+        other.wait()
+
+
 def memory_limit(command):
     """A cgroup (version 1) of 500 MiB inside our own, which the job may enter through $CGROUP."""
     own = Path("/proc/self/cgroup").read_text().split(":memory:/")[1].splitlines()[0]

@@ -181,6 +181,13 @@ def cpu_affinity():
             yield pool.map(work, [40] * 2)
 
 
+def cpu_allotment():
+    count = 3 if BROKEN else 1
+    with multiprocessing.Pool(count) as pool:
+        while True:
+            yield pool.map(work, [90 // count] * count, chunksize=1)
+
+
 def oversubscription():
     count = len(os.sched_getaffinity(0)) * (5 if BROKEN else 1)
     with multiprocessing.Pool(count) as pool:

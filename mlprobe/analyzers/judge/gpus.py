@@ -195,4 +195,8 @@ def _of_collectives(
         elif apart and not unseen and run.wire < 1 - FULL:
             yield Confidence.MEDIUM, f"{spins}, but the wire was mostly free."
         else:
-            yield Confidence.LOW, f"{spins} for other ranks, and that is not seen."
+            yield (
+                Confidence.LOW,
+                f"{spins} for other ranks, and that is not seen. One slow GPU would look the same"
+                " as this. A PyTorch profiler trace of each rank tells them apart.",
+            )

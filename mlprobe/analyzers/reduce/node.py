@@ -18,7 +18,7 @@ from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
 from mlprobe.analyzers.reduce.settings import settings_of
 from mlprobe.analyzers.reduce.stack_table import StackTable
 from mlprobe.analyzers.reduce.steps import count_steps
-from mlprobe.analyzers.reduce.tasks import job_table, spark_settings, task_table
+from mlprobe.analyzers.reduce.tasks import spark_settings, tasks_and_jobs
 from mlprobe.analyzers.reduce.threads import ThreadReducer
 from mlprobe.analyzers.summary import Sensor
 from mlprobe.recording.reader import Recording
@@ -75,7 +75,7 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
     outcome, cost, sensors = recording["outcome"], recording["cost"], list(_sensors(recording))
     outcome = outcome if len(outcome) else recording["aftermath"]
     saw_packets = any(sensor.name == "packets" and sensor.state != "off" for sensor in sensors)
-    jobs = job_table(recording.tables, float(clock.seconds(0)))
+    tasks, jobs = tasks_and_jobs(recording.tables, float(clock.seconds(0)))
     return Node(
         recording.header,
         recording.closed,
@@ -85,18 +85,22 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         {lives[child]: lives[parent] for child, parent in parents.items()},
         *flows.tables(lives),
         links=_links(recording),
-        tasks=task_table(recording.tables, float(clock.seconds(0))),
+        tasks=tasks,
         jobs=jobs,
         task_failures=recording["spark_failures"].cause.tolist(),
         steps=dict(count_steps(recording, clock, lives, meanings, jobs)),
-        packets={
-            table: recording[table].assign(time_s=clock.seconds(recording[table].t_us))
-            for table in ("datagrams", "messages", "packets") * saw_packets
-        },
+        packets=_packet_tables(recording, clock) if saw_packets else {},
         sensors=sensors,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
         memory=reduce_memory(recording, clock, {serial: lives[serial] for serial in lasting}),
     )
+
+
+def _packet_tables(recording: Recording, clock: Clock) -> dict[str, pd.DataFrame]:
+    return {
+        table: recording[table].assign(time_s=clock.seconds(recording[table].t_us))
+        for table in ("datagrams", "messages", "packets")
+    }
 
 
 def _lives(recording: Recording, clock: Clock) -> tuple[dict[int, ProcessLifetime], dict[int, int]]:

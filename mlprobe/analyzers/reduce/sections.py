@@ -4,6 +4,7 @@ The framework's frames say most of it. A function's name is only a hint, and cou
 function was seen to do bears it out. `evaluation.py` adds what takes the order of the samples.
 """
 
+import functools
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -39,6 +40,7 @@ class PathEnd(NamedTuple):
     kind: FrameKind
 
 
+@functools.cache
 def first_of(*sections: Section) -> Section:
     """One section runs another's code, as evaluation runs the forward pass. The enum's order is
     that in which they prevail."""

@@ -1,5 +1,6 @@
 """The event log's tasks, on the run's clock."""
 
+import functools
 import json
 from collections import Counter
 
@@ -11,7 +12,8 @@ from mlprobe.analyzers.platforms.spark import AGGREGATING_STAGES
 from mlprobe.analyzers.reduce.settings import Setting
 from mlprobe.analyzers.summary import SparkAction, SparkTotals, Stage, rows_as
 from mlprobe.importers.spark_calls import Call, call_in_name
-from mlprobe.recording.schema import SparkOutcome
+from mlprobe.recording.reader import as_table
+from mlprobe.recording.schema import TABLES, SparkOutcome
 
 STAGE = ["application", "stage", "attempt"]
 TASK = [*STAGE, "task"]
@@ -22,6 +24,21 @@ _COUNTED = {
 }
 _MILLISECONDS = ("run", "gc", "deserialize", "result_serialize", "fetch_wait")
 _NANOSECONDS = ("cpu", "deserialize_cpu", "shuffle_write")
+
+
+def tasks_and_jobs(
+    tables: dict[str, pd.DataFrame], offset_s: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if tables["spark_tasks"].empty and tables["spark_jobs"].empty:
+        return _without_spark()
+    return task_table(tables, offset_s), job_table(tables, offset_s)
+
+
+@functools.cache
+def _without_spark() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Building these for every node would take a tenth of a large run's analysis."""
+    tables = {name: as_table(layout, []) for name, layout in TABLES.items()}
+    return task_table(tables, 0), job_table(tables, 0)
 
 
 def task_table(tables: dict[str, pd.DataFrame], offset_s: float) -> pd.DataFrame:
