@@ -1,7 +1,6 @@
 """Where recordings are reduced: in processes here, or on Spark. Both run the same function."""
 
 import contextlib
-import gc
 import os
 import sys
 import tempfile
@@ -22,22 +21,14 @@ _POOL_BYTES = 4 << 20
 _MOST_PROCESSES = 16
 # Results come back a few rounds at a time, so that the driver's JVM never holds them all.
 _ROUNDS_PER_JOB = 8
-_OBJECTS_PER_COLLECTION = 100_000
 
 
 def local(function: Callable[[Path], Any], paths: list[Path]) -> Iterator[Any]:
     if len(paths) > 1 and sum(map(os.path.getsize, paths)) > _POOL_BYTES:
-        processes = min(os.cpu_count() or 1, len(paths), _MOST_PROCESSES)
-        with ProcessPoolExecutor(processes, initializer=_collect_seldom) as pool:
+        with ProcessPoolExecutor(min(os.cpu_count() or 1, len(paths), _MOST_PROCESSES)) as pool:
             yield from pool.map(function, paths)
     else:
         yield from map(function, paths)
-
-
-def _collect_seldom() -> None:
-    """Reducing makes millions of tuples and few cycles, and a fork need not copy what it got."""
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 @contextlib.contextmanager

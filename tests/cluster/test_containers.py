@@ -32,13 +32,32 @@ runc run --bundle 0 mlprobe-$$-0 & runc run --bundle 1 mlprobe-$$-1; wait $!
 """
 
 
-def bundle(folder, rank, network, reports):
+# The second joins the first one's processes, as `kubectl debug --target` does.
+ATTACHED = """
+set -e
+runc run --detach --pid-file pid --bundle job mlprobe-$$-job >log 2>&1 </dev/null
+trap 'runc delete --force mlprobe-$$-job' EXIT
+sed -i "s/TARGET/$(cat pid)/" debug/config.json
+runc run --bundle debug mlprobe-$$-debug
+"""
+MLPROBE = Path(sys.prefix, "bin/mlprobe")
+# With so many shares, it reaches its limit however busy the machine is.
+LIMITED = {"cpu": {"quota": 5_000, "period": 20_000, "shares": 100_000}}
+
+
+@pytest.fixture
+def reports(tmp_path):
+    require(os.geteuid() == 0, "root, to start containers")
+    require_program("runc")
+    (tmp_path / "reports").mkdir()
+    (tmp_path / "reports").chmod(0o777)
+    return tmp_path / "reports"
+
+
+def bundle(folder, command, reports, joins, resources, variables=""):
+    """`joins` has the path of each namespace that is not new."""
     security = POD["securityContext"] | CONTAINER["securityContext"]
     assert security["capabilities"] == {"drop": ["ALL"]}
-    *wrapper, output, dashes = CONTAINER["command"][: CONTAINER["command"].index("--") + 1]
-    assert output.startswith("--output=/reports/")
-    job = [sys.executable, JOBS / "two_ranks.py", "10.77.8.1", 5]
-    command = [Path(sys.prefix, "bin/mlprobe"), *wrapper[1:], "--output=/reports/run", dashes, *job]
     borrowed = {"/usr", "/bin", "/lib", "/lib64", "/etc", sys.prefix, sys.base_prefix, str(JOBS)}
     mounts = [
         ("/proc", "proc", "proc", []),
@@ -46,10 +65,13 @@ def bundle(folder, rank, network, reports):
         ("/sys", "sysfs", "sysfs", ["ro"]),
         ("/sys/fs/cgroup", "cgroup", "cgroup", ["ro"]),
         ("/tmp", "tmpfs", "tmpfs", []),
-        *((path, "none", path, ["rbind", "ro"]) for path in sorted(borrowed) if Path(path).exists()),
+        *(
+            (path, "none", path, ["rbind", "ro"])
+            for path in sorted(borrowed)
+            if Path(path).exists()
+        ),
         ("/reports", "none", str(reports), ["rbind"]),
     ]
-    variables = f"PATH=/usr/bin RANK={rank} WORLD_SIZE=2 KUBERNETES_SERVICE_HOST=10.96.0.1"
     config = {
         "ociVersion": "1.0.2",
         "hostname": "trainer",
@@ -57,7 +79,7 @@ def bundle(folder, rank, network, reports):
         "process": {
             "user": {"uid": security["runAsUser"], "gid": security["runAsGroup"]},
             "args": [*map(str, command)],
-            "env": variables.split(),
+            "env": f"PATH=/usr/bin KUBERNETES_SERVICE_HOST=10.96.0.1 {variables}".split(),
             "cwd": "/",
             "capabilities": {},
             "noNewPrivileges": not security["allowPrivilegeEscalation"],
@@ -68,11 +90,10 @@ def bundle(folder, rank, network, reports):
         ],
         "linux": {
             "namespaces": [
-                *({"type": kind} for kind in ("pid", "uts", "ipc", "mount")),
-                {"type": "network", "path": f"/run/netns/{network}"},
+                {"type": kind, "path": joins.get(kind, "")}
+                for kind in ("pid", "uts", "ipc", "mount", "network", "cgroup")
             ],
-            # With so many shares, it reaches its limit however busy the machine is.
-            "resources": {"cpu": {"quota": 5_000, "period": 20_000, "shares": 100_000}},
+            "resources": resources,
         },
     }
     (folder / "root").mkdir(parents=True)
@@ -80,14 +101,15 @@ def bundle(folder, rank, network, reports):
 
 
 @pytest.mark.parametrize("networks", [(0, 1), (0, 0)], ids=["two-pods", "one-pod"])
-def test_two_containers_of_one_name_are_two_ranks_and_their_limit_is_named(tmp_path, networks):
-    require(os.geteuid() == 0, "root, to start containers")
-    require_program("runc")
-    reports = tmp_path / "reports"
-    reports.mkdir()
-    reports.chmod(0o777)
+def test_two_containers_of_one_name_are_two_ranks_and_their_limit_is_named(
+    tmp_path, reports, networks
+):
+    _, verb, output, dashes = CONTAINER["command"][:4]
+    wrapper = [MLPROBE, verb, output.replace("$(RUN_ID)", "run"), dashes]
+    job = [sys.executable, JOBS / "two_ranks.py", "10.77.8.1", 5]
     for rank, network in enumerate(networks):
-        bundle(tmp_path / str(rank), rank, network, reports)
+        joins, variables = {"network": f"/run/netns/{network}"}, f"RANK={rank} WORLD_SIZE=2"
+        bundle(tmp_path / str(rank), [*wrapper, *job], reports, joins, LIMITED, variables)
     command = ["unshare", "--mount", "bash", "-c", BOTH, program("ip")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
@@ -106,3 +128,17 @@ def test_two_containers_of_one_name_are_two_ranks_and_their_limit_is_named(tmp_p
     assert "cpu_throttled" in [finding["kind"] for finding in summary["findings"]]
     assert summary["verdict"]["remedy"] == "raise_cpu_limit"
     assert "resources.limits.cpu" in summary["verdict"]["advice"]
+
+
+def test_a_debug_container_sees_the_limits_of_the_one_that_it_attaches_to(tmp_path, reports):
+    job = [sys.executable, "-c", "while True: sum(range(100_000))"]
+    bundle(tmp_path / "job", job, reports, {}, LIMITED | {"memory": {"limit": 400 << 20}})
+    attach = [MLPROBE, "attach", "-o", "/reports/run", "--duration", 4, "--without", "report", 1]
+    bundle(tmp_path / "debug", attach, reports, {"pid": "/proc/TARGET/ns/pid"}, {})
+    done = subprocess.run(["bash", "-c", ATTACHED], cwd=tmp_path, capture_output=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+
+    analysis = analyze_paths([reports / "run"])
+    assert list(analysis.tables["nodes"].quota_cores) == [0.25]
+    assert analysis.summary.memory[0].limit_bytes == 400 << 20
+    assert analysis.summary.activities["compute"] > 0.5

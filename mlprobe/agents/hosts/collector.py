@@ -57,7 +57,8 @@ class _Link:
         self._folder = Path(brief["folder"])
         self._place: RecordingFile | None = None
         self._crowded = ""
-        self._complaints = os.memfd_create("ssh")  # a pipe could be held open by ssh's children
+        # A pipe could be held open by ssh's children.
+        self._complaints = linux.memory_file("ssh")
         self._ssh: asyncio.subprocess.Process | None = None
         self._file: BinaryIO | None = None
         self._greeted = False

@@ -47,6 +47,18 @@ class Tasks(NamedTuple):
         return f"{self.setting} allows {self.limit:.0f} tasks, and {self.used} are in use"
 
 
+def cgroup_root(pid: int, membership: str, ours: Path) -> Path:
+    """Where this process's cgroups can be read. A container sees only its own, at the root, so
+    those of a process in another container are read through that process's files."""
+    lines = (line.split(":", 2) for line in membership.splitlines())
+    deeper = [f"{controllers}{path}" for _, controllers, path in lines if path != "/"]
+    is_visible = any("/.." not in part and os.path.isdir(f"{ours}/{part}") for part in deeper)
+    if not deeper or is_visible or membership == _read("/proc/self/cgroup"):
+        return ours
+    theirs = Path(f"/proc/{pid}/root{ours}")
+    return theirs if os.path.isdir(theirs) else ours
+
+
 def tasks(*pids: int, inside: bool = False) -> Tasks:
     """The limit that a new task of ours would share with any of these processes.
 
@@ -181,11 +193,13 @@ def _tasks_of(user: int) -> int:
 
 def _pids_cgroups(pid: int) -> Iterator[str]:
     # A container mounts its own cgroup as the root, so the deeper folders may not exist.
-    for line in _read(f"/proc/{pid}/cgroup").splitlines():
+    membership = _read(f"/proc/{pid}/cgroup")
+    root = cgroup_root(pid, membership, CGROUPS)
+    for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "pids" in controllers.split(","):
             own = PurePosixPath(path)
-            yield from (f"{CGROUPS}/{controllers}{part}" for part in (own, *own.parents))
+            yield from (f"{root}/{controllers}{part}" for part in (own, *own.parents))
 
 
 def _cgroup_tasks(folder: str) -> Tasks | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_PTRACER = 0x59616D61
+_MFD_CLOEXEC = 1
 
 # The number of `get_robust_list`, and where glibc keeps that list in a thread's record.
 _ROBUST_LISTS = {"x86_64": (274, 0x2E0), "aarch64": (100, 0xE0)}
@@ -18,6 +19,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def prctl(option: int, value: int) -> None:
     """Set a process option. One that this kernel lacks is ignored."""
     _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def memory_file(name: str) -> int:
+    """conda's Pythons lack this in `os`, since they are built against an old glibc."""
+    descriptor: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def pthread_of(tid: int) -> int | None:

@@ -29,9 +29,8 @@ def refusal_fix() -> str:
     if scope == 1:
         return (
             "Under Yama's ptrace_scope=1, stacks need the start-up hook, which --no-hook, python"
-            " -I,"
-            " -E or -S, or a replaced PYTHONPATH turn off; or set kernel.yama.ptrace_scope=0."
+            " -I, -E or -S, or a replaced PYTHONPATH turn off; or set kernel.yama.ptrace_scope=0."
         )
     if scope > 1:
         return f"kernel.yama.ptrace_scope is {scope}: ask an administrator for 1 or 0."
-    return "In Docker, add --cap-add SYS_PTRACE."
+    return "Run mlprobe as the job's own user, or in a container add the SYS_PTRACE capability."

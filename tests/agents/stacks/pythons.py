@@ -1,4 +1,4 @@
-"""The interpreters to test with: this one, and any Python 3 in .pythons, where .ci/run puts some."""
+"""The interpreters to test with: this one, and any Python 3 that .ci/run put in .pythons."""
 
 import sys
 from pathlib import Path

@@ -61,13 +61,15 @@ def in_heap(flags: str, heap_info: str) -> str | None:
 def _memory_bytes(pid: int) -> float:
     """What its cgroups allow, less what they hold that the kernel cannot drop."""
     free = math.inf
-    for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+    membership = Path(f"/proc/{pid}/cgroup").read_text()
+    root = headroom.cgroup_root(pid, membership, headroom.CGROUPS)
+    for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers not in ("", "memory"):
             continue
         limit_file, held_key = _MEMORY_FILES[bool(controllers)]
         for part in (PurePosixPath(path), *PurePosixPath(path).parents):
-            folder = Path(f"{headroom.CGROUPS}/{controllers}{part}")
+            folder = Path(f"{root}/{controllers}{part}")
             try:
                 limit = int((folder / limit_file).read_text())
                 stat = (folder / "memory.stat").read_text().split()

@@ -69,9 +69,9 @@ class Window:
         self.accident = ""  # what was done to it from outside
         with contextlib.ExitStack() as files:
             # In memory: they need no disk, and leave nothing behind.
-            self._trace = os.memfd_create("trace")
+            self._trace = linux.memory_file("trace")
             files.callback(os.close, self._trace)
-            self._log = os.memfd_create("log")
+            self._log = linux.memory_file("log")
             files.callback(os.close, self._log)
             self._process = self._start(program, pid, rate_hz)
             self._files = files.pop_all()

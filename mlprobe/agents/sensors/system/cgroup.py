@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from mlprobe.agents.kernel.headroom import cgroup_root
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.system.tree import Process, Tree
 from mlprobe.recording.writer import Writer
@@ -20,7 +21,7 @@ class Cgroup(Sensor):
         super().__init__(writer)
         self._tree = tree
         self._followed: Process | None = None
-        self._membership = ""
+        self._place = (ROOT, "")
         self._limit: tuple[int, Path] | None = None
         self._read_us = self._throttled_us = 0
 
@@ -46,10 +47,11 @@ class Cgroup(Sensor):
         if not (followed and followed.alive and 2 * followed.cores_used >= busiest.cores_used):
             followed = self._followed = busiest
         membership = Path(f"/proc/{followed.pid}/cgroup").read_text()
-        if membership != self._membership:
-            limit = tightest_limit(ROOT, membership)
+        place = (cgroup_root(followed.pid, membership, ROOT), membership)
+        if place != self._place:
+            limit = tightest_limit(*place)
             self._read_us = throttled_us(limit[1]) if limit else 0
-            self._membership, self._limit = membership, limit
+            self._place, self._limit = place, limit
             self.delivered()  # no quota is an answer too
 
     def shortfall(self) -> str | None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mlprobe.agents.budget import Budget
 from mlprobe.agents.kernel import memory_limits, pages
+from mlprobe.agents.kernel.headroom import CGROUPS, cgroup_root
 from mlprobe.agents.kernel.memory_limits import PROC, KillCount, counters
 from mlprobe.agents.sensors.sensor import Sensor, Unavailable
 from mlprobe.agents.sensors.system.tree import Process, Tree
@@ -68,7 +69,7 @@ class Memory(Sensor):
         self._tree, self._budget = tree, budget
         self._seen: dict[Process, _Seen] = {}
         self._followed: Process | None = None
-        self._membership = ""
+        self._place = ("", CGROUPS)
         self._stalled_read_us: int | None = None
         self._stalled_us = 0
         self._cgroups: list[Path] = []
@@ -262,7 +263,9 @@ class Memory(Sensor):
             followed and followed.alive and 2 * followed.stat.rss_bytes > largest.stat.rss_bytes
         ):
             followed = self._followed = largest
-        if (membership := memory_limits.membership_of(followed.pid)) not in ("", self._membership):
-            self._membership, self._cgroups = membership, memory_limits.memory_cgroups(membership)
+        membership = memory_limits.membership_of(followed.pid)
+        place = (membership, cgroup_root(followed.pid, membership, CGROUPS))
+        if membership and place != self._place:
+            self._place, self._cgroups = place, memory_limits.memory_cgroups(*place)
             self._kills = KillCount(self._cgroups)
             self._stalled_read_us = None
