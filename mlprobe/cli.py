@@ -9,21 +9,39 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-VERBS = {
-    "run": "profile a command and name its bottleneck",
-    "try": "run a job briefly with and without each remedy, and say what each really buys",
-    "attach": "profile a job that is already running",
-    "top": "follow a run while it goes on",
-    "report": "analyse recordings and write the summary and report",
-    "compare": "say what changed between two sets of runs, and which activity accounts for it",
-    "export": "write a run for Perfetto, speedscope, TensorBoard or MLflow, or as Parquet tables",
-    "lab": "run a command on emulated nodes behind a link of a given speed",
-    "train": "run a bundled reference trainer",
-    "study": "compare the platforms across tasks, link speeds and workers",
-    "predict": "predict other cluster sizes, and say what to rent",
-    "demo": "profile one trainer on a fast and on a slow link",
-    "doctor": "show what each sensor can see here, and what would fix the rest",
+_GROUPS = {
+    "Everyday commands": {
+        "run": "profile a command, and say what holds it back",
+        "try": "measure what each remedy really buys, in brief runs",
+        "report": "analyse a run, a trace or a log, and write its report",
+        "compare": "say what changed between two runs, and where",
+    },
+    "While a job runs": {
+        "attach": "profile a job that is already running",
+        "top": "follow a run as it goes",
+    },
+    "Setting up": {
+        "doctor": "show what can be seen on this machine, and how to see the rest",
+        "demo": "profile one trainer on a fast and on a slow link",
+        "export": "write a run for Perfetto, speedscope, TensorBoard, MLflow or Parquet",
+    },
+    "Planning a cluster": {
+        "predict": "predict other cluster sizes, and say what to rent",
+        "lab": "run a command on emulated nodes, behind a link of a given speed",
+        "train": "run a bundled reference trainer",
+        "study": "compare the platforms across tasks, link speeds and workers",
+    },
 }
+VERBS = {verb: purpose for verbs in _GROUPS.values() for verb, purpose in verbs.items()}
+
+
+def _listing() -> str:
+    """argparse cannot put its commands in groups."""
+    parts = ["Find out what holds a training job back:\n\n  mlprobe run -- python train.py"]
+    for title, verbs in _GROUPS.items():
+        rows = (f"  {verb:9}{purpose}" for verb, purpose in verbs.items())
+        parts.append("\n".join([f"{title}:", *rows]))
+    return "\n\n".join([*parts, "`mlprobe COMMAND --help` gives a command's options."])
 
 
 def _dispatch() -> int:
@@ -53,14 +71,18 @@ def _parse() -> "Callable[[], int]":
     import importlib
 
     parser = argparse.ArgumentParser(
-        prog="mlprobe", description="Find out whether CPU or network holds a training job back."
+        prog="mlprobe",
+        usage="%(prog)s COMMAND [OPTIONS]",
+        description=_listing(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"mlprobe {__version__}")
-    verbs = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
+    verbs = parser.add_subparsers(
+        prog="mlprobe", dest="verb", metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
     for verb, purpose in VERBS.items():
         subparser = verbs.add_parser(
             verb,
-            help=purpose,
             description=f"{purpose[0].upper()}{purpose[1:]}.",
             allow_abbrev=False,
         )

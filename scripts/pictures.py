@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Draws docs/images/report.png and live.png again, and prints the README's verdict.
+"""Draws the README's two pictures and the published study's page, and prints the README's verdict.
 
-All three come from one recording of the corpus, which holds no name or path of a real machine.
+The README's three come from one recording of the corpus, which names no real machine or path.
 It needs the extra `dev`, and Chromium on PATH.
 """
 
@@ -17,11 +17,15 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
 from mlprobe.analyzers.live.monitor import Monitor
+from mlprobe.study import journal
+from mlprobe.study.overview import overview
+from mlprobe.views import study
 from mlprobe.views.live.frame import frame
 
 ROOT = Path(__file__).resolve().parents[1]
 RUN = ROOT / "tests/corpus/recordings/accumulation"
 IMAGES = ROOT / "docs/images"
+STUDY = ROOT / "reports/published-study"
 # Cut here, the recordings look as they did while the job was training.
 PART_WRITTEN = 0.97
 TERMINAL = (
@@ -47,6 +51,7 @@ def draw_live_view(page: Page, folder: Path) -> None:
     page.locator("pre").screenshot(path=IMAGES / "live.png")
 
 
+(STUDY / "index.html").write_text(study.render(overview(journal.load(STUDY)), has_run_pages=False))
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     for draw in (draw_report, draw_live_view):

@@ -117,7 +117,7 @@ class Agent:
             self._steps,
             MpiSamples(writer, tree, threads, stacks),
             SparkLog(writer, tree, holdings, wall),
-            JvmStacks(writer, tree, threads, stacks, wall),
+            JvmStacks(writer, tree, threads, stacks, wall, self._budget),
         ]
         if brief.get("settings", {}).get("packets"):
             from mlprobe.agents.sensors.network.packets import Packets

@@ -21,6 +21,9 @@ _BUSIER = 2.0
 _IDLE_CORES = 0.1
 # A job that mostly waits still needs samples, and leaves cores free to take them.
 _MIN_CORES = 2.0
+# While we have the core of one thread of an OpenMP team, the whole team waits for it. So beside a
+# team that leaves no core free, the budget is a share of this many cores, however many it uses.
+_CORES_BESIDE_A_TEAM = 1.0
 # For py-spy, while any is running.
 _SAMPLERS_PART = 0.5
 
@@ -42,7 +45,9 @@ class Budget:
         self.tick_hz = _FIRST_TICK_HZ
         self.stacks_per_tick = round(_MAX_STACK_HZ / _FIRST_TICK_HZ)
         self.job_cores = 0.0
+        self.team_fills_the_cores = False
         self.samplers_running = False
+        self.flight_recorder_s = 0.0  # its CPU time, once it has slowed down
         self._percent = percent
         self._last = (0, 0.0)
         self._debt_s = self._saved_s = 0.0
@@ -57,6 +62,11 @@ class Budget:
 
     def sampler_cores(self, t_us: int) -> float:
         return self._cores(t_us) * _SAMPLERS_PART
+
+    @property
+    def is_raised(self) -> bool:
+        """Whether the user keeps it as high as it is at first."""
+        return self._percent >= EARLY_PERCENT
 
     def dense_us(self, t_us: int) -> int:
         """For how much longer the rates are raised."""
@@ -80,14 +90,16 @@ class Budget:
         affordable = self._saved_s * _NEW_WORK_PART / _NEW_WORK_US * 1e6
         self._extra_cores = min(max(early - before, 0), affordable)
         self._dense_until_us = t_us + _NEW_WORK_US
-        # What made the start-up dear, such as new files to parse, says little of what follows.
+        # What made the start-up costly, such as new files to parse, says little of what follows.
         self._debt_s = 0.0
         late_hz = _LATE_TICK_HZ_PER_PERCENT * self._percent
         self._set_rates(t_us, max(self.tick_hz, late_hz * self._cores(t_us) / before / 2))
 
     def adapt(self, t_us: int, agent_cpu_s: float) -> None:
         """Steer the rates by the agent's CPU time since the last call."""
-        (then_us, then_cpu_s), self._last = self._last, (t_us, agent_cpu_s)
+        agent_cpu_s += self.flight_recorder_s
+        then_us, then_cpu_s = self._last
+        self._last = (t_us, agent_cpu_s)
         if t_us < EARLY_US:
             self._aim_early(then_us, t_us, agent_cpu_s - then_cpu_s)
         if not then_us or agent_cpu_s <= then_cpu_s:
@@ -129,6 +141,8 @@ class Budget:
 
     def _allowed(self, t_us: int) -> float:
         percent = max(self._percent, EARLY_PERCENT * (t_us < EARLY_US))
+        if self.team_fills_the_cores:
+            return percent / 100 * _CORES_BESIDE_A_TEAM
         return percent / 100 * max(self.job_cores, _MIN_CORES)
 
     def _cores(self, t_us: int) -> float:

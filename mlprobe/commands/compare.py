@@ -13,6 +13,7 @@ from mlprobe.compare.runs import summaries_at
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.ownership import is_page
 from mlprobe.views import comparison as view
+from mlprobe.views import markdown
 from mlprobe.views.files import write_own
 
 
@@ -36,8 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="judge by the time of a step, or of all training (default: by the step, where both"
         " sides have steps of the same kind)",
     )
-    parser.add_argument(
+    shown = parser.add_mutually_exclusive_group()
+    shown.add_argument(
         "--json", action="store_true", help="print the comparison as JSON, and nothing else"
+    )
+    shown.add_argument(
+        "--markdown", action="store_true", help="print it as Markdown, as for a pull request"
     )
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write it as a page")
 
@@ -54,10 +59,12 @@ def _percentage(text: str) -> float:
 def execute(args: argparse.Namespace) -> int:
     notes: list[str] = []
     before, after = summaries_at(args.before, notes), summaries_at(args.after, notes)
-    comparison = compare(before, after, args.by)
+    comparison = compare(before, after, args.by, (str(args.before), str(args.after)))
     comparison["notes"] += notes
     if args.json:
         print(json.dumps(comparison, indent=2, allow_nan=False))
+    elif args.markdown:
+        print(markdown.comparison(comparison), end="")
     else:
         view.print_comparison(comparison, Console())
     if args.html:

@@ -15,8 +15,8 @@ from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.commands.step_option import add_step_option
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.staging import staged_in
-from mlprobe.views import files
-from mlprobe.views.terminal import call_tree, verdict_panel
+from mlprobe.views import files, markdown
+from mlprobe.views.terminal import breakdowns, call_tree, verdict_panel
 from mlprobe.views.terminal.status_line import StatusLine
 
 _OBJECTS_PER_COLLECTION = 100_000
@@ -34,6 +34,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shown = parser.add_mutually_exclusive_group()
     shown.add_argument(
         "--json", action="store_true", help="print the summary as JSON, and nothing else"
+    )
+    shown.add_argument(
+        "--markdown",
+        action="store_true",
+        help="print the answer, its evidence and the remedy as Markdown, for a pull request or a"
+        " coding assistant",
+    )
+    shown.add_argument(
+        "--breakdowns",
+        action="store_true",
+        help="print the time by cause, activity, section and resource",
     )
     shown.add_argument(
         "--tree", action="store_true", help="print where the time went, as a call tree"
@@ -91,6 +102,10 @@ def execute(args: argparse.Namespace) -> int:
         for note in analysis.notes:
             say(note)
         sys.stdout.write(files.summary_json(analysis))
+    elif args.markdown:
+        sys.stdout.write(markdown.report(analysis))
+    elif args.breakdowns:
+        breakdowns.print_breakdowns(analysis.summary, Console())
     elif args.tree:
         call_tree.print_tree(analysis, Console())
     else:

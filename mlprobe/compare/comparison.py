@@ -13,7 +13,12 @@ from mlprobe.errors import MlprobeError
 FORMAT = 1
 
 
-def compare(before: list[Summary], after: list[Summary], by: str | None = None) -> dict[str, Any]:
+def compare(
+    before: list[Summary],
+    after: list[Summary],
+    by: str | None = None,
+    names: tuple[str, str] = ("the first run", "the second"),
+) -> dict[str, Any]:
     """`by` is "step" or "time". By default steps or their samples decide, if all runs have them.
 
     Time is that of training, so that a slow import is not a change. Failing that, wall time.
@@ -46,7 +51,7 @@ def compare(before: list[Summary], after: list[Summary], by: str | None = None) 
         "per_step": None if no_steps else _per_step(before, after),
     }
     comparison["notes"] = cautions.notes(before, after, comparison)
-    return {"headline": headline(judged(comparison), comparison)} | comparison
+    return {"headline": headline(judged(comparison), comparison, names)} | comparison
 
 
 def judged(comparison: dict[str, Any]) -> dict[str, Any]:

@@ -21,17 +21,21 @@ _NAMES = {
 }
 
 
-def headline(change: dict[str, Any], comparison: dict[str, Any]) -> str:
+def headline(change: dict[str, Any], comparison: dict[str, Any], names: tuple[str, str]) -> str:
     """`change` is the part of the comparison that it is judged by."""
     if "unit" in change:
         what, written = "A sample" if change["unit"] == "sample" else "A step", brief
     else:
         what, written = "Training" if comparison["measure"] == "training_s" else "The run", duration
     before, after = (written(change[side]["mean_s"]) for side in ("before", "after"))
+    first, second = names
     if change["outcome"] == "no_change":
-        return f"No change beyond noise: {what.lower()} took {before} before and {after} after."
-    more = "more" if change["outcome"] == "slower" else "less"
-    whole = f"{what} takes {percent(abs(change['change']))} {more} time, {before} → {after}."
+        times = f"{before} in {first}, and {after} in {second}"
+        return f"No change beyond noise: {what.lower()} took {times}."
+    amount = (
+        f"{percent(abs(change['change']))} {'more' if change['outcome'] == 'slower' else 'less'}"
+    )
+    whole = f"{what} takes {amount} time, from {before} in {first} to {after} in {second}."
     return f"{whole} {_cause(change, written)}".strip()
 
 

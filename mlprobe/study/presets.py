@@ -25,7 +25,7 @@ def _at(link: int, platforms: str, tasks: str, repeats: int) -> dict[Cell, int]:
     return dict.fromkeys(grid(platforms.split(), tasks.split(), [link], [WORKERS]), repeats)
 
 
-# The cells that the claims rest on. A run is mostly start-up, so those that are dear, or that only
+# The cells that the claims rest on. A run is mostly start-up, so those that take long, or that only
 # meet a cell with more repeats, have fewer. The stragglers' are cheap, and differ little.
 _CLAIMED = {
     **_at(_FAST, "spark pmls mxnet", "logreg", REPEATS),

@@ -12,7 +12,7 @@ from rich.text import Text
 from mlprobe.compare.comparison import judged
 from mlprobe.units import brief, duration, plural
 from mlprobe.views.html.page import render_page
-from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
+from mlprobe.views.palette import AXIS_COLOURS, name_of
 from mlprobe.views.terminal.story_rows import plain
 from mlprobe.views.wording import phrases
 
@@ -21,56 +21,54 @@ _BAR = 12
 _MOST_LINES = 3
 _COLOURS = {"slower": "red", "faster": "green", "no_change": "default"}
 _SIDES = ("before", "after")
-_AXES = {
-    "sections": ("Loop part", SECTION_COLOURS),
-    "activities": ("Doing", ACTIVITY_COLOURS),
-    "resources": ("Needing", RESOURCE_COLOURS),
-}
+AXES = {"sections": "section", "activities": "activity", "resources": "resource"}
+# Of a longer command, only the start and what differs are shown.
+_MOST_WORDS, _FIRST_WORDS = 12, 2
 # Parts below this share of both sides' time are left out.
 _SMALLEST_SHARE = 0.005
 
 
 def print_comparison(comparison: dict[str, Any], console: Console) -> None:
     change = judged(comparison)
-    written = _written(change)
+    written = time_format(change)
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column(f"In each {change['unit']}" if "unit" in change else "", no_wrap=True)
     for title in ("Before", "After", "Change"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column(no_wrap=True)
-    for axis, parts in _parts(change).items():
-        title, colours = _AXES[axis]
-        table.add_row(Text(title, "dim"))
+    for axis, parts in parts_of(change).items():
+        colours = AXIS_COLOURS[AXES[axis]]
+        table.add_row(Text(f"By {AXES[axis]}", "dim"))
         longest_s = max(abs(part["change_s"]) for part in parts.values()) or 1
         for key, part in parts.items():
             bar = Text("▇" * round(_BAR * abs(part["change_s"]) / longest_s), colours[key])
             table.add_row(
                 f"  {name_of(key)}",
                 *(written(part[f"{side}_s"]) for side in _SIDES),
-                Text(_signed(part["change_s"], written), "bold" if part["significant"] else "dim"),
+                Text(signed(part["change_s"], written), "bold" if part["significant"] else "dim"),
                 bar if part["significant"] else Text("noise", "dim"),
             )
     lines = [
         Text.assemble(
-            (f"{_signed(line['change_s'], written):>10}  ", "bold"),
+            (f"{signed(line['change_s'], written):>10}  ", "bold"),
             plain(f"{phrases.place(line['file'], line['line'])}  "),
             plain(line["source"], "dim"),
             no_wrap=True,
             overflow="ellipsis",
         )
-        for line in _lines(change)[:_MOST_LINES]
+        for line in changed_lines(change)[:_MOST_LINES]
     ]
     commands = Table.grid(padding=(0, 1))
     commands.add_column(style="dim")
     commands.add_column(overflow="fold")
-    for title, command in _commands(comparison).items():
+    for title, command in commands_of(comparison).items():
         commands.add_row(f"{title}:", plain(command))
     before, after = (len(comparison[side]["times_s"]) for side in _SIDES)
     console.print(
         Panel(
             Group(
                 plain(comparison["headline"], "bold"),
-                *(plain(line) for line in _facts(comparison)),
+                *(plain(line) for line in facts_of(comparison)),
                 commands,
                 "",
                 table,
@@ -91,37 +89,55 @@ def print_comparison(comparison: dict[str, Any], console: Console) -> None:
 def render(comparison: dict[str, Any], names: dict[str, str]) -> str:
     """`names` says where the runs `before` and `after` came from."""
     change = judged(comparison)
-    written = _written(change)
+    written = time_format(change)
     return render_page(
         "comparison.html",
         comparison=comparison,
         change=change,
         names=names,
-        commands=_commands(comparison),
-        facts=_facts(comparison),
-        parts=_parts(change),
-        lines=_lines(change),
+        commands=commands_of(comparison),
+        facts=facts_of(comparison),
+        parts=parts_of(change),
+        lines=changed_lines(change),
         written=written,
-        signed=lambda seconds: _signed(seconds, written),
+        signed=lambda seconds: signed(seconds, written),
     )
 
 
-def _written(change: dict[str, Any]) -> Callable[[float], str]:
+def time_format(change: dict[str, Any]) -> Callable[[float], str]:
     return brief if "unit" in change else duration
 
 
-def _commands(comparison: dict[str, Any]) -> dict[str, str]:
-    before, after = (shlex.join(comparison[side]["command"] or []) for side in _SIDES)
+def commands_of(comparison: dict[str, Any]) -> dict[str, str]:
+    was, now = (comparison[side]["command"] or [] for side in _SIDES)
+    before, after = _shortened(was, now), _shortened(now, was)
     both = {"Both": before} if before == after else {"Before": before, "After": after}
     return {title: command for title, command in both.items() if command}
 
 
-def _facts(comparison: dict[str, Any]) -> list[str]:
+def _shortened(command: list[str], other: list[str]) -> str:
+    """A launcher such as spark-submit turns into dozens of flags that nobody typed."""
+    if len(command) <= _MOST_WORDS:
+        return shlex.join(command)
+    kept = {*range(_FIRST_WORDS), len(command) - 1}
+    for place, word in enumerate(command):
+        if word not in other:
+            kept |= {place - 1, place}  # with the flag that it may be the value of
+    words: list[str] = []
+    for place, word in enumerate(command):
+        if place in kept:
+            words.append(shlex.quote(word))
+        elif words[-1] != "…":
+            words.append("…")
+    return " ".join(words)
+
+
+def facts_of(comparison: dict[str, Any]) -> list[str]:
     before, after, change = comparison["before"], comparison["after"], judged(comparison)
     size, low, high = (f"{change[key]:+.1%}" for key in ("change", "low", "high"))
     was, now = name_of(before["bottleneck"]), name_of(after["bottleneck"])
     facts = [
-        f"The change is {size}, or from {low} to {high} allowing for noise.",
+        f"The change is {size}, with a 95% interval from {low} to {high}.",
         f"The bottleneck {f'is still {now}' if was == now else f'was {was}, and is now {now}'}.",
     ]
     if "unit" in change:
@@ -137,22 +153,22 @@ def _facts(comparison: dict[str, Any]) -> list[str]:
     return facts
 
 
-def _parts(change: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
+def parts_of(change: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
     """By axis, the parts worth a row, the greatest change first."""
     least_s = _SMALLEST_SHARE * max(change[side]["mean_s"] for side in _SIDES)
     axes = {}
-    for axis in _AXES:
+    for axis in AXES:
         ranked = sorted((change[axis] or {}).items(), key=lambda item: -abs(item[1]["change_s"]))
         parts = {key: p for key, p in ranked if max(p["before_s"], p["after_s"]) >= least_s}
-        if parts.keys() - {"other"}:
+        if len(parts) > 1:  # a single part only repeats the headline
             axes[axis] = parts
     return axes
 
 
-def _lines(change: dict[str, Any]) -> list[dict[str, Any]]:
+def changed_lines(change: dict[str, Any]) -> list[dict[str, Any]]:
     return [line for line in change["lines"] or () if line["significant"]]
 
 
-def _signed(seconds: float, written: Callable[[float], str]) -> str:
+def signed(seconds: float, written: Callable[[float], str]) -> str:
     amount = written(abs(seconds))
     return f"{'-' if seconds < 0 and amount != written(0) else '+'}{amount}"

@@ -61,12 +61,17 @@ SECTION_COLOURS = {
     "other": "#B4B9C0",
     "unknown": ACTIVITY_COLOURS["unknown"],
 }
+AXIS_COLOURS = {
+    "cause": CAUSE_COLOURS,
+    "activity": ACTIVITY_COLOURS,
+    "section": SECTION_COLOURS,
+    "resource": RESOURCE_COLOURS,
+}
 PROCESS_COLOURS = [*ACTIVITY_COLOURS.values()][:6]
 DIRECTION_COLOURS = {"sent": RESOURCE_COLOURS["network"], "received": RESOURCE_COLOURS["peer"]}
 _NAMES = {
     "cpu": "CPU",
-    "cpu_queue": "wait for a core",
-    "peer": "wait for others",
+    "cpu_queue": "CPU queue",
     "gpu": "GPU",
     "operators": "operators on the CPU",
     "python": "Python between operators",
@@ -78,11 +83,17 @@ _NAMES = {
     "gc": "garbage collection",
     "parameter_exchange": "parameter exchange",
 }
+AXIS_MEANINGS = {
+    "cause": "what the time depended on, with each wait followed to its end",
+    "activity": "what the workers' code was doing",
+    "section": "where in the training loop they were",
+    "resource": "what they were using, or waiting for",
+}
 MEANINGS = {
     "parameter_exchange": "allreduce, push and pull, or any other exchange within the job.",
     "serialization": "turning objects into bytes and back, as with pickle or JSON.",
-    "cpu_queue": "ready to run, with no core free or the CPU quota used up.",
-    "peer": "blocked on another process, with no bytes on the way.",
+    "cpu_queue": "ready to run, but no core is free or the CPU limit is reached.",
+    "peer": "waiting for another process, with no bytes on the way.",
 }
 
 

@@ -39,7 +39,7 @@ def write_study(study: dict[str, Any], folder: Path) -> Path:
     return write_own(folder / "index.html", render(study), is_page)
 
 
-def render(study: dict[str, Any]) -> str:
+def render(study: dict[str, Any], has_run_pages: bool = True) -> str:
     def colour_of(platform: str) -> str:
         return _COLOURS[platform.partition("-")[0]]
 
@@ -52,6 +52,7 @@ def render(study: dict[str, Any]) -> str:
         "study.html",
         _SCRIPTS if charts else (),
         study=study,
+        has_run_pages=has_run_pages,
         charts={"sweeps": charts, "names": {"cpu": name_of("cpu")}},
         colour_of=colour_of,
         classes={outcome: look[0] for outcome, look in _LOOKS.items()},

@@ -22,6 +22,28 @@ def test_the_tick_rate_settles_where_the_budget_is_kept(percent):
     assert 0.7 * percent < budget.tick_hz * tick_cpu_s / 2 * 100 < percent
 
 
+def settled_cores(budget, flight_recorder_cores=0.0):
+    cpu_s, tick_cpu_s = 0.0, 0.002
+    for second in range(200):
+        cpu_s += budget.tick_hz * tick_cpu_s
+        budget.flight_recorder_s += flight_recorder_cores
+        budget.adapt(EARLY_US + second * 1_000_000, cpu_s)
+    return budget.tick_hz * tick_cpu_s + flight_recorder_cores
+
+
+def test_beside_a_team_on_every_core_the_budget_is_of_one_core():
+    budget = Budget()
+    budget.job_cores = 64
+    assert settled_cores(budget) > 0.01
+    budget = Budget()
+    budget.job_cores, budget.team_fills_the_cores = 64, True
+    assert 0.002 < settled_cores(budget) < 0.005
+
+
+def test_flight_recorders_threads_count_towards_the_budget():
+    assert 0.007 < settled_cores(Budget(), flight_recorder_cores=0.003) < 0.01
+
+
 @pytest.mark.parametrize("start_up_s", [0.15, 0.3, 0.4])
 def test_the_first_half_minute_spends_what_the_start_up_left_and_no_more(start_up_s):
     budget, cpu_s = Budget(), start_up_s
@@ -36,7 +58,7 @@ def test_work_that_begins_late_is_sampled_densely_and_the_budget_still_holds():
     for second in range(1, 78):
         t_us = second * 1_000_000
         ticks.append(budget.tick_hz)
-        # A start-up that gets dear enough to bring the rate down to its floor.
+        # A start-up that gets costly enough to bring the rate down to its floor.
         cpu_s += budget.tick_hz * 0.0008 + 0.01 * (45 < second <= 67)
         budget.adapt(t_us, cpu_s)
         if second == 67:

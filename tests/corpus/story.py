@@ -57,8 +57,11 @@ def _of_the_bar(summary):
     if verdict.bottleneck in LEADS:
         if not ENDING.sub("", verdict.headline).startswith(LEADS[verdict.bottleneck]):
             yield "the headline names another bottleneck"
-        if next(iter(story.causes.items())) != (verdict.bottleneck, verdict.share):
-            yield "the bar does not begin with the headline's cause"
+        if story.breakdown and story.breakdown.axis == "cause":
+            if next(iter(story.breakdown.shares.items())) != (verdict.bottleneck, verdict.share):
+                yield "the bar does not begin with the headline's cause"
+        elif verdict.share < 0.9 - SLACK:
+            yield "the other causes are not shown"
     if points(verdict.headline) != figure and (
         verdict.bottleneck in LEADS or points(verdict.headline)
     ):
@@ -67,7 +70,7 @@ def _of_the_bar(summary):
     if points(parts) and [sum(points(parts))] != figure:
         yield "the bridge does not add up to the headline"
     if verdict.bottleneck in ("cpu", "network", "disk"):
-        direct = re.search(r"(\d+)% directly", parts)
+        direct = re.search(r"(\d+)% (running|sending or receiving|reading or writing)", parts)
         direct = int(direct[1]) / 100 if direct else 0 if parts else verdict.share
         as_input = sum(points((verdict.bridge or "").partition("Another")[2])) / 100
         if abs(direct + as_input - summary.resources[verdict.bottleneck]) > SLACK + 0.01:
@@ -82,7 +85,7 @@ def _of_the_bar(summary):
 
 def _of_the_gains(summary):
     verdict, causes, story = summary.verdict, summary.causes, story_of(summary)
-    if not story.advice or not (story.gain or story.what_ifs):
+    if not story.advice or not (story.gain or story.found_nothing):
         yield "there is nothing to do, or no word on what it buys"
     if (verdict.confidence == "high") == bool(story.doubts):
         yield "confidence and doubts disagree"
@@ -92,7 +95,7 @@ def _of_the_gains(summary):
             yield f"'{row.label}' saves more than its causes take"
     cures = [row for row in summary.what_if if row.change in CURES.get(verdict.bottleneck, ())]
     predicted = cures and all(row.saved_share is not None for row in cures)
-    if predicted and not any(row in cures for row in gains.worthwhile(summary)):
+    if predicted and max(row.saved_share for row in cures) < gains.TRIFLE:
         yield "relieving the bottleneck buys nothing"
     if sum(row.cost_s or 0 for row in summary.findings) > (summary.training_s or 0) + 0.01:
         yield "the findings cost more than all of training"

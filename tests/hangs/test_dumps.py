@@ -180,6 +180,12 @@ def test_dumps_of_two_hangs_are_not_merged(tmp_path):
         answer(tmp_path / "a", tmp_path / "b")
 
 
+def test_a_loop_to_count_is_refused_since_dumps_have_no_steps(tmp_path):
+    written(tmp_path, {0: WAITS})
+    with pytest.raises(MlprobeError, match="--step needs a recording"):
+        analyze_paths([tmp_path], step_loop="train.py:3")
+
+
 def test_named_ranks_read_back_as_the_same_ranks():
     chance = random.Random(0)
     for _ in range(200):

@@ -1,6 +1,5 @@
 """The page, drawn from the published study and opened in a browser."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -25,8 +24,7 @@ def test_the_published_study_is_the_full_preset_and_its_page_is_of_its_data(jour
     names = {cell.name_of(n + 1) for cell, count in wanted.items() for n in range(count)}
     assert {run.name for run in journal.runs if run.figures} == names
     page, study = (PUBLISHED / "index.html").read_text(), overview(journal)
-    assert set(re.findall(r'href="runs/(.*?)\.html"', page)) == names
-    assert {path.stem for path in (PUBLISHED / "runs").iterdir()} == names
+    assert 'href="runs/' not in page  # those pages are not kept
     for claim in study["claims"]:
         assert all(f"<b>{c.figure}</b><small>{c.interval}" in page for c in claim.checks)
 
@@ -37,10 +35,9 @@ def test_a_runs_page_gives_the_traffic_that_its_row_in_the_table_does(journal, t
     index = view.write_study(overview(journal), tmp_path).read_text()
     # Two workers of 500 rows each trade 10,000 floats both ways, beside Spark's own messages.
     assert '<td class="n">102 B<small>' in index
-    for folder in tmp_path, PUBLISHED:
-        page = (folder / "runs" / f"{name}.html").read_text()
-        assert 'Bytes per sample</td><td class="n">102 B<' in page
-        assert "exchanged in each" not in page
+    page = (tmp_path / "runs" / f"{name}.html").read_text()
+    assert 'Bytes per sample</td><td class="n">102 B<' in page
+    assert "exchanged in each" not in page
 
 
 def test_the_page_draws_its_chart_and_marks_what_went_wrong(journal, open_page):  # noqa: F811

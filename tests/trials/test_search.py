@@ -70,8 +70,8 @@ def test_remedies_that_do_nothing_are_called_faster_at_most_once_in_twenty(remed
 @pytest.mark.parametrize("others", [0, 3])
 def test_a_gain_of_a_tenth_is_found_nine_times_in_ten_and_lies_in_its_interval(others):
     gains = {"real": 1.1} | {f"nothing{number}": 1.0 for number in range(others)}
-    found = [best for seed in range(100) if (best := best_of(searched(seed, gains)))]
-    assert sum("real" in best.remedies for best in found) >= 90
+    found = [best for seed in range(300) if (best := best_of(searched(seed, gains)))]
+    assert sum("real" in best.remedies for best in found) >= 270
     assert sum(best.low < 1.1 < best.high for best in found) >= 0.9 * len(found)
     assert np.mean([best.speedup for best in found]) == pytest.approx(1.1, abs=0.01)
 

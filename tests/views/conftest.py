@@ -39,7 +39,7 @@ def open_page(browser, tmp_path):
         path.write_text(html, encoding="utf-8")
         options = {"viewport": {"width": 1280, "height": 800}} | options
         pages.append(page := browser.new_page(offline=True, **options))
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(10_000)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("dialog", lambda dialog: (complaints.append("a dialog"), dialog.dismiss()))

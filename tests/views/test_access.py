@@ -1,8 +1,10 @@
 """Every kind of page, by keyboard alone, by touch on a phone, and under axe-core."""
 
+import re
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from benchmarks import capture
@@ -13,8 +15,9 @@ from mlprobe.compare.comparison import compare
 from mlprobe.predict.forecast import forecast
 from mlprobe.study import journal as journals
 from mlprobe.study.overview import overview
+from mlprobe.trials.outcome import Outcome
 from mlprobe.views import comparison, study
-from mlprobe.views.html import forecast_page, report_page
+from mlprobe.views.html import forecast_page, report_page, trials_page
 from tests.harness import require, wait_until
 from tests.traces.built import data_parallel, folder_of
 from tests.views.samples import changed, summary_alone, with_advice, with_steps
@@ -22,10 +25,32 @@ from tests.views.test_report import shown_range
 
 AXE = Path(sys.prefix, "node_modules/axe-core/axe.min.js")  # scripts/test puts it there
 PUBLISHED = Path(__file__).parents[2] / "reports" / "published-study"
+CORPUS = Path(__file__).parents[1] / "corpus" / "recordings"
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 _GRAVE = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
     .filter(({ impact }) => impact === "serious" || impact === "critical")
     .map(({ id, nodes }) => [id, nodes[0].html, nodes[0].failureSummary])"""
+# Boxes that hide some of what they hold, that stick out of the page, or whose words are in shreds.
+_CLIPPED = """() => {
+    document.querySelectorAll("details").forEach((details) => (details.open = true));
+    globalThis.fitTables?.();
+    const width = document.documentElement.clientWidth;
+    return [...document.querySelectorAll("main *:not(.chart *)")]
+        .filter((box) => {
+            const { left, right, height } = box.getBoundingClientRect();
+            if (right - left <= 1 || !box.checkVisibility()) return false;
+            const style = getComputedStyle(box);
+            const hides = style.overflowX !== "visible" && box.scrollWidth > box.clientWidth + 1;
+            const isShredded = box.matches("td") && right - left < 45 && box.innerText.length > 12;
+            return hides || isShredded || left < -1 || right > width + 1;
+        })
+        .map((box) => box.outerHTML.slice(0, 200));
+}"""
+_TITLES = "[...document.querySelectorAll('main [title]')].map((box) => box.title)"
+_FIGURES_SHOWN = """(chart) => {
+    const beside = chart.parentNode.querySelectorAll(".tip, .reading, output");
+    return [...beside].filter((box) => box.checkVisibility()).map((box) => box.innerText).join();
+}"""
 
 
 def recording(analysis, _):
@@ -76,9 +101,23 @@ def study_run(_, folder):
     return next((folder / "runs").iterdir()).read_text()
 
 
+def tried(*_):
+    text = (Path(__file__).parent / "trials.json").read_bytes()
+    return trials_page.render(msgspec.json.decode(text, type=Outcome))
+
+
+def spark_job(*_):
+    return report_page.render(analyze_paths([CORPUS / "skew"]))
+
+
+def operators(*_):
+    return report_page.render(analyze_paths([CORPUS / "accumulation"]))
+
+
 # With the fewest charts that it has.
 PAGES = {recording: 6, spark_log: 1, packets: 2, compared: 0, predicted: 1}
 PAGES |= {traced: 1, traced_on_gpus: 1, whole_study: 1, study_run: 0}
+PAGES |= {tried: 0, spark_job: 2, operators: 3}
 
 
 def swipe_over(page, chart):
@@ -95,8 +134,18 @@ def swipe_over(page, chart):
     touch.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
 
 
+def charts_reached_by_tab(page):
+    """Each in turn, with the focus on it."""
+    for chart in page.locator(".chart").all():
+        chart.focus()
+        page.keyboard.press("Shift+Tab")
+        page.keyboard.press("Tab")
+        assert chart.evaluate("chart => chart === document.activeElement")
+        yield chart
+
+
 @pytest.mark.parametrize("kind", PAGES, ids=lambda kind: kind.__name__)
-def test_a_page_fits_a_phone_scrolls_past_its_charts_and_passes_axe(
+def test_a_page_is_whole_on_a_phone_and_a_wide_screen_and_needs_no_mouse(
     kind, analysis, tmp_path, open_page
 ):
     require(AXE.exists(), "axe-core")
@@ -105,8 +154,23 @@ def test_a_page_fits_a_phone_scrolls_past_its_charts_and_passes_axe(
     assert page.locator(".chart[tabindex='0']").count() >= PAGES[kind]
     for chart in page.locator(".chart").all():
         swipe_over(page, chart)
+    assert page.evaluate(_CLIPPED) == []
     page.evaluate(AXE.read_text())
     assert page.evaluate(_GRAVE) == []
+
+    page.set_viewport_size({"width": 1920, "height": 1080})
+    wait_until(lambda: page.evaluate("innerWidth") == 1920)
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert page.evaluate(_CLIPPED) == []
+    for chart in charts_reached_by_tab(page):
+        before = chart.evaluate(_FIGURES_SHOWN)
+        for key in ("ArrowDown", "ArrowRight", ".", "Enter"):
+            page.keyboard.press(key)
+        wait_until(lambda c=chart, text=before: c.evaluate(_FIGURES_SHOWN) != text)
+        assert re.search(r"\d", chart.evaluate(_FIGURES_SHOWN))
+    assert not [
+        title for title in page.evaluate(_TITLES) if re.search(r"\d(%| m?s\b| [kMG]?B\b)", title)
+    ]
 
 
 def test_by_touch_the_timeline_zooms_and_a_tip_closes_and_the_dark_theme_passes_axe(
@@ -149,6 +213,10 @@ def test_the_keyboard_alone_zooms_the_timeline_and_opens_a_flame_box(analysis, o
     assert shown_range(page) == (7.5, 17.5)
     press("Escape")
     assert shown_range(page) == (0, 20)
+    press("ArrowDown")
+    assert "parameter exchange" in page.inner_text("#timeline .reading")
+    press("ArrowDown", "ArrowDown", "ArrowDown", "ArrowDown")
+    assert "bit/s" in page.inner_text("#timeline .reading")
 
     tab_to("flames")
     press("ArrowDown", "Enter")

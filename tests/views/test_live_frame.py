@@ -42,7 +42,7 @@ def drawn(snapshot, width=80, height=24):
 
 def test_a_small_run_shows_each_worker_with_the_advice(analysis):
     text = drawn(snapshot_of(analysis, nodes=2, workers=2))
-    for expected in ("rank 3", "▂▄▇", "Compress the gradients.", "saves 30%", "8.0 Mbit/s out"):
+    for expected in ("rank 3", "▂▄▇", "Compress the gradients.", "save 30%", "8.0 Mbit/s  node0:"):
         assert expected in text
 
 

@@ -38,6 +38,11 @@ def point_at(page, section, x_share, y):
     return point
 
 
+def point_at_cell(page, sender, receiver):
+    width = page.locator("#traffic .chart").bounding_box()["width"]
+    point_at(page, "traffic", (167 + 110 * receiver) / width, 72 + 56 * sender)
+
+
 def shown_range(page):
     start, _, _, end, _ = page.inner_text("#timeline output").split()
     return float(start), float(end)
@@ -47,16 +52,15 @@ def test_the_first_screen_answers_the_four_questions_in_order(open_page, analysi
     page = open_page(report_page.render(with_steps(with_advice(analysis))))
     verdict = analysis.summary.verdict
     texts = [
-        *(f"{verdict.confidence} confidence", "median 100 ms", verdict.headline),
-        *(f"network {verdict.share:.0%}", "Compress the gradients.", "saves 30%"),
-        "parameter exchange",
+        *("median 100 ms", verdict.headline, f"network {verdict.share:.0%}"),
+        *(f"{verdict.confidence} confidence", "Compress the gradients.", "saves 30%"),
     ]
     heights = [page.locator("main").get_by_text(text).first.bounding_box()["y"] for text in texts]
     assert heights == sorted(heights) and heights[-1] < 780
     bar, first = (page.locator(f"#causes {s}").first.bounding_box() for s in (".stack", ".stack i"))
     assert first["width"] / bar["width"] == pytest.approx(verdict.share, abs=0.01)
 
-    page.click("#causes >> text=Saturated link")
+    page.click("#verdict >> text=Saturated link")
     assert "Check:" in page.inner_text("#manual :target")
 
 
@@ -136,7 +140,7 @@ def test_the_flame_graph_filters_by_activity_and_worker_and_zooms(open_page, ana
 def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis):
     page = open_page(report_page.render(analysis))
     for sender, receiver in ((0, 1), (1, 2), (2, 0)):
-        point_at(page, "traffic", 0.4 + 0.235 * receiver, 72 + 56 * sender)
+        point_at_cell(page, sender, receiver)
         tip = page.locator("#traffic .tip", has_text=f"node{sender} → node{receiver}")
         assert "GB" in tip.inner_text()
 
@@ -146,7 +150,7 @@ def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis
         return page.locator(f"#flows td:nth-child({index + 1})")
 
     flows = analysis.tables["flows"]
-    sent = sorted(flows.sent_bytes[flows.first_end])
+    sent = sorted(flows[flows.first_end][["sent_bytes", "received_bytes"]].max(axis=1))
     values = "cells => cells.map(cell => Number(cell.dataset.value))"
     assert column("Sent").evaluate_all(values) == sent[::-1]
     assert column("Sent ↓").evaluate_all(values) == sent
@@ -157,6 +161,8 @@ def test_traffic_is_a_matrix_and_a_table_that_sorts_by_value(open_page, analysis
 def test_the_lower_sections_are_there_and_a_long_table_is_cut_until_asked(open_page, analysis):
     many = changed(analysis, processes=analysis.summary.as_dict()["processes"] * 4)
     page = open_page(report_page.render(with_advice(many)))
+    assert page.locator("#ledger").is_hidden()
+    page.click("#axes summary")
     for section, text in {
         "serialization": "packed = pack(metrics)",
         "ledger": "network",
@@ -203,9 +209,11 @@ def test_the_jobs_words_stay_text(open_page, hostile):
         "stages",
     ):
         assert SPELLED in page.text_content(f"#{section}"), section
-    for section, x_share, y in (("timeline", 0.5, 40), ("flames", 0.1, 30), ("traffic", 0.7, 70)):
+    for section, x_share, y in (("timeline", 0.5, 40), ("flames", 0.1, 30)):
         point_at(page, section, x_share, y)
         assert SPELLED in page.inner_text(f"#{section} .tip"), section
+    point_at_cell(page, 0, 1)
+    assert SPELLED in page.inner_text("#traffic .tip")
     assert page.locator("img").count() == 0
 
 

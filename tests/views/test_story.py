@@ -8,7 +8,7 @@ from mlprobe.analyzers.tables import gains
 from mlprobe.analyzers.tables.stage_chart import stage_chart
 from mlprobe.views.html import manual, report_page
 from tests.corpus.story import faults_of
-from tests.views.samples import changed, stage
+from tests.views.samples import changed, stage, with_advice
 from tests.views.test_terminal import printed
 
 
@@ -32,12 +32,19 @@ def test_no_row_goes_to_a_trifle_or_to_a_bolder_change_that_adds_one(analysis):
 
 def test_a_refusal_is_given_once(analysis):
     refused = what_ifs(analysis, *((name, 2, None, "It was not seen.") for name in "abc"))
+    predicted = with_advice(analysis).summary.as_dict()["what_if"][:1]
+    refused = changed(refused, what_if=predicted + refused.summary.as_dict()["what_if"])
     assert report_page.render(changed(refused, findings=[])).count("It was not seen.") == 1
 
 
-def test_a_summary_without_causes_has_no_bar_of_causes(analysis):
+def test_that_faster_cpus_halve_a_cpu_bound_job_gets_no_row(analysis):
+    summary = what_ifs(analysis, ("cpu", 2, 0.49), ("input", None, 0.2)).summary
+    assert [row.change for row in gains.alternatives(summary)] == ["input"]
+
+
+def test_a_summary_without_causes_shows_the_next_breakdown(analysis):
     older = changed(analysis, causes=None)
-    assert "█" not in printed(older)
+    assert "by activity" in printed(older) and "by cause" not in printed(older)
     assert analysis.summary.verdict.headline in report_page.render(older)
 
 
@@ -56,7 +63,7 @@ def test_stages_that_overlap_get_rows_of_their_own_and_gaps_lie_between():
     ("words", "fault"),
     [
         ({"headline": "Network-bound: 3% of training."}, "figure is not the bar's"),
-        ({"bridge": "That is 1% directly and 2% otherwise."}, "does not add up"),
+        ({"bridge": "Workers spend 1% running and 2% otherwise."}, "does not add up"),
         ({"advice": None}, "nothing to do"),
         ({"advice": "Speed up the server."}, "'the server'"),
         ({"evidence": ["pid 1 on node0 is slow."]}, "no pid 1"),

@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
+from mlprobe.views.terminal.breakdowns import print_breakdowns
 from mlprobe.views.terminal.verdict_panel import print_summary
 from tests.views.samples import HOSTILE, SPELLED, changed, summary_alone, with_advice, with_steps
 
@@ -29,12 +30,11 @@ def test_it_answers_the_four_questions_in_order_before_the_details(analysis):
     text = printed(with_steps(with_advice(analysis)))
     expected = [
         "Speed  181 loop iterations, median 100 ms",
-        f"Cause  {analysis.summary.verdict.headline}",
+        f"Cause  {analysis.summary.verdict.headline[:50]}",
         f"█ network {analysis.summary.verdict.share:.0%}",
         "Do     Compress the gradients.",
         "Gain   Not predicted. The problem took 9.0 s of this run.",
-        "Twice the bandwidth saves 30%",
-        "Doing",
+        "Twice the bandwidth would save 30%",
         "dist.all_reduce(gradients)",
     ]
     assert sorted(expected, key=text.index) == expected
@@ -47,6 +47,40 @@ def test_the_bar_is_as_long_as_its_shares(analysis):
     assert len(first) == round(len(first + second) / 4)
 
 
+def test_one_breakdown_is_shown_and_never_one_of_a_single_colour(analysis):
+    assert re.findall(r"by (\w+):", printed(analysis)) == ["cause"]
+    only_network = dict.fromkeys(analysis.summary.causes, 0) | {"network": 1}
+    one_cause = changed(analysis, causes=only_network)
+    assert re.findall(r"by (\w+):", printed(one_cause)) == ["activity"]
+    only_compute = dict.fromkeys(analysis.summary.activities, 0) | {"compute": 1}
+    assert "█" not in printed(changed(one_cause, activities=only_compute, sections=None))
+
+
+def test_a_flag_prints_every_breakdown(analysis):
+    console = Console(file=io.StringIO(), width=100)
+    print_breakdowns(analysis.summary, console)
+    text = console.file.getvalue()
+    assert {"cause", "activity", "resource"} <= set(re.findall(r"(?m)^By (\w+):", text))
+    share = analysis.summary.activities["parameter_exchange"]
+    assert re.search(rf"parameter exchange +{share:.0%}", text)
+
+
+def test_a_failure_comes_first(analysis):
+    verdict = analysis.summary.verdict.as_dict() | {"headline": "Failed with exit code 3."}
+    failed = changed(with_steps(analysis), exit_code=3, verdict=verdict)
+    assert "Alert  Failed with exit code 3." in printed(failed).splitlines()[1]
+
+
+@pytest.mark.parametrize(("full_in_s", "comes_first"), [(540, True), (90_000, False)])
+def test_memory_that_is_about_to_run_out_comes_first(analysis, full_in_s, comes_first):
+    summary = analysis.summary.as_dict()
+    memory = [node | {"full_in_s": full_in_s} for node in summary["memory"]]
+    leak = dict.fromkeys(["node", "cost_s", "fix"])
+    leak |= {"kind": "memory_growth", "message": "Memory keeps growing."}
+    leaking = changed(analysis, memory=memory, findings=[*summary["findings"], leak])
+    assert ("Memory keeps growing." in printed(leaking).splitlines()[1]) == comes_first
+
+
 def test_confidence_below_high_says_why_however_little_room_there_is(analysis):
     advised = with_advice(with_steps(analysis), "Some long advice. " * 30)
     doubts = {"confidence": "low", "doubts": ["There are few samples."]}
@@ -56,7 +90,7 @@ def test_confidence_below_high_says_why_however_little_room_there_is(analysis):
 
 def test_a_taller_terminal_gets_phases_stages_and_flows(analysis):
     text = printed(with_advice(analysis), height=60)
-    for expected in ("Input-bound at first.", "treeAggregate at train.py:9", "10.0.0.1:40000"):
+    for expected in ("Input-bound at first.", "treeAggregate at train.py:9", "on node0 → rank 1"):
         assert expected in text
 
 

@@ -26,6 +26,7 @@ from mlprobe.analyzers.findings.paths import PATH_RULES
 from mlprobe.analyzers.findings.to_try import candidates
 from mlprobe.analyzers.judge.bottleneck import FEWEST_TICKS
 from mlprobe.analyzers.judge.prediction import Change
+from mlprobe.analyzers.platforms.remedy import WhatIfRow
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.platforms.trial import Candidate
 from mlprobe.analyzers.summary import FindingRow, Verdict, WhatIf
@@ -56,6 +57,7 @@ _OF_TRAINING: tuple[Rule, ...] = (
 _OF_MEMORY: tuple[Rule, ...] = (memory.memory_pressure, memory.memory_growth)
 # Smaller costs are not worth the reader's time.
 _SMALLEST_SHARE = 0.05
+_AS_ADVISED = WhatIfRow("advice", None, "Following the advice")
 
 
 def _kind(rule: Rule) -> str:
@@ -84,7 +86,7 @@ def conclude(evidence: Evidence) -> Conclusions:
     return Conclusions(
         _advised(evidence, findings, first),
         rows,
-        _what_ifs(findings, evidence),
+        _what_ifs(findings, first, evidence),
         candidates(findings, evidence),
     )
 
@@ -172,12 +174,19 @@ def _saved(finding: Finding, advice: Advice) -> float | None:
     return round(float(min(max(advice.saved, 0), finding.costs.share)), 4)
 
 
-def _what_ifs(findings: list[Finding], evidence: Evidence) -> list[WhatIf]:
+def _what_ifs(
+    findings: list[Finding], first: tuple[Finding, Advice] | None, evidence: Evidence
+) -> list[WhatIf]:
+    """The first advice always has a row, if its saving is known."""
+    offers = [
+        (finding, one) for finding in findings for one in finding.options if one and one.what_if
+    ]
+    if first and not _is_inflated(first[0], evidence):
+        offers.insert(0, first)
     rows: dict[Change, WhatIf] = {}
-    for finding in findings:
-        for advice in filter(None, finding.options):
-            if advice.what_if and (saved := _saved(finding, advice)):
-                change = Change(advice.what_if.change, advice.what_if.factor)
-                row = evidence.judgement.model.row(change, advice.what_if.label, 1 - saved)
-                rows.setdefault(change, replace(row, remedy=advice.remedy.id))
+    for finding, advice in offers:
+        if saved := _saved(finding, advice):
+            name, factor, label = advice.what_if or _AS_ADVISED
+            row = evidence.judgement.model.row(Change(name, factor), label, 1 - saved)
+            rows.setdefault(Change(name, factor), replace(row, remedy=advice.remedy.id))
     return list(rows.values())

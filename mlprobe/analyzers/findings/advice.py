@@ -8,18 +8,23 @@ from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Advice, Finding
 from mlprobe.analyzers.reduce.model import TraceFacts
 from mlprobe.analyzers.reduce.stacks import Frame
-from mlprobe.analyzers.vocabulary import EXCHANGES, MODEL, Effect
+from mlprobe.analyzers.vocabulary import EXCHANGES, MODEL, Effect, Resource
 from mlprobe.units import percent
 
 # A smaller saving is lost in the difference between two runs of one job.
 _WORTH_HAVING = 0.02
-_CHECKED = (
-    "No fault was found in the input, the loop's own lines, checkpoints, evaluation, compilation,"
-    " garbage collection, the cores or the network."
-)
-_CHECKED_WITHOUT_STACKS = (
-    "No fault was found in the cores or the network. Without stacks, the code could not be checked."
-)
+_IN_THE_CODE = [
+    "the input",
+    "the loop's own lines",
+    "checkpoints",
+    "evaluation",
+    "garbage collection",
+]
+# A wait for these that no finding explains is no sign that all is well with them.
+_WAITED_FOR = {
+    Resource.CPU_QUEUE: ("the cores", "a free core"),
+    Resource.NETWORK: ("the network",) * 2,
+}
 
 
 def best(findings: Iterable[Finding]) -> tuple[Finding, Advice] | None:
@@ -65,11 +70,30 @@ def where_time_goes(evidence: Evidence, found_any: bool) -> tuple[str, Frame | N
     if found_any:
         sentences.append("Nothing in the recording points to a remedy.")
     else:
-        has_stacks = costs.where(lambda cost: cost.own.stack.frames or cost.end.stack.frames)
-        sentences.append(_CHECKED if has_stacks.share > 0.5 else _CHECKED_WITHOUT_STACKS)
+        sentences += _what_was_checked(costs)
     if evidence.run.lines_reason:
         sentences.append("On Python 3.11 or later, mlprobe reads every stack itself.")
     return " ".join(sentences), line
+
+
+def _what_was_checked(costs: Costs) -> Iterator[str]:
+    has_stacks = (
+        costs.where(lambda cost: cost.own.stack.frames or cost.end.stack.frames).share > 0.5
+    )
+    clear = list(_IN_THE_CODE) if has_stacks else []
+    if costs.where(lambda cost: cost.own.stack.inside).share > 0.5:
+        clear.append("the operators")
+    needed = costs.by(lambda cost: cost.end.resource)
+    for resource, (name, awaited) in _WAITED_FOR.items():
+        if needed[resource] < LARGE:
+            clear.append(name)
+        else:
+            yield f"The wait for {awaited} has no cause that mlprobe knows."
+    if clear:
+        listed = " or ".join(filter(None, [", ".join(clear[:-1]), clear[-1]]))
+        yield f"No known fault was found in {listed}."
+    if not has_stacks:
+        yield "Without stacks, the code could not be checked."
 
 
 def _in_trace(costs: Costs, trace: TraceFacts) -> Iterator[str]:

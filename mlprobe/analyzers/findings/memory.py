@@ -26,13 +26,13 @@ def memory_growth(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     run, others = evidence.run, len(growing) - 1
     own = host.trends[life] if life else trend
     message = (
-        f"Memory keeps growing: {_named(life, run) if life else f'the job on {host.name}'} went"
-        f" from {size(own.first_bytes)} to {size(own.last_bytes)} during training."
+        f"Memory keeps growing: {_named(life, run) if life else f'the job on {host.name}'} held"
+        f" about {size(own.first_bytes)} early in training, and {size(own.last_bytes)} late in it."
     )
     if not host.memory.kill:
         message += (
-            f" At {size(trend.bytes_per_s)} a second, {_limit(host)} is full"
-            f" {duration(host.full_in_s(trend) or 0)} later."
+            f" At {size(trend.bytes_per_s)} a second, {_limit(host)} would be full after another"
+            f" {duration(host.full_in_s(trend) or 0)}."
         )
     if others:
         message += f" It grows on {others} more {'node' if others == 1 else 'nodes'}."

@@ -106,8 +106,8 @@ _OF_OPERATORS = (
         "padding",
         operators.is_in_passes,
         NOTICEABLE,
-        "Of the tokens that the model is given, {padded} are padding. What could be left out takes"
-        " {share} of training.",
+        "Of the tokens that the model is given, {padded} are padding. Computing on padding that"
+        " could be left out takes {share} of training.",
         (wasted_work.less_padding,),
         holds=operators.on_cpu,
         measured=wasted_work.padding_share,
@@ -117,7 +117,7 @@ _OF_OPERATORS = (
         "small_micro_batch",
         wasted_work.is_in_training_pass,
         NOTICEABLE,
-        "An update has {passes} small passes. What each repeats, however few its samples, takes"
+        "Each update accumulates {passes} small micro-batches. The fixed cost of those passes takes"
         " {share} of training.",
         (wasted_work.larger_micro_batch,),
         holds=operators.on_cpu,
@@ -149,8 +149,8 @@ _OF_THE_WHOLE_MODEL = (
         "page_faults",
         allocator.computes_on_arrays,
         NOTICEABLE,
-        "The kernel maps {faults} pages a second that the allocator had given back, which takes"
-        " about {share} of training.",
+        "`malloc` returns freed memory to the kernel and then asks for it again. That causes"
+        " {faults} page faults a second, and takes about {share} of training.",
         (Fix("malloc_thresholds", 0.9),),
         holds=allocator.reuses_memory,
         measured=allocator.unclaimed_faulting_share,
@@ -239,8 +239,8 @@ PATH_RULES = (
         "pool_startup",
         pool.is_starting,
         LARGE,
-        "The driver started its workers {times} times or more. For {share} of training they are"
-        " starting, or too young to be sampled.",
+        "The driver started new workers at least {times} times. Their start-up takes about {share}"
+        " of training.",
         (Fix("keep_pool"),),
         holds=pool.starts_again,
         details=pool.starts,

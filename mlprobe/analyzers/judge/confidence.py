@@ -31,6 +31,16 @@ _SHORTEST_LOG_S = 5.0
 _UDP_BYTES = 100_000
 # Hosts that keep time with NTP are much closer than this, and two runs are further apart.
 _CLOCKS_APART_S = 1.0
+_SPEEDING_UP = {
+    Bottleneck.CPU: "faster CPUs",
+    Bottleneck.NETWORK: "a faster network",
+    Bottleneck.STRAGGLER: "evening out the workers",
+    Bottleneck.INPUT: "faster input",
+    Bottleneck.DISK: "a faster disk",
+    Bottleneck.GPU: "a faster GPU",
+    Bottleneck.IDLE: "sleeping less",
+    Bottleneck.UNKNOWN: "cutting the time that has no known cause",
+}
 TRACE_IS_BLIND = (
     "A trace shows no scheduler, disk or network state, and tracing slows the host. `mlprobe run`"
     " sees those."
@@ -93,12 +103,13 @@ def _of_the_call(choice: Choice, path: Path, straggling: Straggling | None) -> I
         few = "There are few samples of training. A longer run would settle it."
         yield (_medium if met else _low)(few)
     if choice.lead < _HIGH_LEAD:
-        close = "It is a close call: relieving the next in line would buy nearly as much."
+        second = _SPEEDING_UP[choice.runner_up[0]]
+        close = f"It is a close call: {second} would save nearly as much."
         yield (_medium if choice.lead >= MEDIUM_LEAD else _low)(close)
     if path.unknown > _HIGH_LEAD:
         yield _medium(f"{percent(path.unknown)} of the time has no known cause.")
     if choice.via is Via.ROUND_TRIPS:
-        yield _medium("The round trips were too short to catch, and are what is left over.")
+        yield _medium("The round trips were too short to see, and are inferred from the waits.")
     if straggling and not straggling.culprit:
         yield _medium(
             "Waits for a different worker each step are inferred, and not seen one by one."

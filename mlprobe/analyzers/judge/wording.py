@@ -23,7 +23,7 @@ _DOING = {
     Activity.SERIALIZATION: "serializing",
     Activity.SHUFFLE: "shuffling",
     Activity.PARAMETER_EXCHANGE: "exchanging parameters",
-    Activity.INPUT: "on input",
+    Activity.INPUT: "getting data",
     Activity.CHECKPOINT: "saving checkpoints",
     Activity.GC: "collecting garbage",
     Activity.IDLE: "sleeping",
@@ -51,17 +51,17 @@ def _who(process: Process, run: Run) -> str:
 
 
 def headline(choice: Choice, path: Path, attribution: Attribution) -> str:
-    run, share, doing = attribution.run, percent(choice.share), _DOING[choice.activity]
+    run, share = attribution.run, percent(choice.share)
+    mostly = "" if choice.activity is Activity.UNKNOWN else f", mostly {_DOING[choice.activity]}"
     wait = "workers wait" if run.worker_count() > 1 else "the job waits"
     who = choice.culprit and _who(choice.culprit, run)
     match choice.bottleneck, choice.via:
         case Bottleneck.CPU, Via.PROVIDER if who:
-            return f"CPU-bound: {share} of training goes to CPU work, mostly {doing} in {who}."
+            return f"CPU-bound: {share} of training depends on the CPU of {who}{mostly}."
         case Bottleneck.CPU, _ if choice.resource is Resource.CPU_QUEUE:
-            return f"CPU-bound: {share} of training goes to CPU work, and to waiting for a core."
+            return f"CPU-bound: {share} of training depends on the CPU, mostly waiting for a core."
         case Bottleneck.CPU, _:
-            what = "" if choice.activity is Activity.UNKNOWN else f", mostly {doing}"
-            return f"CPU-bound: {share} of training goes to CPU work{what}."
+            return f"CPU-bound: {share} of training depends on the CPU{mostly}."
         case Bottleneck.NETWORK, _ if run.trace:  # which cannot tell a link from an unseen rank
             return f"Communication-bound: {share} of training goes to waiting for collectives."
         case Bottleneck.NETWORK, _ if path.latency > path.transfer:
@@ -240,13 +240,15 @@ def _log_lines(run: Run) -> list[str]:
 
 def _cpu_line(attribution: Attribution) -> str:
     run = attribution.run
-    line = f"The job uses {sum(run.rate(process.cpu) for process in run.processes):.1f} cores"
+    cores = sum({(node.host, node.machine.allotted): node.cores for node in run.nodes}.values())
+    used = sum(run.rate(process.cpu) for process in run.processes)
+    line = f"The job uses {used:.1f} of {plural(cores, 'core')}"
     queued = run.mean(lambda process: attribution.ledgers[process].cells.on(Resource.CPU_QUEUE))
     if queued >= _WORTH_SAYING:
         line += ", and workers wait for a free one"
     for machine in (node.machine for node in run.nodes):
         if machine.quota_cores and run.rate(machine.throttled) > _WORTH_SAYING:
-            return f"{line}: its cgroup throttles it to {machine.quota_cores:g} cores."
+            return f"{line}: a CPU limit holds it to {machine.quota_cores:g} cores."
     return f"{line}."
 
 
@@ -271,9 +273,7 @@ def _network_line(attribution: Attribution) -> str:
         out, back = (bit_rate(count / run.window.length_s) for count in busiest)
         line = f"{busiest.name} sends {out} and gets {back}."
         if hidden and hidden >= _WORTH_SAYING:
-            line += (
-                f" For {percent(hidden)} of training, traffic hides behind work and costs nothing."
-            )
+            line += f" For {percent(hidden)} of training, workers compute while it is sent."
         return line
     if local := rows.sent_bytes.sum():
         rate = bit_rate(local / run.window.length_s)

@@ -143,7 +143,9 @@ def _busiest(agents: list[Rates]) -> list[FlowRate]:
     connections: dict[tuple[str, ...], FlowRate] = {}
     for flow in (flow for agent in agents for flow in agent.flows()):
         scope = flow.node if address_of(flow.local) == address_of(flow.remote) else ""
-        connections.setdefault((scope, *sorted([flow.local, flow.remote])), flow)
+        key = (scope, *sorted([flow.local, flow.remote]))
+        first = connections.get(key)
+        connections[key] = first._replace(peer_node=flow.node) if first else flow
     return sorted(
         connections.values(), key=lambda flow: -flow.sent_bytes_per_s - flow.received_bytes_per_s
     )[:_MOST_FLOWS]

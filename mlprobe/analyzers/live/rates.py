@@ -17,6 +17,7 @@ class FlowRate(NamedTuple):
     remote: str
     sent_bytes_per_s: float
     received_bytes_per_s: float
+    peer_node: str | None = None  # if that end is recorded
 
 
 @dataclass

@@ -222,7 +222,7 @@ def _of_updates(
     table = stretches(Turns(times_s, begun, inside))
     if table["count"].sum() < FEWEST_STEPS:
         return counted
-    per_turn = count / max(counted.count + joined, 1)
+    per_turn = _updates_per_turn(count, max(counted.count + joined, 1))
     done, total = updates.done, None
     if done is None and not joined:
         done = count
@@ -230,6 +230,13 @@ def _of_updates(
         done = round(counted.done * per_turn) if done is None else done
         total = counted.total and done + round((counted.total - counted.done) * per_turn)
     return StepSeries(Unit.UPDATE, table, start_s, end_s, True, counted.line, done, total)
+
+
+def _updates_per_turn(updates: float, turns: float) -> float:
+    """The two are read at different moments, so either may be one ahead of the other."""
+    seen = updates / turns
+    whole = round(seen) if seen >= 1 else 1 / round(turns / max(updates, 1))
+    return whole if abs(updates - whole * turns) <= max(whole, 1) else seen
 
 
 def _of_marks(marks: Turns, rows: pd.DataFrame, counted: StepSeries | str) -> StepSeries:

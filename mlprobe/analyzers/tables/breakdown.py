@@ -1,14 +1,52 @@
 """Cuts of the ledger that the report shows as tables."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from mlprobe.analyzers.summary import Sensor
-from mlprobe.analyzers.vocabulary import Activity, Resource
+from mlprobe.analyzers.summary import Sensor, Summary
+from mlprobe.analyzers.vocabulary import Activity, Resource, Section
 
 # Less would be printed as 0%.
-_VISIBLE = 0.005
+_VISIBLE = 0.0051
+# A breakdown says something of the job if this much lies outside its largest part.
+_TELLING = 0.1
+
+
+class Breakdown(NamedTuple):
+    axis: str  # cause, activity, section or resource
+    shares: dict[Any, float]  # those that are visible, the largest first
+
+
+def breakdowns(summary: Summary) -> list[Breakdown]:
+    """The workers' time in each way that it was divided. The bottleneck leads its causes."""
+    if summary.is_capture or not summary.training_s:
+        return []
+    has_sections = summary.sections and summary.sections.get(Section.OTHER, 0) < 1 - _VISIBLE
+    axes: dict[str, dict[Any, float]] = {
+        "cause": summary.causes or {},
+        "activity": summary.activities,
+        "section": summary.sections_of_training if has_sections else {},
+        "resource": summary.resources,
+    }
+    found = []
+    for axis, shares in axes.items():
+        leader = summary.verdict.bottleneck if axis == "cause" else None
+        ranked = sorted(shares.items(), key=lambda pair: (pair[0] != leader, -pair[1]))
+        if visible := {key: share for key, share in ranked if share >= _VISIBLE}:
+            found.append(Breakdown(axis, visible))
+    return found
+
+
+def main_breakdown(summary: Summary) -> Breakdown | None:
+    """The first that divides the time, since a bar of one colour says nothing."""
+    for breakdown in breakdowns(summary):
+        shares = breakdown.shares
+        known = [share for key, share in shares.items() if key != "unknown"]
+        parts = list(shares.values()) if breakdown.axis == "cause" else known
+        if breakdown.axis != "resource" and sum(parts) - max(parts, default=0) >= _TELLING:
+            return breakdown
+    return None
 
 
 def activity_by_resource(ledger: pd.DataFrame) -> pd.DataFrame:

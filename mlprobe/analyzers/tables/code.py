@@ -91,7 +91,7 @@ def _telling_frame(stack: Stack, hands_over: Frame | None) -> Frame:
 
 
 def line_table(code: pd.DataFrame, costs: Costs, run: Run) -> pd.DataFrame:
-    """The hottest lines, each with its share of the time of the processes in that role."""
+    """The slowest lines, each with its share of the time of the processes in that role."""
     time_s: Counter[str] = Counter()
     parts = run.window.parts(run.grid)
     for process, behaviour in run.behaviours.items():

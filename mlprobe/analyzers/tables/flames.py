@@ -1,5 +1,6 @@
 """The stacks of all processes as one tree, from which any choice of them can be drawn."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,12 @@ REST = "(smaller stacks)"
 # A page holds this many samples and boxes in about 1 MB, and sums them between two frames.
 _MOST_SAMPLES = 60_000
 _MOST_BOXES = 100_000
+# These stand between each module or decorated function and its caller.
+_PLUMBING = re.compile(r"(\w+\.)*(_(wrapped_)?call_impl|(\S+\.)?(wrapper|decorate_context)) \(")
+
+
+def _without_plumbing(frames: tuple[str, ...]) -> list[str]:
+    return [*(frame for frame in frames[:-1] if not _PLUMBING.match(frame)), *frames[-1:]]
 
 
 def flames(tables: dict[str, pd.DataFrame], most: int = _MOST_SAMPLES) -> dict[str, Any] | None:
@@ -30,7 +37,7 @@ def flames(tables: dict[str, pd.DataFrame], most: int = _MOST_SAMPLES) -> dict[s
     def leaf_of(frames: tuple[str, ...]) -> int:
         if frames not in leaves:
             box = -1
-            for frame in frames:
+            for frame in _without_plumbing(frames):
                 box = boxes.setdefault((box, names.setdefault(frame, len(names))), len(boxes))
             leaves[frames] = box
         return leaves[frames]

@@ -4,6 +4,8 @@ from mlprobe.analyzers.summary import FindingRow, Summary, WhatIf
 
 # A smaller change is lost in the difference between two runs of one job.
 TRIFLE = 0.05
+# That CPUs twice as fast would save about half only says again that the job is CPU-bound.
+_ALL_CPU = 0.45
 
 
 def advised(summary: Summary) -> FindingRow | None:
@@ -16,6 +18,8 @@ def worthwhile(summary: Summary) -> list[WhatIf]:
     """Each saves more than a trifle beyond a milder change of its kind. The greatest is first."""
     rows, so_far = [], dict[str, float]()
     for row in _improvements(summary):
+        if row.change == "cpu" and (row.saved_share or 0) >= _ALL_CPU:
+            continue
         if (saved := row.saved_share or 0) - so_far.get(row.change, 0) >= TRIFLE:
             so_far[row.change] = saved
             rows.append(row)
@@ -28,10 +32,31 @@ def mildest(summary: Summary) -> list[WhatIf]:
     return sorted(rows, key=lambda row: -(row.saved_share or 0))
 
 
+def alternatives(summary: Summary) -> list[WhatIf]:
+    """The mildest changes that no finding's fix has made already."""
+    found = advised(summary)
+    fixed = {row.remedy for row in summary.findings if row.remedy}
+    cost = (found.cost_s or 0) / summary.training_s if found and summary.training_s else None
+
+    def removes_the_same(row: WhatIf) -> bool:
+        return cost is not None and not row.factor and abs((row.saved_share or 0) - cost) < TRIFLE
+
+    return [
+        row for row in mildest(summary) if row.remedy not in fixed and not removes_the_same(row)
+    ]
+
+
+def predictions(summary: Summary) -> list[WhatIf]:
+    """For a table: the advised change, and then the others that would be felt."""
+    found = advised(summary)
+    first = [row for row in summary.what_if if found and row.remedy and row.remedy == found.remedy]
+    return [*first, *(row for row in worthwhile(summary) if row not in first), *setbacks(summary)]
+
+
 def trifles(summary: Summary) -> list[WhatIf]:
     """The kinds of change that buy next to nothing, each at its boldest."""
     boldest = {row.change: row for row in _improvements(summary)}
-    return [row for row in boldest.values() if (row.saved_share or 0) < TRIFLE]
+    return [r for r in boldest.values() if (r.saved_share or 0) < TRIFLE and not r.remedy]
 
 
 def setbacks(summary: Summary) -> list[WhatIf]:

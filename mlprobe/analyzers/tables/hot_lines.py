@@ -1,4 +1,4 @@
-"""The hottest lines as the views list them: the workers' own, and other roles' apart."""
+"""The slowest lines as the views list them: the workers' own, and other roles' apart."""
 
 from typing import Any
 

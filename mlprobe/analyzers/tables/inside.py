@@ -149,7 +149,7 @@ def _rate(doing: Costs, run: Run) -> float | None:
     return float(f"{passes * work_of_pass / (shares.total() * run.window.length_s):.3g}")
 
 
-def costliest_operators(summary: Summary) -> list[tuple[str, float, OperatorRow]]:
+def slowest_operators(summary: Summary) -> list[tuple[str, float, OperatorRow]]:
     """By name, each with its share over all modules, and its largest row."""
     by_name: defaultdict[str, list[OperatorRow]] = defaultdict(list)
     for row in summary.operators or ():

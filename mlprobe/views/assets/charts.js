@@ -26,6 +26,13 @@ function tip(title, rows) {
   return Object.assign(element("div", "tip", element("b", "", title), ...lines), { role: "status" });
 }
 
+// Puts a tip's figures on the line under the chart, for whoever has no pointer.
+function readOut(section, shown) {
+  const [title, ...rows] = shown.children;
+  const figures = rows.map((row) => [...row.children].map((cell) => cell.textContent).join(" ").trim());
+  section.querySelector(".reading").textContent = `${title.textContent}: ${figures.join(", ")}`;
+}
+
 function baseOption(formatter) {
   return {
     animation: false,

@@ -109,7 +109,8 @@ function flameChart(section, data) {
     section.querySelector("output").value = seconds[ROOT]
       ? `${duration(seconds[focus])} in ${focus === ROOT ? "all" : nameOf(focus)}`
       : "No samples match";
-    const at = `${nameOf(cursor)}, ${duration(seconds[cursor])} `;
+    const split = ranked(cursor).map((key) => `${data.names[key]} ${percent(byActivity[key][cursor], seconds[cursor])}`);
+    const at = `${nameOf(cursor)}, ${duration(seconds[cursor])}, ${percent(seconds[cursor], seconds[ROOT])} of all (${split.join(", ")}) `;
     section.querySelector(".source").replaceChildren(...(cursor === ROOT ? [] : [at, element("code", "", sourceOf(cursor))]));
     section
       .querySelector(".legend")
@@ -121,6 +122,7 @@ function flameChart(section, data) {
   const roles = [...new Set(processes.map((process) => process.role))];
   control("process").add(new Option("all", ""));
   if (roles.length > 1) roles.forEach((role) => control("process").add(new Option(`every ${role}`, role)));
+  if (roles.length > 1 && roles.includes("worker")) control("process").value = "worker";
   processes.forEach(({ name, node }, index) => control("process").add(new Option(`${name} on ${node}`, index)));
   control("activity").onchange = control("process").onchange = () => {
     sum();

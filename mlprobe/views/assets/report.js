@@ -11,6 +11,7 @@ async function unpack(text) {
 
 async function start() {
   document.querySelectorAll("table[data-rows]").forEach(setUpTable);
+  fitTables();
   const data = await unpack(document.getElementById("charts").textContent);
   const makers = {
     steps: stepChart,

@@ -38,6 +38,14 @@ function stageChart(section, data) {
     return tip(name, tasks ? [...figures, ["tasks", tasks.toLocaleString("en")]] : figures);
   }
 
+  const inOrder = bars.map((_, index) => index).sort((a, b) => bars[a].start - bars[b].start);
+  let place = -1;
+  const step = (by) => () => {
+    place = Math.max(0, Math.min(place + by, bars.length - 1));
+    readOut(section, describe({ dataIndex: inOrder[place] }));
+  };
+  onKeys(chart, { ",": step(-1), ".": step(1) });
+
   return function draw() {
     const [left, right, height] = [50, 16, (rows + 1) * ROW_HEIGHT];
     const axisLabel = { color: theme("muted"), fontSize: 11, hideOverlap: true };

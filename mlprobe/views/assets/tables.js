@@ -15,6 +15,7 @@ function setUpTable(table) {
       shown = shown === few ? Infinity : few;
       more.textContent = shown === few ? all : "Show fewer";
       trim();
+      fitTables();
     };
     table.after(more);
   }

@@ -137,7 +137,9 @@ function timelineChart(section, data) {
     const whose = ofFlows ? ", all flows" : use.node ? ` of ${tail(use.node, 130)}` : summed;
     const cpuTop = 20 + lanesShown * laneHeight + 30;
     const networkTop = ofFlows ? cpuTop : cpuTop + USAGE_HEIGHT + 34;
-    const sliderTop = networkTop + USAGE_HEIGHT + (narrow ? 48 : 30);
+    const hasTraffic = links(use).length > 0;
+    const lastGrid = hasTraffic ? 2 : 1;
+    const sliderTop = (hasTraffic ? networkTop : cpuTop) + USAGE_HEIGHT + (narrow && hasTraffic ? 48 : 30);
     const axisLabel = { color: theme("muted"), fontSize: 11, hideOverlap: true };
     const usageAxis = (gridIndex, name, formatter) => ({
       gridIndex,
@@ -170,7 +172,7 @@ function timelineChart(section, data) {
       grid: [
         { left, right, top: 20, height: lanesShown * laneHeight },
         { left, right, top: cpuTop, height: ofFlows ? 0 : USAGE_HEIGHT },
-        { left, right, top: networkTop, height: USAGE_HEIGHT },
+        { left, right, top: networkTop, height: hasTraffic ? USAGE_HEIGHT : 0 },
       ].map((grid) => ({ ...grid, outerBoundsMode: "none" })),
       legend: {
         data: links(use).map(({ name }) => name),
@@ -188,9 +190,9 @@ function timelineChart(section, data) {
         max: end_s,
         splitNumber: narrow ? 4 : 8,
         splitLine: { show: false },
-        axisTick: { show: gridIndex === 2 },
-        axisLine: { show: gridIndex > +ofFlows, lineStyle: { color: theme("rule") } },
-        axisLabel: { ...axisLabel, show: gridIndex === 2, showMaxLabel: false, formatter: moment },
+        axisTick: { show: gridIndex === lastGrid },
+        axisLine: { show: gridIndex > +ofFlows && gridIndex <= lastGrid, lineStyle: { color: theme("rule") } },
+        axisLabel: { ...axisLabel, show: gridIndex === lastGrid, showMaxLabel: false, formatter: moment },
       })),
       yAxis: [
         {
@@ -202,7 +204,7 @@ function timelineChart(section, data) {
           axisLabel: { ...axisLabel, color: theme("text"), lineHeight: 13 },
         },
         { ...usageAxis(1, `CPU cores${whose}`, String), show: !ofFlows },
-        usageAxis(2, `Network${whose}`, (bits) => scaled(bits, "bit/s")),
+        { ...usageAxis(2, `Network${whose}`, (bits) => scaled(bits, "bit/s")), show: hasTraffic },
       ],
       dataZoom: [
         ...zoom.options([0, 1, 2], { left, right, top: sliderTop }),
@@ -242,5 +244,18 @@ function timelineChart(section, data) {
   };
   dom.addEventListener("pointermove", track, true);
   dom.addEventListener("pointerdown", track, true);
+
+  // The keyboard's place: a lane or, after the last, the use of CPU and network.
+  let row = -1;
+  const moveBy = (rows, steps) => () => {
+    row = Math.max(0, Math.min(row + rows, lanes.length));
+    const [from, until] = zoom.range();
+    const isInView = pointerTime > from && pointerTime < until;
+    const bin = isInView ? binAt(pointerTime + steps * step_s) : binAt((from + until) / 2);
+    pointerTime = Math.min((bin + 0.5) * step_s, (bin * step_s + end_s) / 2);
+    if (pointerTime <= from || pointerTime >= until) zoom.to(from + steps * step_s, until + steps * step_s);
+    readOut(section, describe({ seriesIndex: +(row === lanes.length), value: [0, row] }));
+  };
+  onKeys(chart, { ArrowUp: moveBy(-1, 0), ArrowDown: moveBy(1, 0), ",": moveBy(0, -1), ".": moveBy(0, 1) });
   return draw;
 }

@@ -49,7 +49,7 @@ function zoomable(section, chart, end_s, finest_s, moment) {
       { ...zoom, type: "inside", zoomOnMouseWheel: "ctrl", preventDefaultMouseMove: false },
     ];
   }
-  return { options, to };
+  return { options, to, range: () => range };
 }
 
 function sliderLook() {

@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from mlprobe import __version__, units
 from mlprobe.analyzers.tables import gains
+from mlprobe.analyzers.tables.breakdown import breakdowns
 from mlprobe.errors import printable
 from mlprobe.views import palette
 from mlprobe.views.html import manual
@@ -43,7 +44,7 @@ def _environment() -> jinja2.Environment:
 
 
 def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> str:
-    code = [_asset(name) for name in scripts]
+    code = [_asset(name) for name in ("fit.js", *scripts)]
     page = _environment().get_template(template)
     return page.render(
         style=_asset("page.css"),
@@ -56,6 +57,7 @@ def render_page(template: str, scripts: tuple[str, ...] = (), **values: Any) -> 
         trace_phrases=trace_phrases,
         story_of=story_of,
         gains=gains,
+        breakdowns=breakdowns,
         manual=manual.sections(),
         version=__version__,
         **values,

@@ -5,6 +5,7 @@ import shlex
 from mlprobe.analyzers.summary import Analysis, records
 from mlprobe.analyzers.tables import breakdown
 from mlprobe.analyzers.tables.catalog import tables_of
+from mlprobe.analyzers.tables.directed_flows import busiest_flows
 from mlprobe.analyzers.tables.flames import flames
 from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
 from mlprobe.analyzers.tables.inside import module_trees
@@ -31,7 +32,6 @@ _MOST_ROWS = 2500
 
 def render(analysis: Analysis) -> str:
     summary, tables = analysis.summary, tables_of(analysis)
-    flows = tables["flows"][tables["flows"].first_end.astype(bool)]
     charts = {
         "timeline": timeline(tables) or flow_timeline(tables),
         "steps": step_chart(summary, tables),
@@ -65,8 +65,7 @@ def render(analysis: Analysis) -> str:
         others_lines=others_lines(analysis, _MOST_LINES),
         hot_spots=records(breakdown.hot_spots(tables, "serialization").head(_MOST_LINES)),
         serialization_within=breakdown.serialization_within(tables["ledger"]),
-        flows=records(flows.head(_MOST_ROWS)),
-        flow_count=len(flows),
+        flows=busiest_flows(tables["flows"], summary, _MOST_ROWS),
         messages=records(with_shares(tables["messages"])),
         capture=summary.is_capture,
         stages=sorted(summary.stages, key=lambda stage: -(stage.elapsed_s or 0))[:_MOST_ROWS],

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mlprobe.analyzers.live.monitor import Snapshot
+from mlprobe.analyzers.reduce.wire import port_of
 from mlprobe.analyzers.summary import Steps
 from mlprobe.errors import printable
 from mlprobe.units import bit_rate, duration, plural
@@ -18,13 +19,16 @@ from mlprobe.views.wording import phrases
 from mlprobe.views.wording.gpu_phrases import gpu_facts
 from mlprobe.views.wording.story import story_of
 
-# The busiest flow and the hottest line, each under its title, always get their rows.
+# The busiest flow and the slowest line, each under its title, always get their rows.
 _DETAIL_ROWS = 4
 _MOST_DETAILS = 8
 # Before them, the nodes get this many. And there are blank rows around the nodes, if they fit.
 _NODE_ROWS, _GAPS = 4, 2
-_ALWAYS = ("speed", "headline", "advice", "gain", "doubts")
-_GROWTH = "headline bridge gpu advice found memory judged loop what_ifs bridge doubts found advice"
+_ALWAYS = ("alerts", "speed", "headline", "advice", "gain", "doubts")
+_GROWTH = """
+    alerts headline found advice bridge gpu memory covers what_ifs alerts found bridge doubts advice
+    found
+"""
 _SHORTEST_BAR, _LONGEST_BAR = 5, 30
 
 
@@ -54,17 +58,17 @@ def status_line(snapshot: Snapshot) -> str:
         return printable(f"{', '.join(parts)}. No verdict yet.")
     verdict = (summary := snapshot.judged.analysis.summary).verdict
     parts += [phrases.progress(summary.steps).replace(" · ", ", ")] if summary.steps else []
-    sure = " ".join([f"Confidence: {verdict.confidence}.", *story_of(summary).doubts[:1]])
-    return printable(f"{', '.join(parts)}. {verdict.headline} {sure}")
+    story = story_of(summary)
+    sentences = [f"{', '.join(parts)}.", *story.alerts, verdict.headline]
+    if story.confidence:
+        sentences += [f"Confidence: {story.confidence}.", *story.doubts[:1]]
+    elif story.finding:
+        sentences.append(story.finding.message)
+    return printable(" ".join(sentences))
 
 
 def _title(snapshot: Snapshot, width: int) -> Text:
     state = Text()
-    if snapshot.judged:
-        confidence = snapshot.judged.analysis.summary.verdict.confidence
-        state += Text.assemble(
-            (f" {confidence} confidence", verdict_panel.CONFIDENCE[confidence]), " ·"
-        )
     if snapshot.nodes:
         silent = sum(node.silent_s is not None for node in snapshot.nodes)
         state += Text(f" {plural(len(snapshot.nodes), 'node')}")
@@ -100,13 +104,14 @@ def _story(snapshot: Snapshot, console: Console, width: int, room: int) -> list[
     if not (judged := snapshot.judged):
         return [Text("No verdict yet.", "dim")]
     summary = judged.analysis.summary
-    rows = story_rows(summary, story_of(summary), console, width)
-    if summary.steps:
+    story = story_of(summary)
+    rows = story_rows(summary, story, console, width)
+    if summary.steps and not story.went_wrong:
         pace = Row("speed", "Speed", _progress(summary.steps, console, width - LABEL_WIDTH))
         rows = [pace if row.part == "speed" else row for row in rows]
     stretch = f"{duration(judged.start_s)} to {duration(judged.end_s)} of the run"
     extras = {"GPU": gpu_facts(summary), "Memory": phrases.memory_facts(summary)}
-    rows += fact_rows(extras | {"Loop": phrases.section_facts(summary), "Judged": [stretch]}, width)
+    rows += fact_rows(extras | {"Covers": [stretch]}, width)
 
     wrapped: dict[str, list[Text]] = {}
     for row in rows:
@@ -139,12 +144,12 @@ def _progress(steps: Steps, console: Console, width: int) -> Text:
 
 
 def _flows(snapshot: Snapshot) -> list[Text]:
-    rows = [
-        plain(
-            f"{bit_rate(flow.sent_bytes_per_s):>10} out"
-            f" {bit_rate(flow.received_bytes_per_s):>10} in"
-            f"  {flow.local} ↔ {flow.remote} on {flow.node}"
-        )
-        for flow in snapshot.flows[:_MOST_DETAILS]
-    ]
+    rows = []
+    for flow in snapshot.flows[:_MOST_DETAILS]:
+        near = (flow.sent_bytes_per_s, f"{flow.node}:{port_of(flow.local)}")
+        peer = f"{flow.peer_node}:{port_of(flow.remote)}" if flow.peer_node else flow.remote
+        far = (flow.received_bytes_per_s, peer)
+        (rate, sender), (back, receiver) = (near, far) if near[0] >= far[0] else (far, near)
+        returned = f"  {bit_rate(back)} back" if back else ""
+        rows.append(plain(f"{bit_rate(rate):>10}  {sender} → {receiver}") + Text(returned, "dim"))
     return [Text("Busiest flows", "dim"), *rows] if rows else []

@@ -1,9 +1,9 @@
-"""The costliest modules and operators, for the closing summary."""
+"""The slowest modules and operators, for the closing summary."""
 
 from rich.text import Text
 
 from mlprobe.analyzers.summary import Summary
-from mlprobe.analyzers.tables.inside import costliest_operators
+from mlprobe.analyzers.tables.inside import slowest_operators
 from mlprobe.errors import printable
 from mlprobe.units import percent
 from mlprobe.views.wording import inside_phrases
@@ -23,15 +23,15 @@ def inside_lists(summary: Summary) -> dict[str, list[Text]]:
         for row in summary.modules or ()
     ]
     operators = []
-    for name, share, largest in costliest_operators(summary):
+    for name, share, largest in slowest_operators(summary):
         module = inside_phrases.module_name(largest)
         where = f"in {module}" if module else f"in {largest.section}"
         if percent(largest.share) != percent(share):
-            where = f"most {where}"
+            where = f"mostly {where}"
         operators.append((share, name, f"{where}  {inside_phrases.operands(largest)}"))
     return {
-        "modules": _titled("Costliest modules, forward and backward", modules),
-        "operators": _titled("Costliest operators", operators),
+        "modules": _titled("Slowest modules, forward and backward", modules),
+        "operators": _titled("Slowest operators", operators),
     }
 
 

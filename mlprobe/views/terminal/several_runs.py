@@ -8,7 +8,8 @@ from rich.text import Text
 
 from mlprobe.analyzers.summary import Analysis, Summary
 from mlprobe.views.terminal.story_rows import plain, story_rows
-from mlprobe.views.terminal.verdict_panel import CONFIDENCE, WIDEST
+from mlprobe.views.terminal.story_rows import CONFIDENCE_STYLES
+from mlprobe.views.terminal.verdict_panel import WIDEST
 from mlprobe.views.wording.story import story_of
 
 _PARTS = ("speed", "headline", "bar", "bridge", "advice", "gain", "doubts")
@@ -23,7 +24,7 @@ def print_verdicts(runs: list[tuple[str, Analysis, Path]], console: Console) -> 
                 _body(analysis.summary, console, width - 4),
                 title=f"{title} · {confidence} confidence",
                 title_align="left",
-                border_style=CONFIDENCE[confidence],
+                border_style=CONFIDENCE_STYLES[confidence],
                 width=width,
             )
         )

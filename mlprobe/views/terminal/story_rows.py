@@ -1,23 +1,32 @@
 """The story as labelled rows of terminal text."""
 
+from collections.abc import Iterable
 from itertools import accumulate, cycle
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
 from mlprobe.analyzers.summary import Summary
+from mlprobe.analyzers.tables.breakdown import Breakdown
 from mlprobe.errors import printable
 from mlprobe.units import percent
 from mlprobe.views.live.glyphs import Glyphs
-from mlprobe.views.palette import CAUSE_COLOURS, name_of
-from mlprobe.views.wording import phrases
+from mlprobe.views.palette import AXIS_COLOURS, name_of
 from mlprobe.views.wording.story import Story
 
 LABEL_WIDTH = 7
-_LABEL_STYLES = {"Do": "bold green", "Gain": "bold green", "Doubt": "bold yellow"}
+_LABEL_STYLES = {
+    "Alert": "bold red",
+    "Do": "bold green",
+    "Gain": "bold green",
+    "Doubt": "bold yellow",
+}
+CONFIDENCE_STYLES = {"high": "green", "medium": "yellow", "low": "red"}
 # With less room than this beside its legend, the bar gets a row of its own.
 _SHORTEST_BAR = 20
+# A smaller part is named only if the legend still fits one row.
+_ALWAYS_NAMED = 0.1
 
 
 class Row(NamedTuple):
@@ -38,29 +47,43 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def story_rows(summary: Summary, story: Story, console: Console, width: int) -> list[Row]:
-    """In the order of the four questions. `width` is that of a row with its label."""
-    verdict = summary.verdict
-    room = width - LABEL_WIDTH
-    style = "bold red" if phrases.killed(summary) else ""
-    found = story.found and plain(story.found.message, style)
-    what_ifs = story.what_ifs and _facts(story.what_ifs[:3], room)
-    rows = [
-        ("found", "Killed", phrases.killed(summary) and found),
-        ("speed", "Speed", story.speed and _facts(story.speed, room)),
-        ("spark", "Spark", story.spark and plain(story.spark)),
-        ("headline", "Bytes" if summary.is_capture else "Cause", plain(verdict.headline, "bold")),
-        *(("bar", "", row) for row in _bar(story.causes, Glyphs.of(console), room)),
-        ("bridge", "", verdict.bridge and plain(verdict.bridge)),
-        ("found", "", not phrases.killed(summary) and found),
-        ("advice", "Do", story.advice and plain(story.advice)),
-        ("gain", "Gain", plain(story.gain) if story.gain else what_ifs),
-        ("what_ifs", "Or", story.gain and what_ifs),
-        *(("doubts", "" if n else "Doubt", plain(doubt)) for n, doubt in enumerate(story.doubts)),
-        *(("evidence", "" if n else "Seen", plain(line)) for n, line in enumerate(story.evidence)),
-    ]
-    if summary.exit_code or summary.restarts:  # the headline says so, and must come first
-        rows.sort(key=lambda row: row[1] != "Killed" and row[0] not in ("headline", "bar"))
-    return [Row(part, label, text) for part, label, text in rows if isinstance(text, Text)]
+    """Trouble first, and then the four answers. `width` is that of a row with its label."""
+    verdict, room = summary.verdict, width - LABEL_WIDTH
+    rows = [Row("alerts", "Alert", plain(alert, "bold red")) for alert in story.alerts]
+    headline = plain(verdict.headline, "bold red" if story.went_wrong else "bold")
+    if story.confidence:
+        sure = f" ({story.confidence} confidence)"
+        headline = Text.assemble(headline, (sure, CONFIDENCE_STYLES[story.confidence]))
+    speed = [Row("speed", "Speed", _facts(story.speed, room))] if story.speed else []
+    if story.spark:
+        speed.append(Row("spark", "Spark", plain(story.spark)))
+    if story.went_wrong:
+        rows.append(Row("headline", "Alert", headline))
+    else:
+        rows += [*speed, Row("headline", "Bytes" if summary.is_capture else "Cause", headline)]
+    if verdict.bridge:
+        rows.append(Row("bridge", "", plain(verdict.bridge)))
+    if story.breakdown:
+        rows += _labelled("bar", "Time", _bar(story.breakdown, Glyphs.of(console), room))
+    rows += _labelled("doubts", "Doubt", map(plain, story.doubts))
+    if story.finding:
+        rows.append(Row("found", "Found", plain(story.finding.message)))
+    if story.advice:
+        rows.append(Row("advice", "Found" if story.found_nothing else "Do", plain(story.advice)))
+    if story.gain:
+        rows.append(Row("gain", "Gain", plain(story.gain)))
+    if story.what_ifs:
+        what_ifs = _facts(story.what_ifs[:3], room)
+        rows.append(
+            Row("what_ifs", "Or", what_ifs) if story.gain else Row("gain", "Gain", what_ifs)
+        )
+    if story.went_wrong:
+        rows += speed
+    return rows + _labelled("evidence", "Seen", map(plain, story.evidence))
+
+
+def _labelled(part: str, label: str, texts: Iterable[Text]) -> list[Row]:
+    return [Row(part, "" if place else label, text) for place, text in enumerate(texts)]
 
 
 def fact_rows(by_label: dict[str, list[str]], width: int) -> list[Row]:
@@ -77,16 +100,19 @@ def _facts(some: list[str], width: int) -> Text:
     return row
 
 
-def _bar(causes: dict[Any, float], glyphs: Glyphs, width: int) -> list[Text]:
-    if not causes:
-        return []
-    fills = {key: Text(fill, CAUSE_COLOURS[key]) for key, fill in zip(causes, cycle(glyphs.fills))}
-    legend = Text("  ").join(
-        Text.assemble(fills[key], (f" {name_of(key)} {percent(share)}", "" if place else "bold"))
-        for place, (key, share) in enumerate(causes.items())
-    )
+def _bar(breakdown: Breakdown, glyphs: Glyphs, width: int) -> list[Text]:
+    axis, shares = breakdown
+    colours = AXIS_COLOURS[axis]
+    fills = {key: Text(fill, colours[key]) for key, fill in zip(shares, cycle(glyphs.fills))}
+    legend = Text.assemble((f"by {axis}:", "dim"))
+    for key, share in shares.items():
+        part = Text.assemble(" ", fills[key], f" {name_of(key)} {percent(share)} ")
+        if legend.cell_len + part.cell_len <= width + 1 or share >= _ALWAYS_NAMED:
+            legend += part
+    legend.rstrip()
     beside = width - legend.cell_len - 2
-    length, bar = beside if beside >= _SHORTEST_BAR else width, Text()
-    for fill, total in zip(fills.values(), accumulate(causes.values()), strict=True):
+    length = beside if beside >= _SHORTEST_BAR else width
+    bar = Text()
+    for fill, total in zip(fills.values(), accumulate(shares.values()), strict=True):
         bar.append(fill.plain * (min(round(total * length), length) - len(bar)), fill.style)
     return [Text.assemble(bar, "  ", legend)] if beside >= _SHORTEST_BAR else [bar, legend]

@@ -23,9 +23,7 @@ def offer(candidates: list[Candidate]) -> Text | None:
     harmless = (one.remedy for one in candidates if one.effect is not Effect.CHANGES)
     if not (names := list(dict.fromkeys(harmless))):
         return None
-    return Text.assemble(
-        ("mlprobe try", "bold"), f" can measure what these buy: {', '.join(names)}"
-    )
+    return Text.assemble(("mlprobe try", "bold"), f" can measure: {', '.join(names)}")
 
 
 class Progress:

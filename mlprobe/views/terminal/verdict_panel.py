@@ -9,18 +9,18 @@ from typing import Any
 from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
 from rich.segment import Segments
-from rich.table import Table
 from rich.text import Text
 
 from mlprobe.analyzers.summary import Analysis, Summary
 from mlprobe.analyzers.tables.breakdown import blind_spots
 from mlprobe.analyzers.tables.catalog import table_of
+from mlprobe.analyzers.tables.directed_flows import busiest_flows
 from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
 from mlprobe.analyzers.tables.messages import message_lines
-from mlprobe.analyzers.vocabulary import Activity, Resource
+from mlprobe.analyzers.vocabulary import Resource
 from mlprobe.errors import printable
-from mlprobe.units import brief, duration, percent, size
-from mlprobe.views.palette import ACTIVITY_COLOURS, RESOURCE_COLOURS, SECTION_COLOURS, name_of
+from mlprobe.units import brief, duration, percent, plural, size
+from mlprobe.views.palette import ACTIVITY_COLOURS, name_of
 from mlprobe.views.terminal import trials
 from mlprobe.views.terminal.inside_rows import inside_lists
 from mlprobe.views.terminal.story_rows import Row, fact_rows, plain, story_rows
@@ -30,25 +30,21 @@ from mlprobe.views.wording.gpu_phrases import gpu_facts
 from mlprobe.views.wording.spark_phrases import operators_of
 from mlprobe.views.wording.story import story_of
 
-CONFIDENCE = {"high": "green", "medium": "yellow", "low": "red"}
 WIDEST = 100
 _SCREEN_LINES = 24
 _SMALLEST_SHARE = 0.01
-_ROOM_FOR_SECTIONS = 70
 # These sensors only explain the time on one resource, and are missed only past this share of it.
 _EXPLAINS = {"python_gc": (Resource.CPU, 0.5), "cgroup": (Resource.CPU_QUEUE, 0.1)}
 # The fewest rows of each part, and then the order in which parts get one more while there is room.
 # The four answers are always whole.
 _FEWEST = {"doubts": 1, "warnings": 1}
 _GROWTH = """
-    lines operators modules findings what_ifs doubts memory bars bars operators lines bars evidence
-    modules arithmetic slowest flows messages stages phases evidence findings warnings others lines
-    operators modules evidence phases bars lines evidence slowest others slowest stages flows
-    warnings doubts operators modules findings lines evidence bars flows stages phases warnings
-    doubts lines evidence operators modules bars flows stages bars evidence findings warnings
-    messages flows flows flows
+    lines findings operators what_ifs doubts memory lines operators lines modules flows stages
+    phases evidence findings warnings others operators modules slowest messages lines evidence
+    phases lines evidence slowest others slowest stages flows arithmetic warnings doubts operators
+    modules findings lines evidence flows stages phases warnings doubts lines evidence operators
+    modules flows stages evidence findings warnings messages flows flows flows
 """
-# A trace's own tables take the place of the bars.
 _TRACE_GROWTH = """
     gpu_time gpu_time kernels collectives evidence findings kernels doubts kernels collectives
     evidence warnings gpu_time gpu_time doubts collectives kernels evidence findings slowest kernels
@@ -65,15 +61,18 @@ def print_summary(
     link = Text("Report: ") + plain(report, "bold") if report else Text()
     # One row is left for the prompt, and two go to the border.
     room = max(console.height, _SCREEN_LINES) - 3 - math.ceil(link.cell_len / console.width)
+    story = story_of(analysis.summary)
     change = (analysis.summary.verdict.change or "").splitlines()
-    offer = trials.offer(analysis.to_try) if offers_trial else None
+    offer = None
+    if offers_trial and not story.went_wrong:
+        offer = trials.offer(analysis.to_try)
     if offer:
         room -= 1
     inside = console.options.update_width(max(width - 4, 1))
     lists, told = _lists(analysis), _told(analysis.summary, console, inside.max_width)
 
     def render(rows: dict[str, int]) -> list[Any]:
-        body = _body(analysis.summary, told, lists, rows, inside.max_width)
+        body = _body(told, lists, rows)
         return console.render_lines(body, inside, new_lines=True)
 
     growth = _GROWTH
@@ -85,18 +84,15 @@ def print_summary(
         spent = part in lists and rows[part] >= len(lists[part])  # rendering is slow
         if not spent and len(render(more)) <= room - len(change):
             rows = more
-    confidence = analysis.summary.verdict.confidence
-    capture = analysis.summary.is_capture
-    kind = "capture" if capture else f"{confidence} confidence"
     names = [Path(source).name for source in analysis.sources]
     console.print(
         Panel(
             Segments(segment for line in render(rows)[:room] for segment in line),
-            title=plain(" · ".join(["mlprobe", kind, *names])),
+            title=plain(" · ".join(["mlprobe", *names])),
             title_align="left",
             subtitle=Text(" · ".join(phrases.extent(analysis.summary))),
             subtitle_align="right",
-            border_style="default" if capture else CONFIDENCE[confidence],
+            border_style="red" if story.alerts or story.went_wrong else "default",
             width=width,
         )
     )
@@ -127,20 +123,13 @@ def _lists(analysis: Analysis) -> dict[str, list[Text]]:
 
 
 def _body(
-    summary: Summary,
-    told: list[tuple[str, list[Text]]],
-    lists: dict[str, list[Text]],
-    rows: dict[str, int],
-    width: int,
+    told: list[tuple[str, list[Text]]], lists: dict[str, list[Text]], rows: dict[str, int]
 ) -> Group:
     parts: list[RenderableType] = []
     seen: Counter[str] = Counter()
     for part, lines in told:
         seen[part] += 1
         parts += lines if seen[part] <= rows.get(part, math.inf) else []
-    known = min(summary.activities[Activity.UNKNOWN], summary.resources[Resource.UNKNOWN]) < 1
-    if known and rows["bars"]:
-        parts += ["", _axes(summary, width, rows["bars"])]
     details = [
         row
         for name, titled in lists.items()
@@ -155,54 +144,14 @@ def _told(summary: Summary, console: Console, width: int) -> list[tuple[str, lis
     """The story and what follows it, each row with its part and its lines."""
     story = story_of(summary)
     rows = story_rows(summary, story, console, width)
-    rows += (Row("findings", "Also", plain(f"{row.message} {fix}")) for row, fix in story.others)
+    for found, fix in story.others:
+        told = fix if found.message in story.alerts else f"{found.message} {fix}"
+        rows += [Row("findings", "Also", plain(told))] if told else []
     if summary.arithmetic:
         rows.append(Row("arithmetic", "Work", plain(inside_phrases.arithmetic(summary.arithmetic))))
-    rows += fact_rows({"GPU": gpu_facts(summary), "Memory": phrases.memory_facts(summary)}, width)
+    memory = [] if story.alerts else phrases.memory_if_tight(summary)
+    rows += fact_rows({"GPU": gpu_facts(summary), "Memory": memory}, width)
     return [(row.part, row.lines(console, width)) for row in rows]
-
-
-def _axes(summary: Summary, width: int, most_rows: int) -> Table:
-    axes: list[tuple[str, dict[Any, float], dict[str, str]]] = [
-        ("Doing", summary.activities, ACTIVITY_COLOURS),
-        ("Needing", summary.resources, RESOURCE_COLOURS),
-    ]
-    if (sections := phrases.sections(summary)) and width >= _ROOM_FOR_SECTIONS:
-        axes.append(("Loop part", sections, SECTION_COLOURS))
-    # Every bar has the same scale, whatever its labels take.
-    labels = [_label_width(title, _largest(shares, most_rows)) for title, shares, _ in axes]
-    length = max((width - sum(labels) - 3 * (len(axes) - 1)) // len(axes), 1)
-    table = Table.grid(padding=(0, 3))
-    table.add_row(
-        *(_bars(*axis, label + length, most_rows) for axis, label in zip(axes, labels, strict=True))
-    )
-    return table
-
-
-def _largest(shares: dict[Any, float], most: int) -> list[Any]:
-    ranked = sorted(shares, key=lambda key: -shares[key])
-    return [key for key in ranked if shares[key] >= _SMALLEST_SHARE][:most]
-
-
-def _label_width(title: str, keys: list[Any]) -> int:
-    """With the figure, and the gaps around it."""
-    return max(map(len, map(name_of, [*keys, title]))) + 6
-
-
-def _bars(
-    title: str, shares: dict[Any, float], colours: dict[str, str], width: int, most_rows: int
-) -> Table:
-    shown = _largest(shares, most_rows)
-    length = max(width - _label_width(title, shown), 1)
-    table = Table.grid(padding=(0, 1))
-    table.add_column(no_wrap=True)
-    table.add_column(justify="right", width=4)
-    table.add_column(width=length)
-    table.add_row(Text(title, "dim"))
-    for key in shown:
-        bar = Text("▇" * round(shares[key] * length) or "▏", colours[key])
-        table.add_row(name_of(key), percent(shares[key]), bar)
-    return table
 
 
 def _row(*pieces: Text | str) -> Text:
@@ -215,13 +164,13 @@ def _titled(title: str, rows: list[Text]) -> list[Text]:
 
 def line_rows(analysis: Analysis, most: int) -> list[Text]:
     lines = _line_rows(workers_lines(analysis)[:most], lambda line: percent(line["share"]))
-    return _titled("Hottest lines", lines)
+    return _titled("Slowest lines", lines)
 
 
 def others_line_rows(analysis: Analysis, most: int) -> list[Text]:
     """In seconds, since their time is no part of the workers'."""
     lines = _line_rows(others_lines(analysis, most), lambda line: duration(line["seconds"]))
-    return _titled("In other processes", lines)
+    return _titled("Lines of other processes", lines)
 
 
 def _line_rows(lines: list[dict[str, Any]], figure: Callable[[dict[str, Any]], str]) -> list[Text]:
@@ -253,18 +202,17 @@ def _slow_step_rows(summary: Summary) -> list[Text]:
 
 
 def _flow_rows(analysis: Analysis, most: int) -> list[Text]:
-    flows = table_of(analysis, "flows")
-    flows = flows[flows.first_end.astype(bool)]
-    rows = [
-        _row(
-            f"{size(flow['sent_bytes']):>7} out {size(flow['received_bytes']):>7} in  ",
-            plain(f"{flow['node'] or ''} {flow['local']} ↔ {flow['remote']}".lstrip()),
-            Text("  UDP" if flow["protocol"] == "udp" else "", "dim"),
-            Text(f"  {name_of(flow['kind'])}" if isinstance(flow["kind"], str) else "", "dim"),
-        )
-        for flow in flows.head(most).to_dict("records")
-    ]
-    return _titled(f"Busiest flows, of {len(flows):,}", rows)
+    busiest = busiest_flows(table_of(analysis, "flows"), analysis.summary, most)
+    rows = []
+    for flow in busiest.flows:
+        sender, receiver = (end.name or end.address for end in (flow.sender, flow.receiver))
+        about = [f"{size(flow.returned_bytes)} back"] if flow.returned_bytes else []
+        about += ["UDP"] if flow.row["protocol"] == "udp" else []
+        about += [name_of(flow.row["kind"])] if isinstance(flow.row["kind"], str) else []
+        ends = plain(f"{sender} → {receiver}  ")
+        rows.append(_row(f"{size(flow.sent_bytes):>7}  ", ends, Text(", ".join(about), "dim")))
+    in_all = f"{plural(busiest.number, 'flow')} with {size(busiest.total_bytes)} in all"
+    return _titled(f"Busiest flows, of {in_all}", rows)
 
 
 def _message_rows(analysis: Analysis) -> list[Text]:

@@ -8,6 +8,7 @@ from mlprobe.units import brief, duration, named_ranks, percent, plural, rate, s
 from mlprobe.views.wording import trace_phrases
 
 _ACRONYMS = ("cpu", "gc", "gil", "gpu", "nccl", "rdma")
+_TIGHT = 0.5  # of the limit on memory
 
 
 def extent(summary: Summary) -> list[str]:
@@ -101,7 +102,7 @@ def progress(steps: Steps) -> str:
 def memory_facts(summary: Summary) -> list[str]:
     """Of the node that is worst off."""
     for node in summary.memory_worst_first[:1]:
-        where = f" on {node.node}" * (len(summary.memory) > 1)
+        where = f" on {node.node}" if len(summary.memory) > 1 else ""
         limit = f"of the {node.limit_of}'s {size(node.limit_bytes)}"
         facts = [f"{size(node.peak_bytes)} at most{where}, {limit}"]
         growing = any(finding.kind == "memory_growth" for finding in summary.findings)
@@ -111,15 +112,17 @@ def memory_facts(summary: Summary) -> list[str]:
     return []
 
 
+def memory_if_tight(summary: Summary) -> list[str]:
+    """For the first screen, where plenty of memory is not worth a row."""
+    worst = summary.memory_worst_first[:1]
+    is_tight = any(node.peak_used_bytes >= _TIGHT * node.limit_bytes for node in worst)
+    return memory_facts(summary) if is_tight else []
+
+
 def sections(summary: Summary) -> dict[str, float]:
     """Empty where no part of the loop was told from the rest."""
     known = summary.sections and percent(summary.sections.get(Section.OTHER, 0)) != percent(1)
     return summary.sections_of_training if known else {}
-
-
-def section_facts(summary: Summary) -> list[str]:
-    ranked = sorted(sections(summary).items(), key=lambda pair: -pair[1])
-    return [f"{name} {percent(share)}" for name, share in ranked if percent(share) != percent(0)]
 
 
 def killed(summary: Summary) -> bool:

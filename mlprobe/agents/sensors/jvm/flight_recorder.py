@@ -21,6 +21,10 @@ from mlprobe.agents.sensors.sensor import Unavailable
 
 KIND = "jfr"
 _SETTINGS = Path(__file__).with_name("samples.jfc")
+# The time between samples is not in the agent's hands once a recording runs. So the first recording
+# is dense and brief, and the later ones are sparse.
+_SPARSE_SETTINGS = "sparse.jfc"
+_DENSE_S, _DENSE_PERIOD, _SPARSE_PERIOD = 25, b">20 ms<", b">200 ms<"
 # The default of 64 cuts off the shuffle that lies beneath deep serialization.
 _STACK_DEPTH = 192
 _LEASE_S, _RENEW_S = 120, 90
@@ -35,11 +39,13 @@ _ESCAPE = re.compile(r"\\(?:u(\w{4})|(.))")
 
 
 class FlightRecorder:
-    def __init__(self, pid: int, on_chunk: Callable[[Path], None]) -> None:
+    def __init__(self, pid: int, on_chunk: Callable[[Path], None], stays_dense: bool) -> None:
         """`on_chunk` is given each file of samples once, as it begins."""
         self.jvm = Jvm(pid)
         self._pid = pid
         self._on_chunk = on_chunk
+        self._stays_dense = stays_dense
+        self.is_sparse = False
         self._name = f"mlprobe-{os.getpid()}"
         self._place: scratch.SeenBy | None = None
         self._folder = Path()  # as we reach it
@@ -143,8 +149,11 @@ class FlightRecorder:
                 f"Flight Recorder needs {scratch.FREE_BYTES >> 30} GiB free in its"
                 f" {' or '.join(scratch.PLACES)}, other than its own temporary folder."
             )
-        with (self._folder / _SETTINGS.name).open("xb") as settings:
-            settings.write(_SETTINGS.read_bytes())
+        dense = _SETTINGS.read_bytes()
+        sparse = dense.replace(_DENSE_PERIOD, _SPARSE_PERIOD)
+        for file_name, settings in ((_SETTINGS.name, dense), (_SPARSE_SETTINGS, sparse)):
+            with (self._folder / file_name).open("xb") as file:
+                file.write(settings)
 
     def _is_same(self, *folders: str) -> bool:
         paths = (f"/proc/{self._pid}/{'root' if f[0] == '/' else 'cwd'}/{f}" for f in folders)
@@ -158,15 +167,19 @@ class FlightRecorder:
         while not self._stopping:
             if shortage := self._shortage():
                 raise Unavailable(f"Flight Recorder was stopped. {shortage}")
+            self.is_sparse = not self._stays_dense and time.monotonic() - began >= _DENSE_S
+            settings = _SPARSE_SETTINGS if self.is_sparse else _SETTINGS.name
             # With a duration and no file name, it would be saved in the job's working folder.
             said = yield from self.jvm.command(
-                f"JFR.start name={self._name} settings={self._its_folder}/{_SETTINGS.name}"
+                f"JFR.start name={self._name} settings={self._its_folder}/{settings}"
                 f" duration={_LEASE_S}s filename=/dev/null dumponexit=false"
             )
             if "Started recording" not in said:
                 raise _did_not_start(said)
             now = time.monotonic()
             lasts_s = _RENEW_S if self._streams else min(max(now - began, _SHORTEST_S), _LONGEST_S)
+            if not (self.is_sparse or self._stays_dense):
+                lasts_s = min(lasts_s, began + _DENSE_S - now)
             shortage = yield from self._watch(until=now + lasts_s)
             if self._was_removed():
                 self._replace_removed_chunks()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from mlprobe.agents.budget import Budget
 from mlprobe.agents.sensors.jvm import jfr, scratch
 from mlprobe.agents.sensors.jvm.flight_recorder import KIND, FlightRecorder
 from mlprobe.agents.sensors.jvm.hotspot import Talk
@@ -27,6 +28,7 @@ _ONLY_STARTS_OTHERS = re.compile(
 )
 _READ_EVERY_US = 4_000_000
 _STOP_S = 3.0
+_ITS_THREADS = "JFR "
 # CPU that no sample stands for is a loss once it is more than starting Flight Recorder takes, and
 # more than this part of what the JVM used.
 _UNSAMPLED_US, _UNSAMPLED_PART = 3_000_000, 0.1
@@ -53,16 +55,24 @@ class _Target:
     # In a pid namespace of its own: our ids of its threads, by its ids.
     tids: dict[int, int] = field(default_factory=dict)
     tids_tried: int = 0
+    recorder_us: int = 0  # the CPU time of Flight Recorder's own threads
 
 
 class JvmStacks(Sensor):
     name = "jvm_stacks"
 
     def __init__(
-        self, writer: Writer, tree: Tree, threads: Threads, table: StackTable, wall: WallClock
+        self,
+        writer: Writer,
+        tree: Tree,
+        threads: Threads,
+        table: StackTable,
+        wall: WallClock,
+        budget: Budget,
     ) -> None:
         super().__init__(writer)
         self._wall = wall
+        self._budget = budget
         self._tree = tree
         self._threads = threads
         self._table = table
@@ -86,6 +96,8 @@ class JvmStacks(Sensor):
                 target.talk = self._record(target)
                 self._targets[process] = target
                 self._advance(target)
+        for target in self._targets.values():
+            self._charge(target)
         if t_us - self._read_us >= _READ_EVERY_US:
             self._read_us = t_us
             for target in self._targets.values():
@@ -112,11 +124,18 @@ class JvmStacks(Sensor):
             return None
         return _FALLBACK if self.has_delivered else " ".join([_NONE, *self._losses, _FALLBACK])
 
+    def _charge(self, target: _Target) -> None:
+        """What Flight Recorder uses, the agent must save. Its dense start is outside the budget."""
+        recorder_us = self._threads.run_us_of_named(target.process, _ITS_THREADS)
+        if target.recorder and target.recorder.is_sparse:
+            self._budget.flight_recorder_s += max(recorder_us - target.recorder_us, 0) / 1e6
+        target.recorder_us = recorder_us
+
     def _record(self, target: _Target) -> Talk[None]:
         def follow(path: Path) -> None:
             target.origins_us[jfr.Chunk(path)] = self._wall.origin_us()
 
-        target.recorder = FlightRecorder(target.process.pid, follow)
+        target.recorder = FlightRecorder(target.process.pid, follow, self._budget.is_raised)
         yield from target.recorder.run()
 
     def _advance(self, target: _Target) -> None:

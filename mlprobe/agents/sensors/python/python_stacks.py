@@ -127,7 +127,7 @@ class PythonStacks(Sensor):
         for process, direct in self._direct.items():
             direct.tick(t_us, self._ticked_us, stirred.get(process, {}))
         self._ticked_us = t_us
-        # Imports are dear to read, as all their code is new, and nobody asks for their lines.
+        # Imports are costly to read, as all their code is new, and nobody asks for their lines.
         self.busiest = [(direct, tid) for direct, tid in self._busiest if not direct.imports(tid)]
         if t_us >= self._next_look_us:
             self._tend(t_us)
@@ -266,7 +266,7 @@ class PythonStacks(Sensor):
             return True
         if spy.failures or spy.accident or target.lost > _MOST_LOST * target.spied:
             return True
-        if not spy.trial:  # with a crowd of processes or threads, even the trial is too dear
+        if not spy.trial:  # with a crowd of processes or threads, even the trial is too costly
             return not spy.could_afford(allowance)
         lossy = spy.trial.lost > _MOST_LOST * spy.trial.taken or not spy.trial.taken
         return lossy or spy.affordable_hz(allowance) < allowance.most_hz

@@ -183,7 +183,7 @@ class Source:
 
 
 class LibrarySource:
-    """The same answers for a file that is too dear to parse whole."""
+    """The same answers for a file that is too costly to parse whole."""
 
     def __init__(self, file: Path, files: "SourceFiles") -> None:
         self._text = decode_source(file.read_bytes())

@@ -25,7 +25,7 @@ _CROWD, _BUSY_CORES = 24, 0.02
 _MOST_TURNS = 12
 # When a process uses this much CPU that no thread has shown, they are all read, but not too often.
 _UNEXPLAINED_CORES, _SWEEP_GAP_US_PER_THREAD = 0.2, 30_000
-# One dear moment lowers the rate briefly, which costs a long run nothing.
+# One costly moment lowers the rate briefly, which costs a long run nothing.
 _FEW_TICKS_HZ, _FEW_TICKS_US = 2, 10_000_000
 _GONE = ("X", "")
 # What `wchan` always says on many x86 kernels before 5.16. gVisor has no such file.
@@ -112,6 +112,10 @@ class Threads(Sensor):
         """The CPU time so far of those of these threads that are alive."""
         threads = self._live.get(process, {})
         return [(tid, threads[tid].run_us) for tid in tids if tid in threads]
+
+    def run_us_of_named(self, process: Process, prefix: str) -> int:
+        threads = self._live.get(process, {}).values()
+        return sum(thread.run_us for thread in threads if thread.name.startswith(prefix))
 
     def tick(self, t_us: int) -> None:
         self.stirred.clear()

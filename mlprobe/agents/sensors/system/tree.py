@@ -21,6 +21,9 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_SCAN = 5
 # A short job has no time to lose, so at first every tick looks for new processes.
 _EAGER_US = 5_000_000
+_OPENMP = {"gomp", "iomp", "omp"}
+# A team that keeps this share of the cores busy has a thread on each. The rest is its serial work.
+_FULL_TEAM = 0.8
 
 
 class Stat(NamedTuple):
@@ -98,6 +101,7 @@ class Tree(Sensor):
         self._began = linux.since_boot_s() * 1e6 // _US_PER_CLOCK_TICK
         self.most_cpu_us = 0  # of any one process, while it was recorded
         self.ended_cpu_us = 0  # of all that have ended
+        self._cores = len(os.sched_getaffinity(0))
         self._serials = 0
         self._ticks = 0
         self._refreshed_at = 0.0
@@ -136,7 +140,12 @@ class Tree(Sensor):
             process.surveyed_cpu_us = process.stat.cpu_us
             self._record_usage(t_us, process)
         self._budget.job_cores = sum(process.cores_used for process in self.processes.values())
+        self._budget.team_fills_the_cores = any(map(self._is_full_team, self.processes.values()))
         self._surveyed_us = t_us
+
+    def _is_full_team(self, process: Process) -> bool:
+        fills = self._cores > 1 and process.cores_used >= _FULL_TEAM * self._cores
+        return fills and not _OPENMP.isdisjoint(process.libraries)
 
     def finish(self, t_us: int) -> None:
         self.survey(t_us)
