@@ -101,6 +101,8 @@ def main() -> None:
     interpreter.spare_bytecode()
     if sys.argv[1:2] in (["run"], ["attach"], ["lab"]):
         interpreter.take_our_name()
+    if sys.argv[1:2] in (["report"], ["compare"], ["export"], ["predict"]):
+        interpreter.collect_seldom()
     import signal
 
     from mlprobe.errors import MlprobeError, cause_of, say

@@ -104,3 +104,12 @@ def _is_installed_by_pythonpath() -> bool:
     named = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     usual = [*site.getsitepackages(), site.getusersitepackages()]
     return home in {*map(os.path.realpath, named)} - {*map(os.path.realpath, usual)}
+
+
+def collect_seldom() -> None:
+    """An analysis loads and makes millions of objects that it keeps, and hardly any cycles."""
+    import atexit
+    import gc
+
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python goes through them all once more as it exits

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlprobe import packages
+from mlprobe import interpreter, packages
 from mlprobe.agents.kernel import headroom, oom_group
 from mlprobe.agents.launch import relay, sidecar
 from mlprobe.errors import cause_of, say
@@ -137,6 +137,7 @@ def main(folder: Path, recording: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
+    interpreter.collect_seldom()
     try:
         main(*map(Path, sys.argv[1:]))
     except Exception as error:  # the job's output is no place for our traceback

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import sys
 from pathlib import Path
@@ -15,11 +14,9 @@ from mlprobe.analyzers.inputs import analyze_paths, home_of
 from mlprobe.commands.step_option import add_step_option
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.staging import staged_in
-from mlprobe.views import files, markdown
+from mlprobe.views import files
 from mlprobe.views.terminal import breakdowns, call_tree, verdict_panel
 from mlprobe.views.terminal.status_line import StatusLine
-
-_OBJECTS_PER_COLLECTION = 100_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +80,6 @@ def execute(args: argparse.Namespace) -> int:
         from mlprobe.agents.recording_file import deliver_abandoned  # it needs Linux
 
         deliver_abandoned(path)
-    # An analysis makes millions of small objects that it keeps, and hardly any cycles.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     on_spark = engines.spark(args.master or "local[*]") if args.engine == "spark" else None
     with on_spark or contextlib.nullcontext(local_engine()) as engine, StatusLine() as status:
         analysis = analyze_paths(args.paths, engine, status.show, step_loop=args.step)
@@ -103,6 +98,8 @@ def execute(args: argparse.Namespace) -> int:
             say(note)
         sys.stdout.write(files.summary_json(analysis))
     elif args.markdown:
+        from mlprobe.views import markdown  # it loads SciPy, for comparisons
+
         sys.stdout.write(markdown.report(analysis))
     elif args.breakdowns:
         breakdowns.print_breakdowns(analysis.summary, Console())

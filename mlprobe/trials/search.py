@@ -20,6 +20,8 @@ LEAST_GAIN = 1.01
 # What a variant must show after each round of screening, in order to stay. One run on a shared
 # machine is often off by a tenth.
 _TO_STAY = (0.8, 0.97, 1.02)
+# Less than this is not worth a compiler's wait at every start.
+_FOR_A_SLOW_START = 1.05
 _KEPT_FOR_PAIRS = (0.45, 0.6)  # of the time, at least and at most
 _IN_A_BLOCK = 3  # beside the baseline
 # A look at the pairs so far ends them early only at this risk, which adds little to the 5%.
@@ -146,6 +148,8 @@ class Search:
             staying = self._above(least)
         winners: dict[str, Variant] = {}
         for variant in self._above(_TO_STAY[-1]):
+            if variant.starts_slowly and variant not in self._above(_FOR_A_SLOW_START):
+                continue
             if (self.repaid_after(variant) or 0) <= (self._bench.total_steps or math.inf):
                 winners.setdefault(variant.name, variant)  # one value of each remedy
         return list(winners.values())

@@ -34,14 +34,21 @@ _GRAVE = """async () => (await axe.run({ resultTypes: ["violations"] })).violati
 _CLIPPED = """() => {
     document.querySelectorAll("details").forEach((details) => (details.open = true));
     globalThis.fitTables?.();
+    const breaksAWord = (node) =>
+        [...(node.data ?? "").matchAll(/(?<!\\S)[A-Za-z]{2,12}(?!\\S)/g)].some((word) => {
+            const range = new Range();
+            range.setStart(node, word.index);
+            range.setEnd(node, word.index + word[0].length);
+            return new Set([...range.getClientRects()].map(({ top }) => top)).size > 1;
+        });
     const width = document.documentElement.clientWidth;
     return [...document.querySelectorAll("main *:not(.chart *)")]
         .filter((box) => {
-            const { left, right, height } = box.getBoundingClientRect();
+            const { left, right } = box.getBoundingClientRect();
             if (right - left <= 1 || !box.checkVisibility()) return false;
             const style = getComputedStyle(box);
             const hides = style.overflowX !== "visible" && box.scrollWidth > box.clientWidth + 1;
-            const isShredded = box.matches("td") && right - left < 45 && box.innerText.length > 12;
+            const isShredded = box.matches("td, th") && [...box.childNodes].some(breaksAWord);
             return hides || isShredded || left < -1 || right > width + 1;
         })
         .map((box) => box.outerHTML.slice(0, 200));

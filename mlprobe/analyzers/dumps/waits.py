@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from mlprobe.analyzers.findings.hang import outside_largest
 from mlprobe.importers.collective_dumps import Call, Dump
@@ -126,6 +124,10 @@ class Waits:
         if not edges:
             return []
         nodes = list(dict.fromkeys(node for edge in edges for node in edge))
+        # Loading SciPy would add a tenth to the time of every other kind of report.
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
         places = {node: place for place, node in enumerate(nodes)}
         starts, ends = np.array([(places[start], places[end]) for start, end in edges]).T
         graph = coo_array((np.ones(len(edges)), (starts, ends)), shape=(len(nodes), len(nodes)))

@@ -1,5 +1,6 @@
 """A remedy is a value: what to change, when that applies, and what it does to learning."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -76,7 +77,12 @@ class Job:
         return found[0] if len(found) == 1 else None
 
     def runs(self, globs: str) -> bool:
-        return any(matches(globs, function) for function in self.functions)
+        return _any_matches(globs, self.functions)
+
+
+@functools.lru_cache(256)  # each remedy asks about each platform
+def _any_matches(globs: str, functions: frozenset[str]) -> bool:
+    return any(matches(globs, function) for function in functions)
 
 
 class WhatIfRow(NamedTuple):

@@ -50,7 +50,9 @@ def predictions(summary: Summary) -> list[WhatIf]:
     """For a table: the advised change, and then the others that would be felt."""
     found = advised(summary)
     first = [row for row in summary.what_if if found and row.remedy and row.remedy == found.remedy]
-    return [*first, *(row for row in worthwhile(summary) if row not in first), *setbacks(summary)]
+    said = {row.saved_share for row in first}
+    others = [row for row in worthwhile(summary) if row.saved_share not in said]
+    return [*first, *others, *setbacks(summary)]
 
 
 def trifles(summary: Summary) -> list[WhatIf]:

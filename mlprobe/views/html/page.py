@@ -34,6 +34,7 @@ def _environment() -> jinja2.Environment:
         finalize=_shown,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a page is drawn once, which takes less time than optimizing it
     )
     figures = (units.percent, units.duration, units.brief, units.size, phrases.saving)
     environment.filters |= {format.__name__: _or_missing(format) for format in figures}

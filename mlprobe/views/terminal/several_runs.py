@@ -7,8 +7,7 @@ from rich.panel import Panel
 from rich.text import Text
 
 from mlprobe.analyzers.summary import Analysis, Summary
-from mlprobe.views.terminal.story_rows import plain, story_rows
-from mlprobe.views.terminal.story_rows import CONFIDENCE_STYLES
+from mlprobe.views.terminal.story_rows import CONFIDENCE_STYLES, plain, story_rows
 from mlprobe.views.terminal.verdict_panel import WIDEST
 from mlprobe.views.wording.story import story_of
 

@@ -10,20 +10,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from mlprobe.analyzers.platforms.trial import Candidate
-from mlprobe.analyzers.vocabulary import Effect
 from mlprobe.trials.outcome import Outcome
 from mlprobe.views.terminal.story_rows import plain
 from mlprobe.views.wording import trials_phrases as phrases
 
 _WIDEST = 88
-
-
-def offer(candidates: list[Candidate]) -> Text | None:
-    harmless = (one.remedy for one in candidates if one.effect is not Effect.CHANGES)
-    if not (names := list(dict.fromkeys(harmless))):
-        return None
-    return Text.assemble(("mlprobe try", "bold"), f" can measure: {', '.join(names)}")
 
 
 class Progress:

@@ -11,17 +11,17 @@ from rich.panel import Panel
 from rich.segment import Segments
 from rich.text import Text
 
+from mlprobe.analyzers.platforms.trial import Candidate
 from mlprobe.analyzers.summary import Analysis, Summary
 from mlprobe.analyzers.tables.breakdown import blind_spots
 from mlprobe.analyzers.tables.catalog import table_of
 from mlprobe.analyzers.tables.directed_flows import busiest_flows
 from mlprobe.analyzers.tables.hot_lines import others_lines, workers_lines
 from mlprobe.analyzers.tables.messages import message_lines
-from mlprobe.analyzers.vocabulary import Resource
+from mlprobe.analyzers.vocabulary import Effect, Resource
 from mlprobe.errors import printable
 from mlprobe.units import brief, duration, percent, plural, size
 from mlprobe.views.palette import ACTIVITY_COLOURS, name_of
-from mlprobe.views.terminal import trials
 from mlprobe.views.terminal.inside_rows import inside_lists
 from mlprobe.views.terminal.story_rows import Row, fact_rows, plain, story_rows
 from mlprobe.views.terminal.trace_rows import trace_lists
@@ -65,7 +65,7 @@ def print_summary(
     change = (analysis.summary.verdict.change or "").splitlines()
     offer = None
     if offers_trial and not story.went_wrong:
-        offer = trials.offer(analysis.to_try)
+        offer = trial_offer(analysis.to_try)
     if offer:
         room -= 1
     inside = console.options.update_width(max(width - 4, 1))
@@ -103,6 +103,13 @@ def print_summary(
         console.print(offer, no_wrap=True, overflow="ellipsis")
     if report:
         console.print(link, soft_wrap=True)
+
+
+def trial_offer(candidates: list[Candidate]) -> Text | None:
+    harmless = (one.remedy for one in candidates if one.effect is not Effect.CHANGES)
+    if not (names := list(dict.fromkeys(harmless))):
+        return None
+    return Text.assemble(("mlprobe try", "bold"), f" can measure: {', '.join(names)}")
 
 
 def _lists(analysis: Analysis) -> dict[str, list[Text]]:

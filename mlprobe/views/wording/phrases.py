@@ -114,9 +114,13 @@ def memory_facts(summary: Summary) -> list[str]:
 
 def memory_if_tight(summary: Summary) -> list[str]:
     """For the first screen, where plenty of memory is not worth a row."""
-    worst = summary.memory_worst_first[:1]
-    is_tight = any(node.peak_used_bytes >= _TIGHT * node.limit_bytes for node in worst)
-    return memory_facts(summary) if is_tight else []
+    for node in summary.memory_worst_first[:1]:
+        if node.peak_bytes >= _TIGHT * node.limit_bytes:
+            return memory_facts(summary)
+        if node.peak_used_bytes >= _TIGHT * node.limit_bytes:
+            first, *rest = memory_facts(summary)
+            return [f"{first}. With other programs, {size(node.peak_used_bytes)}", *rest]
+    return []
 
 
 def sections(summary: Summary) -> dict[str, float]:
