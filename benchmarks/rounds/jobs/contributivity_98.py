@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 FIXED = "--fixed" in sys.argv
-PARTNERS, ROUNDS, ROWS, FEATURES, CLASSES = 3, 4, 1024, 48, 6
+PARTNERS, ROUNDS, ROWS, FEATURES, CLASSES = 3, 5, 1024, 48, 6
 
 
 def create_model():

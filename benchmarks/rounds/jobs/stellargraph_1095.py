@@ -14,7 +14,7 @@ from torch import nn
 
 FIXED = "--fixed" in sys.argv
 CLUSTERS, CLUSTER_SIZE, PER_BATCH, FEATURES, CLASSES = 60, 100, 3, 64, 5
-NODES, EPOCHS, LAMBDA = CLUSTERS * CLUSTER_SIZE, 40, 0.1
+NODES, EPOCHS, LAMBDA = CLUSTERS * CLUSTER_SIZE, 50, 0.1
 rng = np.random.default_rng(0)
 
 
