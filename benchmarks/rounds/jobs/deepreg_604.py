@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 FIXED = "--fixed" in sys.argv
-STEPS, PAIRS, SIDE, WINDOW = 30, 4, 24, 9
+STEPS, PAIRS, SIDE, WINDOW = 55, 4, 24, 9
 GRID = F.affine_grid(torch.eye(3, 4)[None], [1, 1, SIDE, SIDE, SIDE], align_corners=True)
 
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 FIXED = "--fixed" in sys.argv
-EPOCHS, PICTURES, BATCH, TIMESTEPS = 12, 16, 4, 1000
+EPOCHS, PICTURES, BATCH, TIMESTEPS = 32, 16, 4, 1000
 
 
 def stage(inputs, outputs, stride=1):

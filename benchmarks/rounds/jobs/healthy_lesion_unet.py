@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-EPOCHS, SLICES, BATCH, SIDE = 3, 256, 16, 32
+EPOCHS, SLICES, BATCH, SIDE = 3, 160, 16, 32
 
 
 def double_conv(inputs, outputs):

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-STEPS, TILES, BATCH, CLASSES, WIDTH = 20, 768, 48, 8, 48
+STEPS, TILES, BATCH, CLASSES, WIDTH = 16, 768, 48, 8, 48
 
 
 def main():

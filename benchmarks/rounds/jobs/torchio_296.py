@@ -54,8 +54,8 @@ def make_subject():
 
 
 def preview(writer, scan, mask, step):
-    grey = np.clip(scan[::3] * 50 + 128, 0, 255).astype(np.uint8)
-    overlay = np.stack([np.where(mask[::3], 255, grey), grey, grey], 1)
+    grey = np.clip(scan[::12] * 50 + 128, 0, 255).astype(np.uint8)
+    overlay = np.stack([np.where(mask[::12], 255, grey), grey, grey], 1)
     writer.add_images("subject", overlay, step)
 
 
