@@ -16,7 +16,7 @@ from torch import nn
 FIXED = "--fixed" in sys.argv
 LETTERS = string.ascii_lowercase
 ALPHABET = "_ " + LETTERS
-FEATURES, WIDTH, WORDS, BATCH, UTTERANCES, EPOCHS, REPORT_COUNT = 26, 192, 6, 16, 192, 8, 2
+FEATURES, WIDTH, WORDS, BATCH, UTTERANCES, EPOCHS, REPORT_COUNT = 26, 128, 6, 16, 192, 8, 2
 
 
 def edits(word):

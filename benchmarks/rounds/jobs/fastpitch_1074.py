@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 FIXED = "--fixed" in sys.argv
-SYMBOLS, MELS, WIDTH, BATCH, UTTERANCES = 60, 80, 128, 4, 96
+SYMBOLS, MELS, WIDTH, BATCH, UTTERANCES = 60, 80, 128, 4, 72
 
 
 def alignment_prior(symbols, frames):

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 FIXED = "--fixed" in sys.argv
-VOCAB, WIDTH, LENGTH, BATCH, STEPS = 12000, 128, 96, 12, 36
+VOCAB, WIDTH, LENGTH, BATCH, STEPS = 12000, 128, 96, 12, 22
 MASK_ID, IGNORE = 0, -100
 
 
