@@ -25,17 +25,20 @@ HERE = Path(__file__).parent
 EARLY_S = EARLY_US / 1e6
 # Neighbouring turns share their noise, so the interval is over means of this many pairs.
 PAIRS_IN_A_BATCH = 10
+# Page faults would make the steps twice as uneven.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
 TOOLS = ("nothing", "mlprobe", "py-spy", "TraceML")
 
 
 def command(tool, seconds, clock):
-    """py-spy does not pause the job here, which is its cheapest way."""
+    """py-spy does not pause the job here, which is its cheapest way. `nothing` stops and continues
+    a sleeping process, as a control."""
     job = [HERE / "job.py", tool, seconds]
     python = ["env", "-u", "LD_PRELOAD", sys.executable]
     stoppable = ["env", f"LD_PRELOAD={clock}"]
     spy = ["py-spy", "record", "-o", "flame.svg", "--nonblocking", "--"]
     return {
-        "nothing": [*python, *job],
+        "nothing": ["sh", "-c", 'sleep 1d & exec "$@"', "sh", *python, *job],
         "mlprobe": [*stoppable, *launch.MLPROBE[:-1], "--without", "report", "--", *python, *job],
         "py-spy": [*stoppable, *spy, *python, *job],
         "TraceML": ["traceml", "run", job[0], "--args", *job[1:]],
@@ -52,7 +55,9 @@ def turns_under(tool, seconds):
         stopped.write_bytes(bytes(8))
         words = ["sh", "-c", 'ROOT_PID=$$ exec "$@"', "sh", *command(tool, seconds, clock)]
         try:
-            launch.start(words, folder, STOPPED_NS=str(stopped)).wait(4 * seconds + 60)
+            launch.start(words, folder, STOPPED_NS=str(stopped), **KEEP_MEMORY).wait(
+                4 * seconds + 60
+            )
         finally:
             launch.end_all()
         if not (folder / "turns.json").exists():

@@ -10,6 +10,7 @@ import mmap
 import os
 import signal
 import struct
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -18,7 +19,7 @@ import psutil
 import torch
 
 TOOL, SECONDS = sys.argv[1], float(sys.argv[2])
-STEPS_IN_A_TURN = 8
+STEPS_IN_A_TURN = 4
 
 torch.set_num_threads(len(os.sched_getaffinity(0)))
 torch.manual_seed(0)
@@ -64,6 +65,9 @@ profiler = {one.pid for one in (root, *root.children(recursive=True))} - {os.get
 waiting = set() if TOOL == "py-spy" else {root.pid} & profiler
 send(signal.SIGSTOP, waiting)
 profiler -= waiting
+# Being continued wakes a process for a moment. So that both kinds of turn pay for that, this one
+# is continued whenever the profiler is stopped.
+counterweight = subprocess.Popen(["sleep", "1d"])
 
 with open(os.environ["STOPPED_NS"], "r+b") as file:
     stopped = mmap.mmap(file.fileno(), 8)
@@ -71,10 +75,13 @@ began_ns, stopped_ns, turns = int(root.create_time() * 1e9), 0, []
 while (clock_s := (time.time_ns() - began_ns - stopped_ns) / 1e9) < SECONDS:
     with_s = timed_turn(traced_step)
     send(signal.SIGSTOP, profiler)
+    send(signal.SIGCONT, [counterweight.pid])
     stop_ns = time.monotonic_ns()
     turns.append((clock_s, with_s, timed_turn(contextlib.nullcontext)))
     stopped_ns += time.monotonic_ns() - stop_ns
     stopped[:] = struct.pack("q", stopped_ns)
+    send(signal.SIGSTOP, [counterweight.pid])
     send(signal.SIGCONT, profiler)
 Path("turns.json").write_text(json.dumps(turns))
+counterweight.kill()
 send(signal.SIGCONT, waiting)

@@ -23,7 +23,8 @@ _IDLE_CORES = 0.1
 _MIN_CORES = 2.0
 # While we have the core of one thread of an OpenMP team, the whole team waits for it. So beside a
 # team that leaves no core free, the budget is a share of this many cores, however many it uses.
-_CORES_BESIDE_A_TEAM = 1.0
+# It is less than one, since the thread must also fill its caches again.
+_CORES_BESIDE_A_TEAM = 0.85
 # For py-spy, while any is running.
 _SAMPLERS_PART = 0.5
 
@@ -47,7 +48,7 @@ class Budget:
         self.job_cores = 0.0
         self.team_fills_the_cores = False
         self.samplers_running = False
-        self.flight_recorder_s = 0.0  # its CPU time, once it has slowed down
+        self.flight_recorder_s = 0.0  # the CPU time of its threads, in all JVMs
         self._percent = percent
         self._last = (0, 0.0)
         self._debt_s = self._saved_s = 0.0
@@ -114,7 +115,8 @@ class Budget:
         most_saved_s = _MOST_SAVED_S * self._allowed(EARLY_US)
         self._saved_s = min(max(self._saved_s + spare * elapsed_s, 0), most_saved_s)
         # Limited steps keep one costly second, spent parsing source, from halving the detail.
-        step = min(max((aim - self._debt_s / _REPAY_S) / used, 0.75), 1.33)
+        least_step = 0.75 if self.dense_us(t_us) else 0.5
+        step = min(max((aim - self._debt_s / _REPAY_S) / used, least_step), 1.33)
         self._set_rates(t_us, self.tick_hz * step * self.agent_cores(t_us) / aim)
         if self.job_cores > _BUSIER * self._most_job_cores:
             self.notice_new_work(t_us)

@@ -85,9 +85,10 @@ def _of_the_bar(summary):
 
 def _of_the_gains(summary):
     verdict, causes, story = summary.verdict, summary.causes, story_of(summary)
-    if not story.advice or not (story.gain or story.found_nothing):
+    is_hung = story.found and story.found.kind == "hang"
+    if not story.advice or not (story.gain or story.found_nothing or is_hung):
         yield "there is nothing to do, or no word on what it buys"
-    if (verdict.confidence == "high") == bool(story.doubts):
+    if story.confidence and (story.confidence == "high") == bool(story.doubts):
         yield "confidence and doubts disagree"
     for row in summary.what_if:
         room = sum(causes[cause] for cause in SHORTENED.get(row.change, causes))

@@ -15,7 +15,7 @@ from mlprobe.analyzers.platforms.remedy import Job
 from mlprobe.trials.outcome import to_paste
 from mlprobe.trials.variant import Failure, Variant
 from mlprobe.trials.window import Window
-from mlprobe.views.terminal.trials import offer
+from mlprobe.views.terminal.verdict_panel import trial_offer
 from tests.harness import require_module
 
 JOBS = Path(__file__).with_name("jobs")
@@ -80,7 +80,7 @@ def test_a_change_that_does_not_take_hold_gets_no_time(bench_for, change, before
 def test_what_a_finding_advises_comes_first_and_compiling_last():
     to_try = analyze_paths([ROOT / "tests/corpus/recordings/anomaly_mode"]).to_try
     assert (to_try[0].remedy, to_try[-1].remedy) == ("no_anomaly_detection", "compile_step")
-    assert "no_anomaly_detection" in offer(to_try).plain
+    assert "no_anomaly_detection" in trial_offer(to_try).plain
 
 
 def test_the_manual_lists_the_remedies_that_a_trial_can_apply():

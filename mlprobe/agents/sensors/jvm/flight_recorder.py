@@ -24,7 +24,7 @@ _SETTINGS = Path(__file__).with_name("samples.jfc")
 # The time between samples is not in the agent's hands once a recording runs. So the first recording
 # is dense and brief, and the later ones are sparse.
 _SPARSE_SETTINGS = "sparse.jfc"
-_DENSE_S, _DENSE_PERIOD, _SPARSE_PERIOD = 25, b">20 ms<", b">200 ms<"
+_DENSE_S, _DENSE_PERIOD, _SPARSE_PERIOD = 25, b">40 ms<", b">200 ms<"
 # The default of 64 cuts off the shuffle that lies beneath deep serialization.
 _STACK_DEPTH = 192
 _LEASE_S, _RENEW_S = 120, 90
@@ -45,7 +45,6 @@ class FlightRecorder:
         self._pid = pid
         self._on_chunk = on_chunk
         self._stays_dense = stays_dense
-        self.is_sparse = False
         self._name = f"mlprobe-{os.getpid()}"
         self._place: scratch.SeenBy | None = None
         self._folder = Path()  # as we reach it
@@ -167,8 +166,8 @@ class FlightRecorder:
         while not self._stopping:
             if shortage := self._shortage():
                 raise Unavailable(f"Flight Recorder was stopped. {shortage}")
-            self.is_sparse = not self._stays_dense and time.monotonic() - began >= _DENSE_S
-            settings = _SPARSE_SETTINGS if self.is_sparse else _SETTINGS.name
+            is_sparse = not self._stays_dense and time.monotonic() - began >= _DENSE_S
+            settings = _SPARSE_SETTINGS if is_sparse else _SETTINGS.name
             # With a duration and no file name, it would be saved in the job's working folder.
             said = yield from self.jvm.command(
                 f"JFR.start name={self._name} settings={self._its_folder}/{settings}"
@@ -178,7 +177,7 @@ class FlightRecorder:
                 raise _did_not_start(said)
             now = time.monotonic()
             lasts_s = _RENEW_S if self._streams else min(max(now - began, _SHORTEST_S), _LONGEST_S)
-            if not (self.is_sparse or self._stays_dense):
+            if not (is_sparse or self._stays_dense):
                 lasts_s = min(lasts_s, began + _DENSE_S - now)
             shortage = yield from self._watch(until=now + lasts_s)
             if self._was_removed():

@@ -125,9 +125,9 @@ class JvmStacks(Sensor):
         return _FALLBACK if self.has_delivered else " ".join([_NONE, *self._losses, _FALLBACK])
 
     def _charge(self, target: _Target) -> None:
-        """What Flight Recorder uses, the agent must save. Its dense start is outside the budget."""
+        """What Flight Recorder uses, the agent must save."""
         recorder_us = self._threads.run_us_of_named(target.process, _ITS_THREADS)
-        if target.recorder and target.recorder.is_sparse:
+        if target.has_samples:
             self._budget.flight_recorder_s += max(recorder_us - target.recorder_us, 0) / 1e6
         target.recorder_us = recorder_us
 

@@ -62,7 +62,7 @@ _MOST_UNSEEN, _NOTABLE_CPU_US = 0.25, 1_000_000
 # py-spy notices an interrupt at its next sample, which is a while at the lowest rate.
 _FINISH_S = 2.0
 # The text of libraries' lines is read a few at a time, so that it does not crowd out the samples.
-_LINES_PER_SURVEY, _LAST_LINES = 2, 60
+_LINES_PER_SURVEY, _LAST_LINES = 2, 120
 _NO_PY_SPY = "py-spy was not found. Install it beside mlprobe: pip install py-spy."
 
 
@@ -158,7 +158,8 @@ class PythonStacks(Sensor):
                 if window.lost > _HOPELESS * max(window.taken, _HOPELESS_ROUNDS):
                     self._give_up_direct(target)
         self._choose_busiest(t_us)
-        self._table.capture_earned(_LINES_PER_SURVEY)
+        if not (self._budget.team_fills_the_cores and self._budget.dense_us(t_us)):
+            self._table.capture_earned(_LINES_PER_SURVEY)
         if self._table.take_new_work_us() >= _NEW_WORK_US:
             self._budget.notice_new_work(t_us)
         self._budget.samplers_running = any(not target.direct for target in self._spying)

@@ -89,6 +89,8 @@ class Memory(Sensor):
             began_s = time.thread_time()
             self.finish(t_us)
             pause_us = _DENSE_US if self._budget.dense_us(t_us) else _SPARSE_US
+            if self._budget.team_fills_the_cores:  # a reading costs as much as two stacks
+                pause_us = _SPARSE_US
             cores = self._budget.agent_cores(t_us) * _BUDGET_PART
             cost_us = int((time.thread_time() - began_s) / cores * 1e6)
             self._repaid_us = max(self._repaid_us, t_us - _SAVED_US) + cost_us

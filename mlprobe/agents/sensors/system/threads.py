@@ -26,7 +26,7 @@ _MOST_TURNS = 12
 # When a process uses this much CPU that no thread has shown, they are all read, but not too often.
 _UNEXPLAINED_CORES, _SWEEP_GAP_US_PER_THREAD = 0.2, 30_000
 # One costly moment lowers the rate briefly, which costs a long run nothing.
-_FEW_TICKS_HZ, _FEW_TICKS_US = 2, 10_000_000
+_FEW_TICKS_HZ, _FEW_TICKS_US = 1.5, 10_000_000
 _GONE = ("X", "")
 # What `wchan` always says on many x86 kernels before 5.16. gVisor has no such file.
 _NO_CHANNEL = "0"

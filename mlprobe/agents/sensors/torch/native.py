@@ -22,8 +22,8 @@ from mlprobe.recording.writer import Writer
 _SAMPLES_OF_EACH, _MOST_OPERATORS = 5, 2000
 _MOST_PROCESSES = 16
 # Looking addresses up reads a library's whole table, so they are gathered for this long at
-# first, and for longer and longer after that.
-_LOOK_UP_US, _LOOK_UP_GROWTH = 10_000_000, 10
+# first, and for longer and longer after that. A short job has ended before it is done.
+_LOOK_UP_US, _LOOK_UP_GROWTH = 300_000_000, 10
 _LONGEST_SYMBOL = 200
 
 
