@@ -24,7 +24,7 @@ MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
 RESULT = re.compile(r"train_s=([\d.]+) loss=(\S+)")
 # Advice is right if it gives this much of the known fix's saving, with a loss no worse than this.
 ENOUGH_SAVED, WORST_LOSS = 0.5, 1.1
-LONGEST_S = 60
+LONGEST_S = 40
 ON_EACH_NODE = (
     "--nnodes 2 --node-rank $RANK --master-addr $MASTER_ADDR --aggregator-bind-host $MASTER_ADDR"
     " --run-name both"
@@ -87,6 +87,7 @@ def score(name, answer, place, args):
     if not (change := applied.get(name)):
         return
     folder = copy_of(name, args.fetched, place / "advised")
+    slow_s, slow_loss = trained([sys.executable, f"{name}.py"], folder, answer.get("lab"))
     script = folder / change.get("file", f"{name}.py")
     for old, new in change.get("edits", ()):
         if old not in (text := script.read_text()):
@@ -94,8 +95,7 @@ def score(name, answer, place, args):
         script.write_text(text.replace(old, new))
     words = ["env", *change.get("env", ()), sys.executable, f"{name}.py"]
     advised_s, loss = trained(words, folder, change.get("lab", answer.get("lab")))
-    times = json.loads((place / "times.json").read_text())
-    (slow_s, slow_loss), (fixed_s, fixed_loss) = times["slow"], times["fixed"]
+    fixed_s, fixed_loss = json.loads((place / "times.json").read_text())["fixed"]
     learns = loss <= max(slow_loss, fixed_loss) + (WORST_LOSS - 1) * abs(slow_loss)
     is_right = learns and slow_s - advised_s >= ENOUGH_SAVED * (slow_s - fixed_s)
     figures = [f"{1 - seconds / slow_s:.2f}" for seconds in (fixed_s, advised_s)]

@@ -115,7 +115,7 @@ class Budget:
         most_saved_s = _MOST_SAVED_S * self._allowed(EARLY_US)
         self._saved_s = min(max(self._saved_s + spare * elapsed_s, 0), most_saved_s)
         # Limited steps keep one costly second, spent parsing source, from halving the detail.
-        least_step = 0.75 if self.dense_us(t_us) else 0.5
+        least_step = 0.75 if self.dense_us(t_us) and not self.team_fills_the_cores else 0.5
         step = min(max((aim - self._debt_s / _REPAY_S) / used, least_step), 1.33)
         self._set_rates(t_us, self.tick_hz * step * self.agent_cores(t_us) / aim)
         if self.job_cores > _BUSIER * self._most_job_cores:

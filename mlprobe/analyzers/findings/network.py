@@ -15,6 +15,7 @@ from mlprobe.analyzers.findings.traffic import ways_to_send_less
 from mlprobe.analyzers.findings.tuning import COLLECTIVE_IN_MODULE, late_gradients
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.merge.traffic import least_link_rate
+from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.reduce.wire import address_of
 from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
@@ -24,6 +25,8 @@ from mlprobe.units import bit_rate, percent, size
 _WAITING = 0.15
 # A server is hot if it carries this many times its fair part of the bytes.
 _HOT = 1.5
+# A small message costs a round trip. This allows for those that were not seen.
+_TRIPS_PER_MESSAGE = 4
 
 
 def _is_waiting(cost: Cost) -> bool:
@@ -40,11 +43,11 @@ def redundant_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     run, waits = evidence.run, unclaimed.where(_is_waiting)
     if not run.steps or (passes := _passes_per_step(evidence)) < 2 or waits.share < _WAITING:
         return
-    # Where only the last pass exchanges, it holds a step's whole wait, and shorter passes hold only
+    # Where only the last pass exchanges, it holds a step's whole wait, and shorter stays hold only
     # arithmetic. Samples that miss what lies between two passes join them, and never cut one.
-    lengths_s = np.concatenate([p.code.episodes(Section.BACKWARD) for p in run.steps.series])
+    lengths_s = np.concatenate([p.code.stays(_may_be_exchanging) for p in run.steps.series])
     brief = lengths_s < waits.share * run.window.length_s / run.steps.count / 2
-    backward = evidence.sections[Section.BACKWARD]
+    backward = evidence.costs.where(lambda cost: _may_be_exchanging(cost.own.stack)).share
     in_brief_passes = backward * ratio(lengths_s @ brief, lengths_s.sum())
     if in_brief_passes < abs(backward - waits.share) + NOTICEABLE / 2:
         return
@@ -57,6 +60,11 @@ def redundant_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         [evidence.advise("no_sync", saved, line)],
         place=line.place if line else None,
     )
+
+
+def _may_be_exchanging(stack: Stack) -> bool:
+    """In the backward pass, and not seen to be in an operator."""
+    return stack.section is Section.BACKWARD and not (stack.inside and stack.inside.operator)
 
 
 def _passes_per_step(evidence: Evidence) -> int:
@@ -232,6 +240,10 @@ def round_trips(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         return
     rates = {p: evidence.run.rate(traffic.messages) for p, traffic in evidence.run.traffic.items()}
     talker = max(rates, key=rates.__getitem__)
+    # Large transfers also wait for round trips, as TCP gets up to speed. Joining is no help.
+    longest_trip_s = evidence.run.flows.rtt_us.max() / 1e6
+    if _TRIPS_PER_MESSAGE * rates[talker] * longest_trip_s < found.share:
+        return
     line = found.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
     most = f", most of all at {line.place}" if line else ""
     yield Finding(

@@ -9,6 +9,7 @@ from mlprobe.analyzers.findings import (
     data,
     gpu,
     loop,
+    model_code,
     operators,
     pool,
     precision,
@@ -354,6 +355,8 @@ PATH_RULES = (
         measured=loop.behind_gil,
         details=loop.rival_for_gil,
     ),
+    model_code.frozen_model,
+    model_code.loop_over_items,
     PathRule(
         "small_operations",
         operators.is_in_model,
@@ -373,6 +376,7 @@ PATH_RULES = (
         (Fix("compile_step", 0.9),),
         measured=loop.interpreted_model_share,
     ),
+    model_code.loop_in_model,
     *_OF_THE_WHOLE_MODEL,
     PathRule(
         "idle_cores",

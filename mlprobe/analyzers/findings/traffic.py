@@ -6,7 +6,7 @@ from mlprobe.analyzers.costs.table import Cost, Costs, Wanted
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import Advice
 from mlprobe.analyzers.grid import ratio
-from mlprobe.analyzers.platforms.rules import EXCHANGING, Tag
+from mlprobe.analyzers.platforms.rules import EXCHANGING, FrameKind, Tag
 from mlprobe.analyzers.reduce.gpu_waits import transfer_in
 from mlprobe.analyzers.reduce.model import Process
 from mlprobe.analyzers.vocabulary import Activity, Section
@@ -23,6 +23,14 @@ def _waits_for_gpu(cost: Cost) -> bool:
     """Such a line sends nothing. It waits for the collectives that the step has queued."""
     on_gpu = any(isinstance(one, Process) and one.holdings.gpu for one in cost.own.seconds)
     return on_gpu and transfer_in(cost.own.stack) is not None
+
+
+def _gathers(cost: Cost) -> bool:
+    stack = cost.own.stack
+    names_it = any("gather" in frame.function for frame in stack.frames if not frame.users)
+    return stack.label.kind is FrameKind.COLLECTIVE and (
+        names_it or bool(stack.site and "gather" in stack.site[-1].source)
+    )
 
 
 _TRAFFIC = (
@@ -59,6 +67,7 @@ _TRAFFIC = (
         lambda cost: Tag.EXCHANGES_IN_STEP in cost.own.stack.tags,
         {"half_gradients": 2, "smaller_histograms": 2},
     ),
+    _Traffic("tensors that are gathered from all ranks", _gathers, {"gather_less": 2}),
     _Traffic("", bool, {"send_less": 2}),
 )
 

@@ -68,6 +68,19 @@ def is_collective_in_module(cost: Cost) -> bool:
     return is_own and waits and stack.label.activity is not Activity.SHUFFLE
 
 
+def _is_its_backward(cost: Cost) -> bool:
+    """A collective in a forward pass has one in the backward pass of its `autograd.Function`."""
+    stack = cost.own.stack
+    is_called = stack.label.kind is FrameKind.COLLECTIVE and stack.section is Section.BACKWARD
+    in_function = any(frame.module == "torch.autograd.function" for frame in stack.frames)
+    is_own = is_called and in_function and stack.label.activity is not Activity.SHUFFLE
+    return (
+        is_own
+        and Tag.GATHERS_PARAMETERS not in stack.tags
+        and cost.bottleneck is Bottleneck.NETWORK
+    )
+
+
 def module_class(found: Costs, _: Evidence) -> dict[str, object]:
     return {"module": found.largest(_class_of)}
 
@@ -84,10 +97,11 @@ def without_collective(found: Costs, line: Frame | None, evidence: Evidence) -> 
 
 COLLECTIVE_IN_MODULE = PathRule(
     "collective_in_module",
-    is_collective_in_module,
+    lambda cost: is_collective_in_module(cost) or _is_its_backward(cost),
     NOTICEABLE,
     "`{module}` waits for a collective{at} each time that it is called, for {share} of training.",
     (without_collective,),
+    holds=lambda found, _: found.where(is_collective_in_module).share >= found.share / 4,
     details=module_class,
 )
 

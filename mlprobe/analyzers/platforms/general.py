@@ -270,6 +270,13 @@ _OF_THE_NETWORK = [
         "float16 turns numbers under 6e-8 into 0, and those over 65,504 into infinity. bfloat16"
         " keeps the range, and only rounds.",
     ),
+    Remedy(
+        "gather_less",
+        "Gather less{at}. If only a mean, a sum or a few rows are used, as for a metric, work that"
+        " out on each rank and gather the results. Otherwise send 16-bit numbers.",
+        Effect.CHANGES,
+        "What is only reported changes nothing. 16-bit numbers are rounded to about three digits.",
+    ),
     HALF_TOKENS,
     Remedy(
         "fuse_messages",

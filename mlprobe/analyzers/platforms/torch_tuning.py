@@ -215,6 +215,21 @@ _OF_WASTED_WORK = [
         " changes only the rounding.",
     ),
     Remedy(
+        "vectorize",
+        "Replace the loop{at} with operations on whole tensors: stack its items and make one call,"
+        " or use a mask, `gather` or `repeat_interleave`. If each turn needs the result of the"
+        " last, move out of the loop what does not, or use a built-in layer such as `nn.GRU`.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "keep_outputs",
+        "If the call{at} sees the same samples in every epoch, make it once for each, and keep"
+        " the outputs in memory or on disk.",
+        Effect.CHANGES,
+        "Augmentation that comes before the call is then the same in every epoch. If there is"
+        " none, and that model's weights never change, learning is the same.",
+    ),
+    Remedy(
         "no_grad_evaluation",
         "Run the evaluation{at} under `torch.no_grad()`.",
         Effect.NONE,

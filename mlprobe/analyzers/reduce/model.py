@@ -104,8 +104,12 @@ class Code:
 
     def episodes(self, section: Section) -> NDArray[np.float64]:
         """How long each unbroken stay in a section lasted."""
+        return self.stays(lambda stack: stack.section is section)
+
+    def stays(self, wanted: Callable[[Stack], bool]) -> NDArray[np.float64]:
+        """How long each unbroken run of such stacks lasted."""
         samples = self.samples.sort_values("start_s")
-        inside = np.array([self.stacks[n].section is section for n in samples["stack"]], bool)
+        inside = np.array([wanted(self.stacks[n]) for n in samples["stack"]], bool)
         numbers = np.cumsum(np.diff(inside, prepend=False) & inside)[inside] - 1
         return np.bincount(numbers, samples.span_s.to_numpy()[inside]).astype(float)
 
