@@ -43,6 +43,16 @@ def dense_embedding(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     used = prod(filling.largest(lambda cost: shape_at(cost, 0)[:-1]) or ())
     module = filling.largest(lambda cost: inside(cost).module or None)
     name = f" `{module}`" if module else ""
+    # A penalty on all weights makes the gradient dense, whatever the embedding is told.
+    if other := found.largest(_other_backward):
+        yield Finding(
+            found,
+            f"A pass uses at most {used:,} of the {table[0]:,} rows of the embedding{name}, but the"
+            f" loss depends on all of them, through `{other}`. That takes {percent(found.share)} of"
+            " training.",
+            [evidence.advise("penalize_used_rows", found.share * (1 - used / table[0]), name=name)],
+        )
+        return
     yield Finding(
         found,
         f"A pass uses at most {used:,} of the {table[0]:,} rows of the embedding{name}. Making and"
@@ -52,6 +62,11 @@ def dense_embedding(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
             for remedy in ("sparse_embedding", "sparse_optimizer")
         ],
     )
+
+
+def _other_backward(cost: Cost) -> str | None:
+    name = _built_in_backward(cost)
+    return None if name == "EmbeddingBackward0" else name
 
 
 def _looks_up(cost: Cost) -> bool:

@@ -66,8 +66,11 @@ def _compilations(evidence: Evidence) -> int:
                 n for n, stack in code.stacks.items() if stack.section is Section.COMPILATION
             ]
             times_s = code.samples.start_s[code.samples["stack"].isin(compiling)]
-            starts_s = run.steps.series[worker].stretches.start_s
-            counts.append(len(set(np.searchsorted(starts_s, times_s, "right")) - {0}))
+            # Steps that were timed together are taken to be of one length.
+            stretches = run.steps.series[worker].stretches
+            edges_s = [*stretches.start_s, stretches.end_s.max()]
+            begun = np.interp(times_s, edges_s, [0, *stretches["count"].cumsum()], left=-1)
+            counts.append(len(set(np.floor(begun)) - {-1}))
         else:
             counts.append(len(worker.code.episodes(Section.COMPILATION)))
     return max(counts)

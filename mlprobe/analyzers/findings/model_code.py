@@ -18,6 +18,7 @@ _START_S, _NUMBER_S, _PRODUCT_S = 20e-6, 5e-9, 0.2e-9
 _MANY_CALLS = 20
 _INDEXING = ("getitem", "setitem", "item")
 _MATRIX_PRODUCTS = ("linear", "matmul", "addmm", "mm", "bmm")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 # A loop that picks its items out one by one spends this part of its time on that, or more.
 _PICKING = 0.2
 
@@ -41,9 +42,10 @@ def _longest_call_s(cost: Cost) -> float | None:
     operator, operands = inside(cost).operator, shapes(cost)
     if not operands:
         return None
-    if operator in _MATRIX_PRODUCTS:
-        rows = prod(shape_at(cost, 0)[:-1])
-        return _START_S + _PRODUCT_S * rows * max(map(prod, operands[1:]), default=0)
+    if operator in (*_MATRIX_PRODUCTS, *_RECURRENT):
+        rows = shape_at(cost, 0)[:-1]
+        starts = max(rows, default=1) if operator in _RECURRENT else 1
+        return _START_S * starts + _PRODUCT_S * prod(rows) * sum(map(prod, operands[1:]))
     if is_arithmetic(inside(cost)):
         return None
     return _START_S + _NUMBER_S * max(map(prod, operands))
@@ -52,12 +54,18 @@ def _longest_call_s(cost: Cost) -> float | None:
 def _is_in_a_loop(function: Costs, pass_s: float) -> bool:
     """Samples do not count calls. But a line that takes far longer than one call could is called
     many times."""
-    bounded = function.where(_longest_call_s)
-    if 2 * bounded.share <= function.where(shapes).share or not bounded:
-        return False
-    calls = sum(share * pass_s / (_longest_call_s(cost) or _START_S) for cost, share in bounded)
-    paths = bounded.by(lambda cost: (cost.own.stack.frames, inside(cost).module))
-    return calls >= _MANY_CALLS * len(paths)
+
+    def path(cost: Cost) -> object:
+        return cost.own.stack.frames, inside(cost).module, inside(cost).operator
+
+    shares = function.by(path)
+
+    def is_called_often(cost: Cost) -> bool:
+        longest_s = _longest_call_s(cost)
+        return longest_s is not None and shares[path(cost)] * pass_s >= _MANY_CALLS * longest_s
+
+    # An operator such as `repeat` makes a large tensor of a small one, so a few prove nothing.
+    return 3 * function.where(is_called_often).share > 2 * function.where(shapes).share
 
 
 def _line_of_the_loop(found: Costs) -> Frame | None:

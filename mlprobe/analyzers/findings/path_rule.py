@@ -82,7 +82,7 @@ class PathRule:
         if not self.measured and not evidence.job.on_gpu:
             whole = self._at(line, evidence.costs.where(self.matches), evidence)
             if percent(whole.share) != percent(found.share):
-                message += " The rest of its time counts under other findings."
+                message += " The rest of it counts under other findings."
         return Finding(
             found,
             message,

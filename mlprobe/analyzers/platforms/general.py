@@ -265,7 +265,8 @@ _OF_THE_NETWORK = [
     NO_SYNC,
     Remedy(
         "send_less",
-        "Send half as many bytes{at}, such as 16-bit numbers in place of 32-bit ones.",
+        "Send half as many bytes{at}, or fewer. Leave out what the receiver has already, such as"
+        " weights that did not change, or send 16-bit numbers in place of 32-bit ones.",
         Effect.CHANGES,
         "float16 turns numbers under 6e-8 into 0, and those over 65,504 into infinity. bfloat16"
         " keeps the range, and only rounds.",

@@ -215,10 +215,18 @@ _OF_WASTED_WORK = [
         " changes only the rounding.",
     ),
     Remedy(
+        "penalize_used_rows",
+        "Compute that term of the loss, such as an L2 penalty, only on the rows of the"
+        " embedding{name} that the batch uses. Then give it `sparse=True`, if it has not.",
+        Effect.CHANGES,
+        "A row is then penalized as often as it is used, so tune the penalty's weight again.",
+    ),
+    Remedy(
         "vectorize",
         "Replace the loop{at} with operations on whole tensors: stack its items and make one call,"
         " or use a mask, `gather` or `repeat_interleave`. If each turn needs the result of the"
-        " last, move out of the loop what does not, or use a built-in layer such as `nn.GRU`.",
+        " last, move out of the loop what does not, or give a whole sequence to one call of a"
+        " built-in layer such as `nn.GRU`.",
         Effect.ROUNDING,
     ),
     Remedy(
