@@ -56,4 +56,4 @@ with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     for draw in (draw_report, draw_live_view):
         with tempfile.TemporaryDirectory() as scratch:
-            draw(browser.new_page(viewport={"width": 1200, "height": 560}), Path(scratch))
+            draw(browser.new_page(viewport={"width": 1200, "height": 880}), Path(scratch))

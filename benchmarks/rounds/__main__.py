@@ -24,7 +24,7 @@ MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
 RESULT = re.compile(r"train_s=([\d.]+) loss=(\S+)")
 # Advice is right if it gives this much of the known fix's saving, with a loss no worse than this.
 ENOUGH_SAVED, WORST_LOSS = 0.5, 1.1
-LONGEST_S = 40
+LONGEST_S = 25
 ON_EACH_NODE = (
     "--nnodes 2 --node-rank $RANK --master-addr $MASTER_ADDR --aggregator-bind-host $MASTER_ADDR"
     " --run-name both"

@@ -20,7 +20,7 @@ CLOCK_FILE = "clock.jsonl"
 @dataclass
 class Case:
     name: str
-    job: str  # a shell command, run among the files of tests/jobs and tests/cluster/jobs
+    job: str  # a shell command, run among the files of the folders that record.py lists
     why: str  # where the answer comes from
     answer: dict  # by aspect
     lab: str | None = None  # the options of `mlprobe lab`. Without them, it is `mlprobe run`

@@ -20,6 +20,9 @@ from pathlib import Path
 from tests.corpus.case import CLOCK_FILE, HERE, matching
 
 _LIMIT_S = 240
+_JOBS = [
+    HERE.parents[1] / f"{place}/jobs" for place in ("tests", "tests/cluster", "benchmarks/rounds")
+]
 _PYTHON = f"python{sysconfig.get_python_version()}"
 _PACKAGES = f"/srv/venv/lib/{_PYTHON}/site-packages"
 _ENVIRONMENT = {
@@ -54,7 +57,7 @@ _CUT_OFF = "ip link set lo up; mount --bind /srv/hosts /etc/hosts"
 def _furnish(root):
     for name in ("python", "packages", "venv/bin", "home/.cache", "tmp", "out"):
         (root / name).mkdir(parents=True)
-    for jobs in (HERE.parent / "jobs", HERE.parent / "cluster" / "jobs"):
+    for jobs in _JOBS:
         shutil.copytree(jobs, root / "job", ignore=lambda *_: ["__pycache__"], dirs_exist_ok=True)
     (root / "hosts").write_text("127.0.0.1 localhost host0\n")
     for program in Path(sysconfig.get_path("scripts")).iterdir():

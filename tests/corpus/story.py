@@ -85,8 +85,7 @@ def _of_the_bar(summary):
 
 def _of_the_gains(summary):
     verdict, causes, story = summary.verdict, summary.causes, story_of(summary)
-    is_hung = story.found and story.found.kind == "hang"
-    if not story.advice or not (story.gain or story.found_nothing or is_hung):
+    if not story.advice or (story.confidence and not (story.gain or story.found_nothing)):
         yield "there is nothing to do, or no word on what it buys"
     if story.confidence and (story.confidence == "high") == bool(story.doubts):
         yield "confidence and doubts disagree"

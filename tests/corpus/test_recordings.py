@@ -10,7 +10,7 @@ import zstandard
 from mlprobe.recording.chunks import ChunkFile
 from tests.corpus.case import CASES, RECORDINGS
 
-MOST_BYTES = 15_000_000
+MOST_BYTES = 16_000_000
 # Where checkouts, interpreters and people's files lie. The corpus is recorded under /srv.
 OWN_PATH = re.compile(r"(?<![\w.-])/(?:work|root|home|Users|opt|mnt)/[\w./-]*|\.pyenv|\.venv")
 KEPT_SHA256 = "2e4a58f307c1eb94615d0c61e246a5353e9b2a31aa4aa54468b72dfcabdb5fb7"

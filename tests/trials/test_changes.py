@@ -10,7 +10,7 @@ import pytest
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings.evidence import places
 from mlprobe.analyzers.findings.to_try import candidate_of
-from mlprobe.analyzers.inputs import analyze_paths
+from mlprobe.analyzers.inputs import analyze_cut_short, analyze_paths
 from mlprobe.analyzers.platforms.remedy import Job
 from mlprobe.trials.outcome import to_paste
 from mlprobe.trials.variant import Failure, Variant
@@ -81,6 +81,12 @@ def test_what_a_finding_advises_comes_first_and_compiling_last():
     to_try = analyze_paths([ROOT / "tests/corpus/recordings/anomaly_mode"]).to_try
     assert (to_try[0].remedy, to_try[-1].remedy) == ("no_anomaly_detection", "compile_step")
     assert "no_anomaly_detection" in trial_offer(to_try).plain
+
+
+def test_a_run_that_a_trial_has_cut_short_did_not_fail():
+    killed = ROOT / "tests/corpus/recordings/hang_missing_rank"
+    assert "Failed" in analyze_paths([killed]).summary.verdict.headline
+    assert "Failed" not in analyze_cut_short(killed).summary.verdict.headline
 
 
 def test_the_manual_lists_the_remedies_that_a_trial_can_apply():

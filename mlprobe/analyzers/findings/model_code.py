@@ -146,22 +146,27 @@ def frozen_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if evidence.job.on_gpu or not trained:
         return
     parts = trained.by(_part)
-    found = unclaimed.where(
-        lambda cost: (
-            _is_forward(cost)
-            and inside(cost).training is False
-            and _part(cost)
-            and _part(cost) not in parts
-        )
-    )
+    models = {model for model, _ in parts}
+    shared = {frame for cost, _ in trained for frame in cost.own.stack.frames}
+    stepping = evidence.costs.where(lambda cost: inside(cost).backward).by(_users_function)
+
+    def call_of(cost: Cost) -> Frame | None:
+        return next((f for f in cost.own.stack.frames if f.users and f not in shared), None)
+
+    def is_in_step(cost: Cost) -> bool:
+        """One that runs first in a step looks like an evaluation after the step before."""
+        if cost.own.stack.section is not Section.EVALUATION:
+            return _is_forward(cost)
+        call = call_of(cost)
+        return inside(cost).model not in models and bool(call and _function(call) in stepping)
+
+    in_eval_mode = unclaimed.where(lambda cost: inside(cost).training is False and _part(cost))
+    found = in_eval_mode.where(lambda cost: _part(cost) not in parts and is_in_step(cost))
     if found.share < 2 * LARGE:
         return
-    shared = {frame for cost, _ in trained for frame in cost.own.stack.frames}
-    line = found.largest(
-        lambda cost: next((f for f in cost.own.stack.frames if f.users and f not in shared), None)
-    )
+    line = found.largest(call_of)
     model, child = found.largest(_part) or ("", "")
-    name = f"`{child}` in `{model}`" if any(part[0] == model for part in parts) else f"`{model}`"
+    name = f"`{child}` in `{model}`" if model in models else f"`{model}`"
     yield Finding(
         found,
         f"{name} is in eval mode and gets no gradients, but runs in every step. That takes"

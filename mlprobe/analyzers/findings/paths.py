@@ -328,6 +328,7 @@ PATH_RULES = (
         ),
         details=loop.most_of_all,
     ),
+    model_code.frozen_model,
     PathRule(
         "frequent_evaluation",
         lambda cost: cost.is_in(Section.EVALUATION) and cost.bottleneck is not Bottleneck.STRAGGLER,
@@ -355,7 +356,6 @@ PATH_RULES = (
         measured=loop.behind_gil,
         details=loop.rival_for_gil,
     ),
-    model_code.frozen_model,
     model_code.loop_over_items,
     PathRule(
         "small_operations",

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from mlprobe.analyzers.reduce.steps import _updates_per_turn
 from mlprobe.commands import compare, report
 from mlprobe.errors import MlprobeError
 from tests.analyzers.steps.test_steps import started
@@ -190,3 +191,10 @@ def test_a_line_that_begins_no_loop_is_refused_with_those_that_do(tmp_path, caps
     error = str(refusal.value)
     assert f"No loop was seen at {place}" in error and "train.py:5 (50 turns)" in error
     assert "mlprobe.step" not in error
+
+
+@pytest.mark.parametrize(
+    ("updates", "turns", "ratio"), [(63, 62, 1), (25, 103, 1 / 4), (163, 10, 16), (30, 20, 1.5)]
+)
+def test_counts_that_are_read_a_moment_apart_give_a_whole_ratio(updates, turns, ratio):
+    assert _updates_per_turn(updates, turns) == ratio
