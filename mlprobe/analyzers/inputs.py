@@ -22,7 +22,7 @@ from mlprobe.importers.traces.trace import NotPyTorch
 from mlprobe.recording.chunks import ChunkFile
 from mlprobe.recording.folders import runs_in
 from mlprobe.recording.schema import MAGIC, SUFFIX
-from mlprobe.recording.staging import recordings_in, staged_in
+from mlprobe.recording.staging import files_under, recordings_in, staged_in
 
 
 def analyze_paths(
@@ -49,7 +49,7 @@ def analyze_paths(
     others = [
         path
         for path in paths
-        if path not in strays and (path not in traces or any(path.rglob(f"*{SUFFIX}")))
+        if path not in strays and (path not in traces or files_under(path, SUFFIX))
     ]
     if step_loop and not others:
         raise MlprobeError("--step needs a recording. A trace's steps are the profiler's own.")

@@ -57,14 +57,22 @@ def staged_in(folder: Path) -> list[Path]:
     found: list[Path] = []
     for root in roots():
         with contextlib.suppress(FileNotFoundError):  # the last has just left, with its folder
-            found += mirror(folder, root).rglob(f"*{SUFFIX}")
+            found += files_under(mirror(folder, root), SUFFIX)
     return found
+
+
+def files_under(folder: Path, suffix: str = "") -> list[Path]:
+    """`rglob` fails if a running job removes one of its folders meanwhile."""
+    walked = os.walk(folder)
+    return [
+        Path(above, name) for above, _, names in walked for name in names if name.endswith(suffix)
+    ]
 
 
 def recordings_in(folder: Path) -> list[Path]:
     """Those in or under a folder, and those that wait to go there."""
     staged = staged_in(folder)  # first, so that one which moves meanwhile is not missed
-    present = list(folder.rglob(f"*{SUFFIX}"))
+    present = files_under(folder, SUFFIX)
     names = {path.name for path in present}
     return sorted(present + [path for path in staged if path.name not in names])
 

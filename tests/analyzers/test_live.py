@@ -58,7 +58,7 @@ def test_the_verdict_waits_for_stacks_and_the_sparklines_do_not(tmp_path):
     [worker] = snapshot.nodes[0].processes
     assert worker.cores == [1] * 15 + [0] * 15
     assert worker.bytes_per_s == [0] * 15 + [250e6] * 15
-    assert sorted(flow[3:] for flow in snapshot.flows) == [(0, 125e6), (125e6, 0)]
+    assert sorted(flow[3:5] for flow in snapshot.flows) == [(0, 125e6), (125e6, 0)]
 
 
 def test_nodes_join_go_silent_and_end(tmp_path, monkeypatch):

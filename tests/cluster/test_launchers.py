@@ -48,7 +48,9 @@ def test_each_task_of_srun_joins_its_steps_run(tmp_path):
 
 def test_open_mpis_repeating_id_names_two_runs(tmp_path):
     require_program("mpirun")
-    show = "import os; from mlprobe.agents.launchers import job_id; print(job_id(os.environ))"
+    # In one write, or the two ranks' lines could mix.
+    show = "import os; from mlprobe.agents.launchers import job_id"
+    show += "; os.write(1, f'{job_id(os.environ)} '.encode())"
     first, second = (
         in_private_network(tmp_path, "mpirun", "-n", 2, sys.executable, "-c", show).stdout.split()
         for _ in range(2)

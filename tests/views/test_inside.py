@@ -53,7 +53,7 @@ def test_the_settings_are_listed_with_the_users_line(known):
 
 
 def test_the_terminal_and_the_page_show_them(known):
-    for text in (printed(known, width=100), report_page.render(known)):
+    for text in (printed(known, height=40), report_page.render(known)):
         assert "AddmmBackward0" in text and "256×2048 float32" in text
 
 

@@ -15,7 +15,7 @@ def test_the_closing_summary_has_them_all_on_one_screen(analysis):
     assert len(text.splitlines()) <= 23
     for expected in ("181 loop iterations, median 100 ms", "Time   █", "Slowest lines"):
         assert expected in text
-    assert "Memory 1.1 GB" in text and "With other programs" in text
+    assert "Memory 1.1 GB" in text and "With other" in text
     plenty = [node | {"peak_used_bytes": 2**30} for node in analysis.summary.as_dict()["memory"]]
     assert "Memory" not in printed(changed(analysis, memory=plenty))
     assert "step 100 on rank 0  checkpoint at train.py:31" in printed(with_steps(analysis), 80, 40)

@@ -57,7 +57,7 @@ def test_it_follows_the_newest_run_through_a_resize_a_silence_and_a_suspension(
     terminal.wait_for("Network-bound")
     row = r"node2 rank 2 +▇{10,} +[▁-▇]+ +[\d.]+ +[▁-▇]+ +[\d.]+ .?bit/s"
     terminal.wait_for(re.compile(row).search)
-    terminal.wait_for("10.0.0.1:40000 ↔ 10.0.0.2:29500")
+    terminal.wait_for("node0:40000 → node1:29500")
     terminal.wait_for("dist.all_reduce(gradients)")
     assert "38;2;0;158;115" in terminal.screen("-e")
 

@@ -26,8 +26,8 @@ def memory_growth(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     run, others = evidence.run, len(growing) - 1
     own = host.trends[life] if life else trend
     message = (
-        f"Memory keeps growing: {_named(life, run) if life else f'the job on {host.name}'} held"
-        f" about {size(own.first_bytes)} early in training, and {size(own.last_bytes)} late in it."
+        f"Memory keeps growing: {_named(life, run) if life else f'the job on {host.name}'} went"
+        f" from {size(own.first_bytes)} to {size(own.last_bytes)} during training."
     )
     if not host.memory.kill:
         message += (

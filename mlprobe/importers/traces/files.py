@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 from mlprobe.importers.traces.stream import MOST_VALUE_BYTES, unpacked
+from mlprobe.recording.staging import files_under
 
 # Our export may hold a copy of PyTorch's events, and lies in the run's folder.
 OUR_MARK = {"otherData": {"exported by": "mlprobe"}}
@@ -42,7 +43,7 @@ def traces_in(folder: Path) -> list[Path]:
     ours = json.dumps(OUR_MARK, separators=(",", ":"))[:-1]
     return [
         path
-        for path in sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
+        for path in sorted(path for path in files_under(folder) if path.suffix.lower() in _SUFFIXES)
         # macOS leaves a `._` file beside each that it copies.
         if not path.name.startswith(".") and is_trace(path) and not _head(path).startswith(ours)
     ]
