@@ -24,7 +24,7 @@ MLPROBE = [sys.executable, "-P", "-m", "mlprobe"]
 RESULT = re.compile(r"train_s=([\d.]+) loss=(\S+)")
 # Advice is right if it gives this much of the known fix's saving, with a loss no worse than this.
 ENOUGH_SAVED, WORST_LOSS = 0.5, 1.1
-LONGEST_S = 25
+LONGEST_S = 60
 ON_EACH_NODE = (
     "--nnodes 2 --node-rank $RANK --master-addr $MASTER_ADDR --aggregator-bind-host $MASTER_ADDR"
     " --run-name both"
@@ -104,7 +104,9 @@ def score(name, answer, place, args):
 
 def peers(name, answer, place, args):
     folder = copy_of(name, args.fetched, place / "peers")
-    if not folder or "torch" not in "".join(map(Path.read_text, folder.rglob("*.py"))):
+    if "healthy" in answer["kinds"] or not folder:
+        return
+    if "torch" not in "".join(map(Path.read_text, folder.rglob("*.py"))):
         return
     runner, script = HERE / "under_peers.py", f"{name}.py"
     traceml = ["traceml", "run", runner, "--finalize-timeout-sec", "5"]

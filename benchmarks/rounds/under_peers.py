@@ -5,6 +5,7 @@ loop's body in the step, except the call of a DataLoader, and this does the same
 """
 
 import contextlib
+import itertools
 import os
 import runpy
 import sys
@@ -16,12 +17,16 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 TOOL, SCRIPT = sys.argv[1:]
 PROFILED_S, FEWEST_STEPS = 0.5, 3
+# It is sure of its diagnosis from 20 steps.
+ENOUGH_FOR_TRACEML = 25
 
 
 def mark_steps_for_traceml():
     import traceml_ai as traceml
 
     step, model, is_open, has_loader = contextlib.ExitStack(), None, False, False
+    steps = itertools.count(1)
+    os._exit = sys.exit  # TraceML sends its last figures as Python ends
     iterate = torch.utils.data.DataLoader.__iter__
 
     def note_loader(loader):
@@ -39,6 +44,8 @@ def mark_steps_for_traceml():
         nonlocal is_open
         step.close()
         is_open = False
+        if next(steps) == ENOUGH_FOR_TRACEML:
+            sys.exit(0)
         if model is not None and not has_loader:
             begin(model)
 

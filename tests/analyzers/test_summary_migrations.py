@@ -30,7 +30,7 @@ def test_the_advised_finding_is_told_once_as_the_advised_one():
     [summary] = summaries_at(RELEASED / "second-summary.json", [])
     story = story_of(summary)
     assert story.found.kind == "saturated_link"
-    assert story.gain == "That should save about 41% of training."
+    assert story.gain == "About 41% of training time. That is predicted, not measured."
     assert story.others == []
     assert (summary.verdict.remedy, summary.verdict.effect) == (None, None)
 
