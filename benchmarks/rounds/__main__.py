@@ -25,10 +25,6 @@ RESULT = re.compile(r"train_s=([\d.]+) loss=(\S+)")
 # Advice is right if it gives this much of the known fix's saving, with a loss no worse than this.
 ENOUGH_SAVED, WORST_LOSS = 0.5, 1.1
 LONGEST_S = 60
-ON_EACH_NODE = (
-    "--nnodes 2 --node-rank $RANK --master-addr $MASTER_ADDR --aggregator-bind-host $MASTER_ADDR"
-    " --run-name both"
-)
 
 
 def copy_of(name, fetched, folder):
@@ -109,14 +105,11 @@ def peers(name, answer, place, args):
     if "torch" not in "".join(map(Path.read_text, folder.rglob("*.py"))):
         return
     runner, script = HERE / "under_peers.py", f"{name}.py"
-    traceml = ["traceml", "run", runner, "--finalize-timeout-sec", "5"]
     lab = []
-    if "lab" in answer:
+    if "lab" in answer:  # TraceML's launcher wrote no summary on emulated nodes
         lab = [*MLPROBE, "lab", *shlex.split(answer["lab"]), "--without", "report", "--"]
-        traceml = ["sh", "-c", f'exec "$@" {ON_EACH_NODE} --args TraceML {script}', "sh", *traceml]
     else:
-        traceml += ["--args", "TraceML", script]
-    output_of([*lab, *traceml], folder)
+        output_of(["traceml", "run", runner, "--args", "TraceML", script], folder)
     summaries = [path.read_text() for path in folder.rglob("final_summary.txt")]
     diagnosis = re.search(r"Verdict: *([A-Z][A-Z -]*[A-Z])", "".join(summaries))
     output = output_of([*lab, sys.executable, runner, "torch.profiler", script], folder)

@@ -24,34 +24,43 @@ ENOUGH_FOR_TRACEML = 25
 def mark_steps_for_traceml():
     import traceml_ai as traceml
 
-    step, model, is_open, has_loader = contextlib.ExitStack(), None, False, False
-    steps = itertools.count(1)
-    os._exit = sys.exit  # TraceML sends its last figures as Python ends
-    iterate = torch.utils.data.DataLoader.__iter__
+    traceml.init(mode="auto")
+    step, steps = contextlib.ExitStack(), itertools.count(1)
+    model, has_stepped, has_loader, is_open = None, False, False, False
+    # TraceML gives no diagnosis unless it has timed a loader.
+    stand_in = iter(torch.utils.data.DataLoader(range(ENOUGH_FOR_TRACEML)))
+    batches = torch.utils.data.dataloader._BaseDataLoaderIter
+    fetch = batches.__next__
 
-    def note_loader(loader):
-        nonlocal has_loader
-        has_loader = True
-        return iterate(loader)
+    def note_model(module, _):
+        nonlocal model
+        if model is None and torch.is_grad_enabled():
+            model = module
 
-    def begin(module, _=None):
-        nonlocal model, is_open
-        if not is_open and (model is not None or torch.is_grad_enabled()):
-            model, is_open = module if model is None else model, True
+    def begin():
+        nonlocal is_open
+        if has_stepped and not is_open:
+            is_open = True
             step.enter_context(traceml.trace_step(model))
 
+    def fetch_and_begin(iterator):
+        nonlocal has_loader
+        batch, has_loader = fetch(iterator), True
+        begin()
+        return batch
+
     def end(*_):
-        nonlocal is_open
+        nonlocal has_stepped, has_loader, is_open
         step.close()
-        is_open = False
+        has_stepped, is_open = True, False
         if next(steps) == ENOUGH_FOR_TRACEML:
             sys.exit(0)
-        if model is not None and not has_loader:
-            begin(model)
+        if not has_loader:
+            next(stand_in)
+            has_loader = False
 
-    torch.utils.data.DataLoader.__iter__ = note_loader
-    traceml.init(mode="auto")
-    register_module_forward_pre_hook(begin)
+    batches.__next__ = fetch_and_begin
+    register_module_forward_pre_hook(note_model)
     register_optimizer_step_post_hook(end)
 
 
