@@ -147,8 +147,9 @@ class Search:
                 self._screen_block(staying[start : start + _IN_A_BLOCK], number, kept_s)
             staying = self._above(least)
         winners: dict[str, Variant] = {}
+        worth_a_slow_start = self._above(_FOR_A_SLOW_START)
         for variant in self._above(_TO_STAY[-1]):
-            if variant.starts_slowly and variant not in self._above(_FOR_A_SLOW_START):
+            if variant.starts_slowly and variant not in worth_a_slow_start:
                 continue
             if (self.repaid_after(variant) or 0) <= (self._bench.total_steps or math.inf):
                 winners.setdefault(variant.name, variant)  # one value of each remedy

@@ -43,7 +43,7 @@ def _with_room(evidence: Evidence) -> Iterator[_Hope]:
     if not evidence.costs:
         return
     run, job = evidence.run, evidence.job
-    hosts = {(n.host, n.machine.allotted): n.machine.quota_cores or n.cores for n in run.nodes}
+    hosts = {node.core_set: node.machine.quota_cores or node.cores for node in run.nodes}
     cores, workers = max(int(sum(hosts.values())), 1), run.worker_count() or 1
     hopeful = (r.id for _, r in platforms.all_remedies() if r.trial and r.trial.shortens)
     for remedy_id in dict.fromkeys(hopeful):

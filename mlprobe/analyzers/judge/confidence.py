@@ -194,7 +194,7 @@ def _of_the_team(run: Run) -> Iterator[Doubt]:
         yield _medium(f"The job has {run.world_size} ranks, and not all were recorded.")
     for process in [worker for worker in run.ranks if run.decisions[worker].contested][:1]:
         yield _medium(f"The evidence is divided on whether {process.name} is a worker.")
-    for node in {(node.host, node.machine.allotted): node for node in run.nodes}.values():
+    for node in {node.core_set: node for node in run.nodes}.values():
         if (others := run.foreign_cores(node)) > _HIGH_LEAD * node.cores:
             cores = plural(node.cores, "core")
             yield _medium(f"Other programs used {others:.1f} of {node.name}'s {cores}.")

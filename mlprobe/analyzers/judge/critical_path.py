@@ -117,8 +117,7 @@ def _fullest_machine(attribution: Attribution, bins: slice) -> float:
         cpu_s = sum(
             (p.kernel.cpu - attribution.ledgers[p].spun)[bins].sum() for p in node.processes
         )
-        cores = (node.host, node.machine.allotted)
-        used_s[cores] += cpu_s
+        used_s[node.core_set] += cpu_s
         limits = [node.machine.quota_cores or 0, node.cores]
-        uses += ratio([cpu_s, used_s[cores]], limits).tolist()
+        uses += ratio([cpu_s, used_s[node.core_set]], limits).tolist()
     return float(np.clip(ratio(max(uses), _length_s(run, bins)), 0, 1))

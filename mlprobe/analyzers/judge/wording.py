@@ -240,7 +240,7 @@ def _log_lines(run: Run) -> list[str]:
 
 def _cpu_line(attribution: Attribution) -> str:
     run = attribution.run
-    cores = sum({(node.host, node.machine.allotted): node.cores for node in run.nodes}.values())
+    cores = sum({node.core_set: node.cores for node in run.nodes}.values())
     used = sum(run.rate(process.cpu) for process in run.processes)
     line = f"The job uses {used:.1f} of {plural(cores, 'core')}"
     queued = run.mean(lambda process: attribution.ledgers[process].cells.on(Resource.CPU_QUEUE))

@@ -253,6 +253,11 @@ class Node:
         return self.header.machine or self.name
 
     @property
+    def core_set(self) -> tuple[str, frozenset[int]]:
+        """The same for nodes that were given the same cores."""
+        return self.host, self.machine.allotted
+
+    @property
     def cores(self) -> int:
         """That the job may use here."""
         return len(self.machine.allotted) or self.header.cores

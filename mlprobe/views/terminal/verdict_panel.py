@@ -28,7 +28,7 @@ from mlprobe.views.terminal.trace_rows import trace_lists
 from mlprobe.views.wording import inside_phrases, phrases
 from mlprobe.views.wording.gpu_phrases import gpu_facts
 from mlprobe.views.wording.spark_phrases import operators_of
-from mlprobe.views.wording.story import story_of
+from mlprobe.views.wording.story import Story, story_of
 
 WIDEST = 100
 _SCREEN_LINES = 24
@@ -69,7 +69,7 @@ def print_summary(
     if offer:
         room -= 1
     inside = console.options.update_width(max(width - 4, 1))
-    lists, told = _lists(analysis), _told(analysis.summary, console, inside.max_width)
+    lists, told = _lists(analysis), _told(analysis.summary, story, console, inside.max_width)
 
     def render(rows: dict[str, int]) -> list[Any]:
         body = _body(told, lists, rows)
@@ -147,9 +147,10 @@ def _body(
     return Group(*parts, *lists["warnings"][: rows["warnings"]])
 
 
-def _told(summary: Summary, console: Console, width: int) -> list[tuple[str, list[Text]]]:
+def _told(
+    summary: Summary, story: Story, console: Console, width: int
+) -> list[tuple[str, list[Text]]]:
     """The story and what follows it, each row with its part and its lines."""
-    story = story_of(summary)
     rows = story_rows(summary, story, console, width)
     for found, fix in story.others:
         told = fix if found.message in story.alerts else f"{found.message} {fix}"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from mlprobe.analyzers.summary import LastStack, Steps, Summary
-from mlprobe.analyzers.vocabulary import Section, place_of
+from mlprobe.analyzers.vocabulary import place_of
 from mlprobe.units import brief, duration, named_ranks, percent, plural, rate, size
 from mlprobe.views.wording import trace_phrases
 
@@ -121,12 +121,6 @@ def memory_if_tight(summary: Summary) -> list[str]:
             first, *rest = memory_facts(summary)
             return [f"{first}. With other programs, {size(node.peak_used_bytes)}", *rest]
     return []
-
-
-def sections(summary: Summary) -> dict[str, float]:
-    """Empty where no part of the loop was told from the rest."""
-    known = summary.sections and percent(summary.sections.get(Section.OTHER, 0)) != percent(1)
-    return summary.sections_of_training if known else {}
 
 
 def killed(summary: Summary) -> bool:
