@@ -58,6 +58,8 @@ def find_straggling(attribution: Attribution) -> Straggling | None:
             slower = _are_equals(waiter, culprit, attribution)
             if not slower or _loaders_as_busy(waiter, culprit, attribution):
                 return None
+            if _all_lack_cores(waiter, its_own, waiting, attribution):
+                return None
             return Straggling(culprit, waiting, its_own)
 
     in_turn = slow + attribution.causes.where(at_own_pace, via=Via.TURN)
@@ -135,6 +137,18 @@ def _loaders_as_busy(waiter: Process, culprit: Process, attribution: Attribution
         return max(busy, default=0)
 
     return load(waiter) > _MOST * max(load(culprit), _MOST)
+
+
+def _all_lack_cores(
+    waiter: Process, causes: Counter[Cause], waiting: float, attribution: Attribution
+) -> bool:
+    """The slow one only waits longer for a core. Evening the two out saves `waiting`, and a free
+    core for each would save more than that of what is left."""
+    if 2 * totals(causes, "resource")[Resource.CPU_QUEUE] < causes.total():
+        return False
+    run, cells = attribution.run, attribution.ledgers[waiter].cells
+    queued, own = run.rate(cells.on(Resource.CPU_QUEUE)), run.rate(cells.own().time())
+    return queued > waiting * own
 
 
 def _are_equals(waiter: Process, culprit: Process, attribution: Attribution) -> bool:

@@ -28,6 +28,7 @@ class Choice:
     culprit: Process | None = None
     lead: float = 0.0  # over the runner-up, as a share of the time
     runner_up: tuple[Bottleneck, float] = (Bottleneck.UNKNOWN, 0.0)
+    mild: bool = False  # a straggler whose lead is over chance, and not over the runner-up
 
 
 def choose(
@@ -72,11 +73,18 @@ def choose(
     rival = max((n for n in gains if n not in (Bottleneck.CPU, slow_at)), key=gains.__getitem__)
     # Its cure removes the whole wait, where twice the speed removes half of the rival. A mild one
     # is also a close call against the plain verdict.
-    lead = min(2 * straggling.waiting - gains[rival], straggling.waiting - NOISE)
+    over_rival, over_chance = 2 * straggling.waiting - gains[rival], straggling.waiting - NOISE
+    lead = min(over_rival, over_chance)
     if lead <= 0:
         return replace(choice, lead=min(choice.lead, -lead))
     choice = _describe(Bottleneck.STRAGGLER, straggling.waiting, straggling.causes)
-    return replace(choice, culprit=straggling.culprit, lead=lead, runner_up=(rival, gains[rival]))
+    return replace(
+        choice,
+        culprit=straggling.culprit,
+        lead=lead,
+        runner_up=(rival, gains[rival]),
+        mild=over_chance < over_rival,
+    )
 
 
 def _describe(bottleneck: Bottleneck, share: float, causes: Counter[Cause]) -> Choice:

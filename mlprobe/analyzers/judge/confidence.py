@@ -105,6 +105,8 @@ def _of_the_call(choice: Choice, path: Path, straggling: Straggling | None) -> I
     if choice.lead < _HIGH_LEAD:
         second = _SPEEDING_UP[choice.runner_up[0]]
         close = f"It is a close call: {second} would save nearly as much."
+        if choice.mild:
+            close = "The wait is not much longer than equal workers have on a busy machine."
         yield (_medium if choice.lead >= MEDIUM_LEAD else _low)(close)
     if path.unknown > _HIGH_LEAD:
         yield _medium(f"{percent(path.unknown)} of the time has no known cause.")
