@@ -13,8 +13,8 @@ from mlprobe.compare.runs import summaries_at
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.ownership import is_page
 from mlprobe.views import comparison as view
-from mlprobe.views import markdown
 from mlprobe.views.files import write_own
+from mlprobe.views.markdown.comparison import comparison_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +64,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(comparison, indent=2, allow_nan=False))
     elif args.markdown:
-        print(markdown.comparison(comparison), end="")
+        print(comparison_text(comparison), end="")
     else:
         view.print_comparison(comparison, Console())
     if args.html:

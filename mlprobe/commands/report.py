@@ -15,6 +15,7 @@ from mlprobe.commands.step_option import add_step_option
 from mlprobe.errors import MlprobeError, say
 from mlprobe.recording.staging import staged_in
 from mlprobe.views import files
+from mlprobe.views.markdown.report import report_text
 from mlprobe.views.terminal import breakdowns, call_tree, verdict_panel
 from mlprobe.views.terminal.status_line import StatusLine
 
@@ -98,9 +99,7 @@ def execute(args: argparse.Namespace) -> int:
             say(note)
         sys.stdout.write(files.summary_json(analysis))
     elif args.markdown:
-        from mlprobe.views import markdown  # it loads SciPy, for comparisons
-
-        sys.stdout.write(markdown.report(analysis))
+        sys.stdout.write(report_text(analysis))
     elif args.breakdowns:
         breakdowns.print_breakdowns(analysis.summary, Console())
     elif args.tree:

@@ -9,6 +9,7 @@ from mlprobe.analyzers.summary import FORMAT, Summary
 from mlprobe.analyzers.summary_migrations import summary_from
 from mlprobe.errors import MlprobeError
 from mlprobe.importers.traces.files import is_trace, traces_in
+from mlprobe.recording import staging
 from mlprobe.recording.ownership import is_summary
 
 
@@ -33,11 +34,12 @@ def summaries_at(path: Path, notes: list[str]) -> list[Summary]:
 
 def _saved_summaries(folder: Path) -> list[Path]:
     """Where a job has a summary.json of its own, ours lies beside it under another name."""
-    beside = {file.parent: file for file in folder.rglob("mlprobe-*summary.json")}
+    files = staging.files_under(folder, "summary.json")
+    beside = {file.parent: file for file in files if file.name.startswith("mlprobe-")}
     usual = [
         file
-        for file in folder.rglob("summary.json")
-        if file.parent not in beside or is_summary(file)
+        for file in files
+        if file.name == "summary.json" and (file.parent not in beside or is_summary(file))
     ]
     return sorted((beside | {file.parent: file for file in usual}).values())
 

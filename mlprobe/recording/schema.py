@@ -87,6 +87,9 @@ TABLES: dict[str, str] = {
     # What could not be read is -1. Looks are not always written in order. A row of thread -1
     # says that the process began within the recording.
     "loop_samples": "t_us process thread loop lap position length",
+    # A `for` of the user's at any depth, by the frame of its own line. It makes at least `turns`.
+    # `recurs` is 1 if its lines show that a turn reads what the last one assigned.
+    "inner_loops": "frame last_line turns recurs",
     # Totals of PyTorch's backward passes or, if `marked`, of calls of `mlprobe.step`.
     "step_counts": "t_us process marked count samples",
     # Some of the looks at each of a process's optimizers, with the backward passes that had begun.

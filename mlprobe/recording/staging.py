@@ -54,11 +54,7 @@ def destination(path: Path) -> Path:
 
 def staged_in(folder: Path) -> list[Path]:
     """The recordings that wait to go into this folder, or one under it."""
-    found: list[Path] = []
-    for root in roots():
-        with contextlib.suppress(FileNotFoundError):  # the last has just left, with its folder
-            found += files_under(mirror(folder, root), SUFFIX)
-    return found
+    return [path for root in roots() for path in files_under(mirror(folder, root), SUFFIX)]
 
 
 def files_under(folder: Path, suffix: str = "") -> list[Path]:

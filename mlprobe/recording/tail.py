@@ -39,6 +39,7 @@ _KEYS = {
     "native_symbols": "inside library symbol count",
     "settings": "process object owner name",
     "loops": "loop",
+    "inner_loops": "frame",
     "flows": "flow",
     "flow_holders": "flow",
     "spark_stages": "application stage attempt",

@@ -157,7 +157,7 @@ def _of_the_words(summary):
         r"Steps slow down": summary.steps,
         r"\bsleeps for\b": summary.causes["idle"],
         r"their time|its time": False,  # a share of something else than training
-        r"\bNone\b(?!,)|\bnan\b|\binf\b|(?<![\d.])0%|\{\w*\}| -\d": False,
+        r"(?<!=)\bNone\b(?!,)|\bnan\b|\binf\b|(?<![\d.])0%|\{\w*\}| -\d(?!00`)": False,
     }
     for pattern, is_so in facts.items():
         if (said := re.search(pattern, text)) and not is_so:

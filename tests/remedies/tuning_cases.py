@@ -74,6 +74,12 @@ CASES = [
         given="# Set in the arguments of TrainingArguments(...):\nbf16=True,",
     ),
     Case(
+        "whole_batches",
+        jobs.LOOP._replace(file="rows_in_memory.py"),
+        lambda old, new: old.seen["look-ups"] == 16 * new.seen["look-ups"],
+        settings={"DataLoader": {"sampler": "RandomSampler", "batch_size": 16, "drop_last": False}},
+    ),
+    Case(
         "distributed_sampler",
         DDP_LOADER,
         lambda old, new: old.seen["steps"] == 2 * new.seen["steps"],

@@ -8,7 +8,8 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from mlprobe.compare.comparison import compare
-from mlprobe.views import markdown
+from mlprobe.views.markdown.comparison import comparison_text
+from mlprobe.views.markdown.report import report_text
 from tests.views.samples import HOSTILE, SPELLED, changed, with_advice, with_steps
 
 RECORDINGS = Path(__file__).parents[1] / "corpus" / "recordings"
@@ -47,8 +48,8 @@ def test_the_jobs_words_stay_text(hostile):
     given = replace(with_advice(hostile, HOSTILE), notes=[MARKUP], command=["python", MARKUP])
     before = with_steps(given).summary
     after = changed(with_steps(given), steps=before.steps.as_dict() | {"per_s": 4}).summary
-    report = markdown.report(given)
-    for text in report, markdown.comparison(compare([before], [after])):
+    report = report_text(given)
+    for text in report, comparison_text(compare([before], [after])):
         kinds = {token.type for token in tokens(text)}
         assert not kinds & {"html_inline", "html_block", "image", "link_open"}
         assert "\x1b" not in text

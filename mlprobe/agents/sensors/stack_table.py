@@ -47,6 +47,13 @@ class Stack(NamedTuple):
     def importing(self) -> bool:
         return self.line == _IMPORTING
 
+    def users_frames(self) -> set[int]:
+        frames, stack = set(), self
+        while stack.parent:
+            frames.add(stack.line)
+            stack = stack.parent
+        return frames
+
 
 class Window(NamedTuple):
     """A stretch of one process's sampling."""
@@ -132,6 +139,12 @@ class StackTable:
         for number in heapq.nlargest(most, self._due, key=self._earned_us.__getitem__):
             self._capture(self._due[number], number)
 
+    def is_recurrence(self, process: Process, number: int) -> bool:
+        """Whether the loop on this frame's line is seen to be one."""
+        frame = self._frames[number][0]
+        source = self._source_of(process, frame)
+        return isinstance(source, Source) and source.has_recurrence_at(frame.line)
+
     def take_new_work_us(self) -> int:
         """The time on lines of the user's that are new, among the samples since the last call."""
         taken, self._new_work_us = self._new_work_us, 0
@@ -188,12 +201,16 @@ class StackTable:
         self._captured.add(number)
         self._earned_us.pop(number, None)
         self._due.pop(number, None)
-        frame, files = self._frames[number][0], self._files_of(process)
-        source: Source | LibrarySource | ChangedSource | None
-        if frame.file == "<string>" and "-c" in process.command[:-1]:
-            source = files.of_text(process.command[process.command.index("-c") + 1])
-        else:  # before Python 3.9, a script's name is relative
-            source = files.of_frame(os.path.join(self._program_of(process).folder, frame.file))
-        if source:
+        frame = self._frames[number][0]
+        if source := self._source_of(process, frame):
             text = source.text(frame.line)
             self._writer.add("sources", number, text, source.calls(frame.line))
+
+    def _source_of(
+        self, process: Process, frame: Frame
+    ) -> Source | LibrarySource | ChangedSource | None:
+        files = self._files_of(process)
+        if frame.file == "<string>" and "-c" in process.command[:-1]:
+            return files.of_text(process.command[process.command.index("-c") + 1])
+        # Before Python 3.9, a script's name is relative.
+        return files.of_frame(os.path.join(self._program_of(process).folder, frame.file))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from mlprobe.analyzers import platforms, summary
 from mlprobe.analyzers.dumps.waits import Fault, Root, Waits, signature
-from mlprobe.analyzers.findings.evidence import EFFECTS
 from mlprobe.analyzers.judge.confidence import Doubt, weigh
 from mlprobe.analyzers.platforms.remedy import Job
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Confidence, Resource, place_of
@@ -119,7 +118,7 @@ def _finding(fault: Fault, roots: list[Root], waits: Waits) -> summary.FindingRo
         node=None,
         cost_s=None,
         message=sentence.format(who=who),
-        fix=f"{remedy.does.format(who=who)} {EFFECTS[remedy.effect]}",
+        fix=remedy.does.format(who=who),
         stacks=[_last_stack(rank, call) for rank, call in waits.current.items() if call.frames],
         remedy=remedy.id,
         effect=remedy.effect,

@@ -53,6 +53,12 @@ _OF_TRAINING: tuple[Rule, ...] = (
     gpu.small_batch,
     gpu.full_precision,
 )
+_OF_SPARK = (
+    repeats.fit_per_column,
+    repeats.repeated_scan,
+    *tasks.OF_BUSY_SLOTS,
+    *tasks.OF_IDLE_SLOTS,
+)
 # These hold even if training never began.
 _OF_MEMORY: tuple[Rule, ...] = (memory.memory_pressure, memory.memory_growth)
 # Smaller costs are not worth the reader's time.
@@ -99,6 +105,8 @@ def _find_all(evidence: Evidence) -> list[tuple[str, Finding]]:
     unclaimed, found = evidence.costs, []
     has_trained = evidence.run.window.length_s and evidence.costs
     for rule in (*_OF_MEMORY, *_OF_TRAINING) if has_trained else _OF_MEMORY:
+        if evidence.run.tasks.empty and rule in _OF_SPARK:
+            continue  # grouping an empty table is slow
         for finding in list(rule(unclaimed, evidence)):
             if finding.warns or finding.costs.share >= _SMALLEST_SHARE:
                 found.append((_kind(rule), finding))

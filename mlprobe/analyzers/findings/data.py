@@ -1,6 +1,8 @@
 """The evidence and the remedies of the rules about getting the data."""
 
 import math
+from collections.abc import Iterator
+from itertools import dropwhile
 
 import numpy as np
 
@@ -20,6 +22,7 @@ AGAIN_AND_AGAIN = 3
 # Each loader holds batches, and its copy of the data set's pages. More than this many at one go
 # could run a machine out of memory.
 _MOST_NEW_LOADERS = 16
+_DATA_SETS = "torch.utils.data.dataset"
 
 
 def _loaders(run: Run, worker: Process) -> list[Process]:
@@ -57,6 +60,22 @@ def _most_saved(found: Costs, evidence: Evidence) -> float:
     if not evidence.path.input:
         return found.share
     return found.share * min(evidence.saves("input") / evidence.path.input, 1)
+
+
+def whole_batches(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    """For tensors in memory, all of the time is in taking them apart and stacking them again."""
+    frames = {frame for cost, _ in found for frame in _beneath_loader(cost.end.stack.frames)}
+    # Stacks do not name classes, but only a `TensorDataset` has this in its lines.
+    is_of_tensors = any(f.module == _DATA_SETS and "self.tensors" in f.source for f in frames)
+    # A data set or a `collate_fn` of the user's may do its own work on each row.
+    if not is_of_tensors or any(frame.users for frame in frames):
+        return None
+    saved = 0.9 * _most_saved(found, evidence) * _part_on(found, *ON_CPU)
+    return evidence.advise("whole_batches", saved, line)
+
+
+def _beneath_loader(frames: tuple[Frame, ...]) -> Iterator[Frame]:
+    return dropwhile(lambda frame: not frame.module.startswith("torch.utils.data"), frames)
 
 
 def more_loaders(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:

@@ -17,6 +17,7 @@ from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.platforms.remedy import Job, Owner
 from mlprobe.analyzers.platforms.rules import Period
+from mlprobe.analyzers.reduce.inner_loops import Loop
 from mlprobe.analyzers.reduce.model import Process, ProcessLifetime
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.vocabulary import MODEL, TEAM, Effect, Section, place_of
@@ -80,6 +81,12 @@ class Evidence:
             on_gpu=any(process.holdings.gpu for process in run.counted),
         )
 
+    @cached_property
+    def loop_turns(self) -> dict[Loop, int]:
+        """The most that any node saw."""
+        seen = (pair for node in self.run.nodes for pair in node.loop_turns.items())
+        return dict(sorted(seen, key=lambda pair: pair[1]))
+
     def _owners(self) -> tuple[Owner, ...]:
         owners = _owners(self.run)
         loaders = {one.variable for one in owners if one.kind == "DataLoader" and one.variable}
@@ -124,7 +131,9 @@ class Evidence:
         if remedy.is_in_place(self.job, values):
             return None
         does, code = remedy.write(self.job, values)
-        sentences = (does, EFFECTS[remedy.effect], remedy.learning)
+        sentences = (
+            (does,) if remedy.mends_a_hang else (does, EFFECTS[remedy.effect], remedy.learning)
+        )
         what_if = remedy.what_if
         return Advice(
             remedy,

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.findings import inner_loops
 from mlprobe.analyzers.findings.evidence import Evidence, is_model
 from mlprobe.analyzers.findings.finding import LARGE, Advice
 from mlprobe.analyzers.platforms.names import matches
@@ -54,6 +55,15 @@ def inner_line(found: Costs, evidence: Evidence) -> dict[str, object]:
     if not inner or not outer or inner.place == outer.place:
         return {"within": ""}
     return {"within": f", most of all at {inner.place}"}
+
+
+def out_of_inner_loop(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    working = found.where(lambda cost: cost.own.stack.section is not Section.LOGGING)
+    if not (around := inner_loops.around_most(working, evidence)):
+        return None
+    loop, turns = around
+    values = {"loop": loop.frame.place, "turns": f"{turns:,}"}
+    return evidence.advise("out_of_loop", 0.9 * working.share, line, **values)
 
 
 def _compilations(evidence: Evidence) -> int:

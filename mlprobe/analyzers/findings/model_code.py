@@ -1,137 +1,120 @@
-"""What the model's own code could do without: a loop over small tensors, or a frozen part."""
+"""What the model's own code could do without: a frozen part, copies, or arithmetic that is not
+needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import prod
 
-from mlprobe.analyzers.costs.arithmetic import is_arithmetic
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, Finding
-from mlprobe.analyzers.findings.operators import inside, is_in_model, shape_at, shapes
+from mlprobe.analyzers.findings.operators import (
+    inside,
+    is_forward,
+    is_in_model,
+    outermost_apart,
+    shape_at,
+    shapes,
+    written,
+)
+from mlprobe.analyzers.reduce.inside import Shape
 from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.vocabulary import Section
-from mlprobe.units import brief, percent
+from mlprobe.units import percent
 
-# Generous bounds on one call of an operator: to start it, for each number, and for each product.
-_START_S, _NUMBER_S, _PRODUCT_S = 20e-6, 5e-9, 0.2e-9
-# A line is in a loop if it takes as long, in each pass, as this many calls would.
-_MANY_CALLS = 20
-_INDEXING = ("getitem", "setitem", "item")
-_MATRIX_PRODUCTS = ("linear", "matmul", "addmm", "mm", "bmm")
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-# A loop that picks its items out one by one spends this part of its time on that, or more.
-_PICKING = 0.2
-
-_Function = tuple[str, str]  # its file and its name
+_LOSSES = ("cross_entropy_loss", "nll_loss_nd")
+_REPEATING = ("repeat", "repeat_interleave", "tile")
+_COPYING = (*_REPEATING, "cat", "stack", "contiguous", "clone")
+_ADDING_UP_COPIES = ("RepeatBackward0", "ExpandBackward0")
+# A filter of this width has so many more products than its rows do that they outweigh the passes.
+_WIDE_FILTER = 7
 
 
-def _function(frame: Frame) -> _Function:
-    return frame.file, frame.function
+def _users_function(frame: Frame | None) -> tuple[str, str] | None:
+    return (frame.file, frame.function) if frame else None
 
 
-def _users_function(cost: Cost) -> _Function | None:
-    return _function(cost.line) if cost.line else None
+def ignored_labels(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """The last layer and the loss work on a row for each label, whether or not it counts."""
+    shares = [s for s in evidence.job.values("labels", "ignored_share") if isinstance(s, float)]
+    losses = evidence.costs.where(lambda cost: inside(cost).operator in _LOSSES)
+    logits = losses.largest(lambda cost: shape_at(cost, 0) or None)
+    if evidence.job.on_gpu or not shares or not logits or len(logits) != 2:
+        return
+    classes = logits[1]
 
+    def makes_logits(cost: Cost) -> bool:
+        is_layer = inside(cost).operator == "linear" and shape_at(cost, 1)[:1] == (classes,)
+        return is_layer or any(_has_logits(shape, logits) for shape in shapes(cost))
 
-def _is_forward(cost: Cost) -> bool:
-    return is_in_model(cost) and cost.own.stack.section is Section.FORWARD
-
-
-def _longest_call_s(cost: Cost) -> float | None:
-    """By its shapes. `None` if they were not read, or do not bound the work."""
-    operator, operands = inside(cost).operator, shapes(cost)
-    if not operands:
-        return None
-    if operator in (*_MATRIX_PRODUCTS, *_RECURRENT):
-        rows = shape_at(cost, 0)[:-1]
-        starts = max(rows, default=1) if operator in _RECURRENT else 1
-        return _START_S * starts + _PRODUCT_S * prod(rows) * sum(map(prod, operands[1:]))
-    if is_arithmetic(inside(cost)):
-        return None
-    return _START_S + _NUMBER_S * max(map(prod, operands))
-
-
-def _is_in_a_loop(function: Costs, pass_s: float) -> bool:
-    """Samples do not count calls. But a line that takes far longer than one call could is called
-    many times."""
-
-    def path(cost: Cost) -> object:
-        return cost.own.stack.frames, inside(cost).module, inside(cost).operator
-
-    shares = function.by(path)
-
-    def is_called_often(cost: Cost) -> bool:
-        longest_s = _longest_call_s(cost)
-        return longest_s is not None and shares[path(cost)] * pass_s >= _MANY_CALLS * longest_s
-
-    # An operator such as `repeat` makes a large tensor of a small one, so a few prove nothing.
-    return 3 * function.where(is_called_often).share > 2 * function.where(shapes).share
-
-
-def _line_of_the_loop(found: Costs) -> Frame | None:
-    """In the innermost function of the user's that most of this time is under."""
-    under: dict[tuple[_Function, ...], float] = {}
-    for cost, share in found:
-        callers = tuple(_function(frame) for frame in cost.own.stack.frames if frame.users)
-        for depth in range(1, len(callers) + 1):
-            under[callers[:depth]] = under.get(callers[:depth], 0) + share
-    most = [callers for callers, share in under.items() if 3 * share >= 2 * found.share]
-    if not most:
-        return found.line
-    *_, function = max(most, key=len)
-    return found.largest(
-        lambda cost: next(
-            (frame for frame in reversed(cost.own.stack.frames) if _function(frame) == function),
-            None,
-        )
+    on_logits = unclaimed.where(lambda cost: is_in_model(cost) and makes_logits(cost))
+    found = on_logits.times(min(shares))
+    if found.share < LARGE:
+        return
+    line = on_logits.where(lambda cost: inside(cost).operator == "linear").line or losses.line
+    yield Finding(
+        found,
+        f"The loss ignores {percent(min(shares))} of the labels, but {classes:,} logits are"
+        f" computed for each. Those that are ignored take {percent(found.share)} of training.",
+        [evidence.advise("select_labelled", found.share, line)],
+        place=line.place if line else None,
     )
 
 
-def _loops(
-    unclaimed: Costs, evidence: Evidence, fits: Callable[[Costs], bool]
-) -> Iterator[Finding]:
-    steps, forward = evidence.run.steps, unclaimed.where(_is_forward)
-    if evidence.job.on_gpu or not steps or not steps.count:
+def _has_logits(shape: Shape, logits: Shape) -> bool:
+    """A language model drops the last position of each sequence before its loss."""
+    return shape[-1:] == logits[1:] and logits[0] <= prod(shape[:-1]) < 2 * logits[0]
+
+
+def _wide_filter(cost: Cost) -> Shape | None:
+    """The weight of a convolution that slides one window over each channel."""
+    weight = shape_at(cost, 1)
+    is_window = weight[1:2] == (1,) and min(weight[2:], default=0) >= _WIDE_FILTER
+    return weight if inside(cost).operator in ("conv2d", "conv3d") and is_window else None
+
+
+def fixed_filter(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    filtering = unclaimed.where(_wide_filter)
+    if evidence.job.on_gpu or not (weight := filtering.largest(_wide_filter)):
         return
-    pass_s = evidence.run.window.length_s / steps.count / (steps.passes_per_step or 1)
-    # Without gradients, the loop may be one of acting or decoding, around the whole model.
-    with_gradients = forward.where(lambda cost: inside(cost).grad is not False)
-    looped = forward.times(0)
-    for name in with_gradients.by(_users_function):
-        function = with_gradients.where(lambda cost, name=name: _users_function(cost) == name)  # type: ignore[misc]
-        if _is_in_a_loop(function, pass_s):
-            looped += function
-    if 2 * looped.share < LARGE or not fits(looped):
+    filtering = filtering.where(lambda cost: _wide_filter(cost) == weight)
+    given = filtering.by(lambda cost: shape_at(cost, 0))
+
+    def is_its_backward(cost: Cost) -> bool:
+        return inside(cost).operator == "ConvolutionBackward0" and shape_at(cost, 1) in given
+
+    backward = unclaimed.where(lambda cost: is_its_backward(cost) and not shape_at(cost, 2))
+    is_learnt = evidence.costs.where(lambda cost: inside(cost).backward and weight in shapes(cost))
+    found, window, line = filtering + backward, weight[2:], filtering.line
+    if is_learnt or not backward or found.share < LARGE or not line:
         return
-    # Each of those calls is made again, one by one, in the backward pass.
-    backward = unclaimed.where(lambda cost: inside(cost).backward)
-    found = looped + backward.times(looped.share / evidence.sections[Section.FORWARD])
-    if found.share < LARGE or not (line := _line_of_the_loop(looped)):
-        return
+    # Each pass also reads and writes the whole tensor, so it gains less than its products suggest.
+    saved = found.share * (1 - 1 / len(window)) * (1 - sum(window) / prod(window))
     yield Finding(
         found,
-        f"A Python loop in or around `{line.function}` calls small operators one by one, most of"
-        f" all at {line.place}. That takes {brief(looped.share * pass_s)} in each forward pass, and"
-        f" about {percent(found.share)} of training with its backward pass.",
-        [evidence.advise("vectorize", 0.8 * found.share, line)],
+        f"A filter of {written(window)} that is not learnt slides over each channel at"
+        f" {line.place}. With its backward pass, that takes {percent(found.share)} of training.",
+        [evidence.advise("separate_filter", saved, line)],
         place=line.place,
     )
 
 
-def _picks_items(looped: Costs) -> bool:
-    picking = looped.where(
-        lambda cost: inside(cost).operator in _INDEXING or () in inside(cost).shapes[:1]
+def repeated_tensors(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """A function that repeats a tensor mostly goes on to join or reshape the copies."""
+    copying = unclaimed.where(lambda cost: is_forward(cost) and inside(cost).operator in _COPYING)
+    repeating = copying.where(lambda cost: inside(cost).operator in _REPEATING)
+    if evidence.job.on_gpu or not (line := repeating.line):
+        return
+    found = copying.where(lambda cost: _users_function(cost.line) == _users_function(line))
+    found += unclaimed.where(lambda cost: inside(cost).operator in _ADDING_UP_COPIES)
+    if found.share < LARGE or 3 * copying.share < found.share:
+        return
+    yield Finding(
+        found,
+        f"`{line.function}` repeats a tensor at {line.place}. The copies and their gradients take"
+        f" {percent(found.share)} of training.",
+        [evidence.advise("broadcast_instead", found.share, line)],
+        place=line.place,
     )
-    return picking.share >= _PICKING * looped.share
-
-
-def loop_over_items(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
-    """A compiler unrolls such a loop, or gives up at each value that is read."""
-    return _loops(unclaimed, evidence, _picks_items)
-
-
-def loop_in_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
-    return _loops(unclaimed, evidence, bool)
 
 
 def _part(cost: Cost) -> tuple[str, str] | None:
@@ -148,23 +131,22 @@ def frozen_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     parts = trained.by(_part)
     models = {model for model, _ in parts}
     shared = {frame for cost, _ in trained for frame in cost.own.stack.frames}
-    stepping = evidence.costs.where(lambda cost: inside(cost).backward).by(_users_function)
-
-    def call_of(cost: Cost) -> Frame | None:
-        return next((f for f in cost.own.stack.frames if f.users and f not in shared), None)
+    stepping = evidence.costs.where(lambda cost: inside(cost).backward).by(
+        lambda cost: _users_function(cost.line)
+    )
 
     def is_in_step(cost: Cost) -> bool:
         """One that runs first in a step looks like an evaluation after the step before."""
         if cost.own.stack.section is not Section.EVALUATION:
-            return _is_forward(cost)
-        call = call_of(cost)
-        return inside(cost).model not in models and bool(call and _function(call) in stepping)
+            return is_forward(cost)
+        call = outermost_apart(cost, shared)
+        return inside(cost).model not in models and _users_function(call) in stepping
 
     in_eval_mode = unclaimed.where(lambda cost: inside(cost).training is False and _part(cost))
     found = in_eval_mode.where(lambda cost: _part(cost) not in parts and is_in_step(cost))
     if found.share < 2 * LARGE:
         return
-    line = found.largest(call_of)
+    line = found.largest(lambda cost: outermost_apart(cost, shared))
     model, child = found.largest(_part) or ("", "")
     name = f"`{child}` in `{model}`" if model in models else f"`{model}`"
     yield Finding(

@@ -10,11 +10,13 @@ import pandas as pd
 from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence, places
-from mlprobe.analyzers.findings.finding import NOTICEABLE, Finding
+from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Finding
+from mlprobe.analyzers.findings.path_rule import Fix, PathRule
 from mlprobe.analyzers.findings.traffic import ways_to_send_less
 from mlprobe.analyzers.findings.tuning import COLLECTIVE_IN_MODULE, late_gradients
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.merge.traffic import least_link_rate
+from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.reduce.wire import address_of
@@ -75,7 +77,7 @@ def _passes_per_step(evidence: Evidence) -> int:
 def packet_loss(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if evidence.path.lossy < _WAITING:
         return
-    lossy = evidence.run.lossy_flows()
+    lossy = evidence.run.lossy_flows
     flow = evidence.run.flows.loc[lossy.index[int(lossy.part.argmax())]]
     waits = unclaimed.where(_is_waiting)
     # Loss on most of the traffic holds up every exchange, whichever flow is then waited for.
@@ -256,6 +258,17 @@ def round_trips(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     )
 
 
+_SENT_BATCHES = PathRule(
+    "sent_batches",
+    lambda cost: (
+        _is_waiting(cost)
+        and cost.own.stack.section is Section.DATA
+        and cost.own.stack.label.kind is FrameKind.COLLECTIVE
+    ),
+    LARGE,
+    "The ranks send their batches to one another{at}, and wait for that for {share} of training.",
+    (Fix("read_on_each_rank", 0.9),),
+)
 TESTS = (
     redundant_sync,
     packet_loss,
@@ -263,6 +276,7 @@ TESTS = (
     nagle_stall,
     hot_server,
     wrong_interface,
+    _SENT_BATCHES,
     COLLECTIVE_IN_MODULE,
     late_gradients,
     saturated_link,

@@ -13,7 +13,7 @@ from mlprobe.units import plural
 
 _NOTHING = Inside()
 # Starting an operator takes a few microseconds, and so does a pass over this many numbers.
-_TINY_ELEMENTS = 4096
+TINY_ELEMENTS = 4096
 _FEW_ROWS = 16
 # Of the passes of a recurrent cell that was written by hand.
 _COMPILING_SAVES = 0.6
@@ -51,11 +51,20 @@ def written(shape: Shape) -> str:
 
 
 def is_tiny(cost: Cost) -> bool:
-    return bool(shapes(cost)) and max(map(prod, shapes(cost))) <= _TINY_ELEMENTS
+    return bool(shapes(cost)) and max(map(prod, shapes(cost))) <= TINY_ELEMENTS
 
 
 def is_in_model(cost: Cost) -> bool:
     return inside(cost) is not _NOTHING and cost.own.stack.section in MODEL
+
+
+def is_forward(cost: Cost) -> bool:
+    return is_in_model(cost) and cost.own.stack.section is Section.FORWARD
+
+
+def outermost_apart(cost: Cost, shared: set[Frame]) -> Frame | None:
+    """The outermost of the user's lines that is not among those."""
+    return next((f for f in cost.own.stack.frames if f.users and f not in shared), None)
 
 
 def tiny_share(model: Costs, _: Evidence) -> float:

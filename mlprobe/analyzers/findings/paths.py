@@ -8,6 +8,7 @@ from mlprobe.analyzers.findings import (
     backward,
     data,
     gpu,
+    inner_loops,
     loop,
     model_code,
     operators,
@@ -286,6 +287,7 @@ PATH_RULES = (
         "Work that is no part of the model takes {share} of training{at}{within}.",
         (
             Fix("log_less", 0.9, only=_logs),
+            loop.out_of_inner_loop,
             Fix("prepare_once", 0.9, only=_prepares_data),
             Fix(
                 "run_line_less", 0.9, only=lambda cost: not _logs(cost) and not _prepares_data(cost)
@@ -320,6 +322,7 @@ PATH_RULES = (
         NOTICEABLE,
         "Getting the data takes {share} of training{most}.",
         (
+            data.whole_batches,
             data.more_loaders,
             data.prepare_once,
             Fix("keep_connection", 1, only=lambda cost: cost.has(Tag.CONNECTS)),
@@ -356,7 +359,7 @@ PATH_RULES = (
         measured=loop.behind_gil,
         details=loop.rival_for_gil,
     ),
-    model_code.loop_over_items,
+    inner_loops.loop_in_model,
     PathRule(
         "small_operations",
         operators.is_in_model,
@@ -376,7 +379,9 @@ PATH_RULES = (
         (Fix("compile_step", 0.9),),
         measured=loop.interpreted_model_share,
     ),
-    model_code.loop_in_model,
+    model_code.ignored_labels,
+    model_code.fixed_filter,
+    model_code.repeated_tensors,
     *_OF_THE_WHOLE_MODEL,
     PathRule(
         "idle_cores",

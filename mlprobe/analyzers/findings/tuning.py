@@ -57,28 +57,25 @@ def checks_distribution(cost: Cost) -> bool:
     )
 
 
-def is_collective_in_module(cost: Cost) -> bool:
+def _waits_for_own_collective(cost: Cost) -> bool:
     """The wrappers' own traffic, and an all-to-all's tokens, have remedies under the full link."""
     stack = cost.own.stack
-    if not stack.inside or stack.inside.module_class in (None, *_WRAPPERS):
-        return False
     is_wrappers = not stack.tags.isdisjoint({Tag.GATHERS_PARAMETERS, Tag.SENDS_BUFFERS})
     is_own = stack.label.kind is FrameKind.COLLECTIVE and not is_wrappers
     waits = cost.bottleneck is Bottleneck.NETWORK
     return is_own and waits and stack.label.activity is not Activity.SHUFFLE
 
 
+def is_collective_in_module(cost: Cost) -> bool:
+    return _class_of(cost) not in (None, *_WRAPPERS) and _waits_for_own_collective(cost)
+
+
 def _is_its_backward(cost: Cost) -> bool:
     """A collective in a forward pass has one in the backward pass of its `autograd.Function`."""
     stack = cost.own.stack
-    is_called = stack.label.kind is FrameKind.COLLECTIVE and stack.section is Section.BACKWARD
-    in_function = any(frame.module == "torch.autograd.function" for frame in stack.frames)
-    is_own = is_called and in_function and stack.label.activity is not Activity.SHUFFLE
-    return (
-        is_own
-        and Tag.GATHERS_PARAMETERS not in stack.tags
-        and cost.bottleneck is Bottleneck.NETWORK
-    )
+    if stack.section is not Section.BACKWARD or not _waits_for_own_collective(cost):
+        return False
+    return any(frame.module == "torch.autograd.function" for frame in stack.frames)
 
 
 def module_class(found: Costs, _: Evidence) -> dict[str, object]:

@@ -7,7 +7,14 @@ from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings import allocator
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import Advice, Finding
-from mlprobe.analyzers.findings.operators import inside, is_in_passes, is_tiny, shape_at, shapes
+from mlprobe.analyzers.findings.operators import (
+    inside,
+    is_in_passes,
+    is_tiny,
+    outermost_apart,
+    shape_at,
+    shapes,
+)
 from mlprobe.analyzers.platforms.torch_tuning import micro_batch_growth
 from mlprobe.analyzers.reduce.inside import Shape
 from mlprobe.analyzers.reduce.sections import TRAINING
@@ -147,9 +154,7 @@ def no_grad(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
         lambda cost: cost.own.stack.section in TRAINING or inside(cost).training
     )
     shared = {frame for cost, _ in training for frame in cost.own.stack.frames}
-    line = found.largest(
-        lambda cost: next((f for f in cost.own.stack.frames if f.users and f not in shared), None)
-    )
+    line = found.largest(lambda cost: outermost_apart(cost, shared))
     return evidence.advise("no_grad_evaluation", found.share, line)
 
 

@@ -69,7 +69,7 @@ def path_of(attribution: Attribution, bins: slice) -> Path:
         provider=_busiest_provider(attribution, bins),
         cores=_fullest_machine(attribution, bins),
         ticks=min(ticks / max(1 - cpu, 0.5) ** 2, _length_s(run, bins) * max(rate, _FULL_RATE_HZ)),
-        lossy=on_wire * run.lossy_flows().part.sum(),
+        lossy=on_wire * run.lossy_flows.part.sum(),
         # A trace counts only the host's time that the GPU waits for, so the two never overlap.
         gpu_spare=not run.trace and (gpus.busy(run, bins) or 1) < FULL,
         supplier_cpu=supplier_cpu,

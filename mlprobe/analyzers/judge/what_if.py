@@ -129,7 +129,7 @@ class WhatIfs:
     def _network_withheld(self) -> str | None:
         if self._run.sensor_is("flows", "off"):
             return "TCP state could not be read."
-        if self._run.lossy_flows().part.sum() > _MOST_UNKNOWN:
+        if self._run.lossy_flows.part.sum() > _MOST_UNKNOWN:
             return "Packets are lost, so the link's speed may not be the limit."
         if gpus.rdma_is_unseen(self._run):
             return "The nodes may exchange over RDMA, which cannot be seen here."

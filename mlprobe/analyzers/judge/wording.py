@@ -1,5 +1,6 @@
 """The verdict in words: a headline, the reason if there is no verdict, and the evidence."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from mlprobe.analyzers.attribute.attribution import Attribution
@@ -11,6 +12,7 @@ from mlprobe.analyzers.judge.bottleneck import Choice
 from mlprobe.analyzers.judge.critical_path import Path
 from mlprobe.analyzers.merge.run import Run
 from mlprobe.analyzers.reduce.model import Process, TraceFacts
+from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.reduce.tasks import whole_tasks
 from mlprobe.analyzers.reduce.wire import address_of
 from mlprobe.analyzers.summary import Stall
@@ -163,6 +165,8 @@ def evidence(
     choice: Choice, attribution: Attribution, costs: Costs, stalls: list[Stall]
 ) -> Iterator[str]:
     run, bottleneck = attribution.run, choice.bottleneck
+    if choice.via is None:
+        yield from _slowest_in_start_up(run)
     if choice.via in (None, Via.HANG):
         return
     second, its_share = choice.runner_up
@@ -206,6 +210,19 @@ def evidence(
     if (outside_s := run.grid.wall_s - run.window.length_s) > run.window.length_s:
         outside = duration(outside_s)
         yield f"Start-up and teardown took {outside}, most of the run, and are not judged."
+        yield from _slowest_in_start_up(run)
+
+
+def _slowest_in_start_up(run: Run) -> Iterator[str]:
+    """The user's line that took longer than all of training. Imports are nobody's fault."""
+    seconds: Counter[Frame] = Counter()
+    for worker in run.counted:
+        for stack, time_s in worker.code.stack_seconds(end_s=run.window.start_s):
+            if stack.site and not any("importlib" in frame.file for frame in stack.frames):
+                seconds[stack.site[-1]] += time_s / len(run.counted)  # type: ignore[assignment]
+    for line, time_s in seconds.most_common(1):
+        if time_s > max(run.window.length_s, 1):
+            yield f"Before training, {duration(time_s)} went to {line.place}."
 
 
 def _trace_lines(bottleneck: Bottleneck, trace: TraceFacts, costs: Costs) -> Iterator[str]:

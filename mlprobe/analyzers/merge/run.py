@@ -194,6 +194,7 @@ class Run:
         own = (process for other in self.sharing_cores(node) for process in other.processes)
         return busy - sum(self.rate(process.cpu) for process in own)
 
+    @cached_property
     def lossy_flows(self) -> pd.DataFrame:
         """The totals of those that lose packets with no queue to overflow, with their `part` of
         all the time for which bytes were on the way."""

@@ -1,6 +1,7 @@
 """The remedies that hold on any platform. A platform's own form of one takes its place."""
 
 import ast
+from dataclasses import replace
 
 from mlprobe.analyzers.platforms import array_remedies
 from mlprobe.analyzers.platforms.remedy import (
@@ -74,6 +75,12 @@ HALF_TOKENS = Remedy(
     "Send the tokens of the all-to-all{at} in bfloat16, and cast them back when they arrive.",
     Effect.ROUNDING,
     "The tokens and their gradients are rounded to about three digits.",
+)
+READ_ON_EACH_RANK = Remedy(
+    "read_on_each_rank",
+    "Let each rank read its own batches{at}, from a copy of the data that is near it.",
+    Effect.CHANGES,
+    "Unless each rank takes the part that it was sent before, the batches are made up differently.",
 )
 MORE_LOADERS = Remedy(
     "more_loaders",
@@ -179,6 +186,14 @@ _OF_THE_LOOP = [
         what_if=WhatIfRow("line", 10, "Running {place} every 10th step"),
     ),
     Remedy(
+        "out_of_loop",
+        "The time{at} goes to the loop at {loop}, which makes {turns} turns or more. Compute what"
+        " is the same in every turn once, before that loop, and the rest on whole arrays. Keep any"
+        " result that is the same in every epoch. If it only reports, run it less often.",
+        Effect.CHANGES,
+        "It does if a result that is kept or skipped would have differed, as a random one does.",
+    ),
+    Remedy(
         "call_in_background",
         "Make the call{at} from a background thread. If calls then pile up, send many steps'"
         " values in each.",
@@ -278,6 +293,7 @@ _OF_THE_NETWORK = [
         Effect.CHANGES,
         "What is only reported changes nothing. 16-bit numbers are rounded to about three digits.",
     ),
+    READ_ON_EACH_RANK,
     HALF_TOKENS,
     Remedy(
         "fuse_messages",
@@ -380,6 +396,8 @@ _OF_WORKERS = [
         Effect.CHANGES,
         _OTHER_BATCHES,
     ),
+]
+_OF_HANGS = [
     Remedy(
         "join_collective",
         "Find what kept {who} from the collective that the others are in. Every rank must call it.",
@@ -494,6 +512,7 @@ REMEDIES = [
     *_OF_THE_NETWORK,
     *_OF_CORES,
     *_OF_WORKERS,
+    *(replace(remedy, mends_a_hang=True) for remedy in _OF_HANGS),
     *_OF_GPUS,
     *_OF_MEMORY,
     *array_remedies.REMEDIES,

@@ -119,6 +119,7 @@ class Remedy:
     # More values for the templates, from the job and the text of the user's line.
     fills: Callable[[Job, str], Values] | None = None
     costs_money: bool = False
+    mends_a_hang: bool = False  # a job that hangs learns nothing, so no effect is told
     what_if: WhatIfRow | None = None
     # Set where `mlprobe try` can apply it.
     trial: Trial | None = None

@@ -151,7 +151,8 @@ PERSISTENT_LOADERS = replace(
 )
 COMPILE_STEP = Remedy(
     "compile_step",
-    "Compile the model with `torch.compile`. Its first steps then take longer.",
+    "Compile the model with `torch.compile`. That takes from half a minute to several minutes, so"
+    " it pays only in a run that is much longer.",
     Effect.ROUNDING,
     code=f"{BEFORE_LOOP}\n{{model}}.compile()",
     only_with="torch.nn.modules.module.*",

@@ -88,6 +88,19 @@ def _loader(job: Job, _: str) -> Values:
     return {"loader": loader.variable, "shuffle": loader.settings.get("sampler") == "RandomSampler"}
 
 
+def _stacks_plain_rows(job: Job) -> bool:
+    """A `ConcatDataset` cannot be given a list of rows."""
+    is_plain = job.values("DataLoader", "dataset") <= {"TensorDataset", "Subset"}
+    return is_plain and job.values("DataLoader", "collate_fn") <= {"default_collate"}
+
+
+def _plain_order(job: Job, _: str) -> Values:
+    order, size = job.value("DataLoader", "sampler"), job.value("DataLoader", "batch_size")
+    if order not in ("RandomSampler", "SequentialSampler") or not size:
+        return {}
+    return {"order": order, "batch_size": size, "drop_last": job.value("DataLoader", "drop_last")}
+
+
 _PAD_LESS = Remedy(
     "pad_less",
     "Pad each batch only to its longest sequence, as a tokenizer's `padding='longest'` does.",
@@ -224,10 +237,50 @@ _OF_WASTED_WORK = [
     Remedy(
         "vectorize",
         "Replace the loop{at} with operations on whole tensors: stack its items and make one call,"
-        " or use a mask, `gather` or `repeat_interleave`. If each turn needs the result of the"
-        " last, move out of the loop what does not, or give a whole sequence to one call of a"
-        " built-in layer such as `nn.GRU`.",
+        " or use a mask, `gather` or `repeat_interleave`.",
         Effect.ROUNDING,
+        "A layer that looks across its batch, such as `BatchNorm`, would see all turns at once.",
+    ),
+    Remedy(
+        "whole_sequences",
+        "Replace the loop{at} with one call of `nn.LSTM` or `nn.GRU` on the whole sequence. If the"
+        " state is reset along the way, make one call for each stretch between resets. That works"
+        " only if a turn's input does not come from the last turn's output.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "select_labelled",
+        "Before the last layer{at}, keep only the positions that have a label, as with"
+        " `keep = labels != -100`, `hidden[keep]` and `labels[keep]`. Do that after any shift of"
+        " the labels, and only in training if evaluation needs all logits.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "separate_filter",
+        "If the filter{at} is a mean or a Gaussian, apply it along one axis at a time, in"
+        " convolutions whose kernels have size 1 on the other axes.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "broadcast_instead",
+        "Do not repeat the tensor{at}. Give it an axis of size 1, and let the next operation"
+        " broadcast it. If a linear layer takes the joined copies, apply each part of its weight to"
+        " the small tensor that it belongs to, and add the results.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "whole_batches",
+        "The DataLoader{made[DataLoader]} takes a `TensorDataset`'s rows one by one, and stacks"
+        " them again. Give it a `BatchSampler` as its `sampler`, and `batch_size=None`, so that it"
+        " takes each batch in one call.",
+        Effect.ROUNDING,
+        code="# `dataset` stands for the loader's data set.\n"
+        f"{AT_TOP}\nfrom torch.utils.data import BatchSampler, {{order}}\n"
+        f"{argument_of('DataLoader')}\n"
+        "sampler=BatchSampler({order}(dataset), {batch_size}, drop_last={drop_last}),\n"
+        "batch_size=None,\nshuffle=False,\ndrop_last=False,",
+        needs=_stacks_plain_rows,
+        fills=_plain_order,
     ),
     Remedy(
         "keep_outputs",

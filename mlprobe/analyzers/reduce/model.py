@@ -14,6 +14,7 @@ from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
 from mlprobe.analyzers.reduce.gpus import Use
+from mlprobe.analyzers.reduce.inner_loops import Loop
 from mlprobe.analyzers.reduce.memory import Memory
 from mlprobe.analyzers.reduce.settings import Setting
 from mlprobe.analyzers.reduce.stacks import Label, Stack
@@ -242,6 +243,7 @@ class Node:
     sensors: list[Sensor]
     cost_cpu_s: float | None
     memory: Memory[ProcessLifetime] | None = None
+    loop_turns: dict[Loop, int] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from mlprobe.analyzers.reduce import stacks
 from mlprobe.analyzers.reduce.clock import Clock
 from mlprobe.analyzers.reduce.flows import FlowReducer
 from mlprobe.analyzers.reduce.gpus import GpuReducer
+from mlprobe.analyzers.reduce.inner_loops import loop_turns
 from mlprobe.analyzers.reduce.memory import reduce_memory
 from mlprobe.analyzers.reduce.model import Holdings, Machine, Node, Process, ProcessLifetime
 from mlprobe.analyzers.reduce.pieces import Seen, added, thinned
@@ -93,6 +94,7 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         sensors=sensors,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
         memory=reduce_memory(recording, clock, {serial: lives[serial] for serial in lasting}),
+        loop_turns=loop_turns(recording),
     )
 
 

@@ -158,6 +158,8 @@ def aggregating(tasks: pd.DataFrame) -> pd.Series:
 
 
 def stage_rows(tasks: pd.DataFrame, names: pd.Series) -> list[Stage]:
+    if tasks.empty:
+        return []
     groups = tasks.groupby(STAGE)
     sums = groups[["run_s", "gc_s", "deserialize_s"]].sum().round(3)
     table = sums.assign(
@@ -187,6 +189,8 @@ def _keys(tasks: pd.DataFrame) -> list[pd.Series]:
 
 def action_rows(tasks: pd.DataFrame, names: pd.Series, jobs: pd.DataFrame) -> list[SparkAction]:
     """The longest first. A job counts for the call that its last stage belongs to."""
+    if tasks.empty:
+        return []
     groups = tasks.groupby(STAGE)
     stages = groups.agg(
         start_s=("start_s", "min"), end_s=("end_s", "max"), tasks=("task", "nunique")

@@ -153,6 +153,8 @@ class DirectSampler:
                 thread.stack = self._inside.stack_with(thread.stack, inside)
         if inside and self._inside:
             self._inside.sample_native(self._process, thread.tid, inside)
+        if thread.stack and self._inside:
+            self._inside.count_turns(self._process, thread.stack, self._reader.copies, t_us)
         thread.read_us = t_us
 
     def _write(self, thread: _Thread, end_us: int) -> None:

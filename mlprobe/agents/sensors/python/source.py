@@ -16,6 +16,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from mlprobe.agents.sensors.python.excerpts import Excerpts
+from mlprobe.agents.sensors.python.recurrence import is_recurrence
 
 _INSTALLED = re.compile(
     r".*/(?:(?:site|dist)-packages|[^/]+\.(?:zip|egg)|lib(?:64)?/python3[^/]*)/"
@@ -69,6 +70,7 @@ class Source:
         self._imports: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
         self._arguments: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
+        self._loops: dict[int, ast.For] = {}
         # A newer Python's syntax does not parse, but most of its lines do.
         whole = None if by_line else _parse(text)
         pending = [(0, tree) for tree in ([whole] if whole else _parse_lines(self._lines))]
@@ -90,6 +92,9 @@ class Source:
         return sorted(
             names | {real for meanings in passed for real in meanings if real == "io.BytesIO"}
         )
+
+    def has_recurrence_at(self, line: int) -> bool:
+        return line in self._loops and is_recurrence(self._loops[line])
 
     def resolve(self, scope: int, name: str, hops: int = _MOST_HOPS) -> list[str]:
         head, dot, rest = name.partition(".")
@@ -142,6 +147,8 @@ class Source:
             # A line that begins inside a literal would be taken for code, and so not masked.
             for index in range(node.lineno, node.end_lineno or 0):
                 self._lines[index] = ""
+        elif isinstance(node, ast.For):
+            self._loops[node.lineno] = node
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]

@@ -38,6 +38,7 @@ _MOST_KEYWORDS = 16
 _MASKS = {"attention_mask": 0, "src_key_padding_mask": 1, "key_padding_mask": 1}
 # While no mask is found, each look is followed by a longer gap than the last.
 _MASK_GAP_STEP_US, _LONGEST_MASK_GAP_US = 100_000, 5_000_000
+_LOSSES, _ENOUGH_LABELS = ("cross_entropy_loss", "nll_loss_nd"), 20_000
 _MOST_REMEMBERED = 4096
 _INSTRUCTION = layouts.FRAME_INSTRUCTION // 8
 
@@ -82,6 +83,7 @@ class InsideReader:
         self.uses_torch = self.compiles = False
         self.backward_samples = self.named_backward_samples = 0
         self.padding = Padding()  # of all the masks that were seen
+        self.labels = self.ignored = 0  # of all the targets of a loss that were seen
         self.channels_last: bool | None = None  # in any `conv2d` that was seen
         self._next_mask_us = self._mask_looks = 0
         self._operands: dict[int, Tensor] = {}  # of this sample's operator, by their addresses
@@ -194,6 +196,8 @@ class InsideReader:
                     inside = _with_tensors(inside, *found, options=options)
                     if call.name == "conv2d" and tensors and not self.channels_last:
                         self.channels_last = any(map(self.tensors.is_channels_last, tensors[:2]))
+                    if call.name in _LOSSES and self.labels < _ENOUGH_LABELS:
+                        self._count_labels(tensors[1])
         if call and not call.is_torch and not calls:
             return inside
         _, _, words, place = copies[calls[0] - 1 if calls else -1]
@@ -282,6 +286,11 @@ class InsideReader:
                     if padding := self.tensors.padding_in(mask, _MASKS[name]):
                         self.padding = Padding(*map(add, self.padding, padding))
                     return
+
+    def _count_labels(self, target: int) -> None:
+        labels, ignored = self.tensors.ignored_among(target)
+        self.labels += labels
+        self.ignored += ignored
 
     def _local(self, copy: FrameCopy, number: int) -> int:
         return int(copy[2][copy[3] + self._first_local + number]) & -2

@@ -14,6 +14,7 @@ from mlprobe.agents.kernel import elf
 from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.python.cpython.values import Scalar
+from mlprobe.agents.sensors.python.inner_loops import InnerLoops
 from mlprobe.agents.sensors.sensor import Sensor
 from mlprobe.agents.sensors.stack_table import Stack, StackTable
 from mlprobe.agents.sensors.system.tree import Process, Tree
@@ -55,6 +56,7 @@ _CPU_FEATURES = {
 @dataclass
 class _Target:
     reader: InsideReader
+    loops: InnerLoops
     search: Generator[None, None, None] | None = None
     has_searched: bool = False
     version: str | None = None
@@ -97,7 +99,8 @@ class InsideStep(Sensor):
         if not self.wants(process):
             return None
         if not (target := self._targets.get(process)):
-            target = self._targets[process] = _Target(InsideReader(process.pid, interpreter))
+            loops = InnerLoops(process, interpreter, self._table, self.writer)
+            target = self._targets[process] = _Target(InsideReader(process.pid, interpreter), loops)
             self._were_read.add(process.serial)
         try:
             return target.reader.read(state, copies, t_us)
@@ -105,6 +108,13 @@ class InsideStep(Sensor):
             self.fell_short(f"It was switched off: {cause_of(error)}.")
             self._is_on = False
             return None
+
+    def count_turns(
+        self, process: Process, stack: Stack, copies: list[FrameCopy], t_us: int
+    ) -> None:
+        """Call once the frames that were given to `read` have their stack."""
+        if self._is_on and (target := self._targets.get(process)):
+            target.loops.look(stack, copies, t_us)
 
     def reader_of(self, process: Process) -> InsideReader | None:
         target = self._targets.get(process)
@@ -198,6 +208,9 @@ class InsideStep(Sensor):
                 "beyond_longest_share": round(reader.padding.beyond_longest / elements, 3),
             }
             owners.append((0, Found("attention_mask", "", "", 0, shares)))
+        if reader.labels:
+            ignored: dict[str, Scalar] = {"ignored_share": round(reader.ignored / reader.labels, 3)}
+            owners.append((0, Found("labels", "", "", 0, ignored)))
         for address, found in reader.settings.found.items():
             owners.append((target.numbers.setdefault(address, len(target.numbers) + 1), found))
         for number, found in owners:

@@ -53,6 +53,8 @@ _COUNTER_ITEMS = {
     "int64": struct.Struct("=q"),
 }
 _LARGEST_MASK_BYTES = 1 << 20
+# PyTorch's losses leave out this label unless they are told of another.
+_IGNORED_LABEL, _MOST_LABELS = struct.pack("=q", -100), 1 << 14
 
 
 class Tensor(NamedTuple):
@@ -203,6 +205,20 @@ class Tensors:
         for start in range(0, count, columns):
             used |= int.from_bytes(flags[start : start + columns]) ^ padding_row
         return Padding(count, flags.count(mark), rows * (columns - used.bit_count()))
+
+    def ignored_among(self, address: int) -> tuple[int, int]:
+        """How many labels of a plain vector were read, and how many of them a loss ignores."""
+        shape, dtype, device = self.tensor(address)
+        layout = self._layout_of(address)
+        fields = self._checked(address, layout)[1]
+        stride, offset, width = fields[7], fields[12], len(_IGNORED_LABEL)
+        if (len(shape), stride, dtype, device) != (1, 1, "int64", "cpu"):
+            return 0, 0
+        count = min(shape[0], _MOST_LABELS)
+        content = self._interpreter.read(
+            self._data(address, layout) + offset * width, count * width
+        )
+        return count, content.count(_IGNORED_LABEL)
 
     def _data(self, tensor: int, layout: Layout) -> int:
         word = self._interpreter.word

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from mlprobe.agents.sensors.python.cpython import layouts, opcodes
 from mlprobe.agents.sensors.python.cpython.bytecode import Loop, Variable, find_loops
 from mlprobe.agents.sensors.python.cpython.code import HIDDEN, Code, Codes, line_ends, string_at
+from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
 from mlprobe.agents.sensors.python.cpython.interpreter import Interpreter
 from mlprobe.agents.sensors.python.cpython.objects import Objects
 from mlprobe.agents.sensors.stack_table import Frame
@@ -56,7 +57,7 @@ class Site(NamedTuple):
     names: str  # the variables that it assigns or counts with
 
 
-class _Loop(NamedTuple):
+class KnownLoop(NamedTuple):
     shape: Loop
     stack_start: int  # the word of its frame at which the value stack begins
     first_frame: int
@@ -70,7 +71,7 @@ class _Place(NamedTuple):
 
     code: Code
     frame: int
-    loops: tuple[_Loop, ...]
+    loops: tuple[KnownLoop, ...]
 
 
 class LoopReader:
@@ -82,7 +83,7 @@ class LoopReader:
         self._codes = Codes(interpreter, number)
         self._globals = 8 if interpreter.version < (3, 12) else 24
         self._generator_frame = 80 if interpreter.version < (3, 12) else 72
-        self._loops: dict[Code, list[_Loop]] = {}
+        self._loops: dict[Code, list[KnownLoop]] = {}
         self._places: dict[int, _Place] = {}
         self._roots: dict[int, int] = {}
 
@@ -114,6 +115,24 @@ class LoopReader:
                 callers.append(place.frame)
             at += place.code.words
         return found
+
+    def around(self, copy: FrameCopy) -> list[KnownLoop]:
+        """The `for` loops that a frame is in, outermost first."""
+        code, _, words, place = copy
+        if code not in self._loops:
+            if len(self._loops) >= _MOST_REMEMBERED:
+                self._loops.clear()
+            self._loops[code] = self._read_loops(code.start - self._layout.code_instructions, code)
+        unit = (words[place + layouts.FRAME_INSTRUCTION // 8] - code.start) // 2
+        inside = (loop for loop in self._loops[code] if loop.shape.first <= unit <= loop.shape.last)
+        return [loop for loop in inside if loop.shape.slot is not None]
+
+    def least_turns(self, copy: FrameCopy, loop: KnownLoop, t_us: int) -> int:
+        """From 3.12 a range has forgotten its start, so only the turns that are left are sure."""
+        code, _, words, place = copy
+        slots = words[place : place + code.words][loop.stack_start + (loop.shape.slot or 0) :]
+        position, length = self._of_for(slots, t_us, 0)
+        return position if length == UNKNOWN else length - position + 1
 
     def _first_chunk(self, state: int) -> tuple[int, memoryview, int]:
         """Its address, its words, and how many of them are in use. It holds about 100 frames."""
@@ -153,7 +172,7 @@ class LoopReader:
         place = self._places[instruction] = _Place(code, frame, tuple(around))
         return place
 
-    def _read_loops(self, address: int, code: Code) -> list[_Loop]:
+    def _read_loops(self, address: int, code: Code) -> list[KnownLoop]:
         interpreter, objects = self._interpreter, self._objects
 
         def entry(table: int, number: int) -> int:
@@ -181,11 +200,17 @@ class LoopReader:
             first, last = (bisect(table, (unit, math.inf)) for unit in (shape.first, shape.last))
             lines = [line for _, line in table[first : last + 1]]
             header = self._number(Frame(code.name, code.file, min(lines)))
-            loops.append(_Loop(shape, stack_start, header, max(lines), names, counter))
+            loops.append(KnownLoop(shape, stack_start, header, max(lines), names, counter))
         return loops
 
     def _progress(
-        self, code: Code, loop: _Loop, address: int, frame: memoryview, t_us: int, depth: int = 0
+        self,
+        code: Code,
+        loop: KnownLoop,
+        address: int,
+        frame: memoryview,
+        t_us: int,
+        depth: int = 0,
     ) -> Progress:
         shape = loop.shape
         if shape.slot is not None and loop.stack_start + shape.slot < code.words:
@@ -205,7 +230,7 @@ class LoopReader:
         kind = self._objects.type_name(self._interpreter.word(source + layouts.OBJECT_TYPE))
         return (index >> 2, self._objects.size(source)) if kind in _INDEXED else _UNREADABLE
 
-    def _counter(self, loop: _Loop, address: int, frame: memoryview) -> int | None:
+    def _counter(self, loop: KnownLoop, address: int, frame: memoryview) -> int | None:
         objects, word, variable = self._objects, self._interpreter.word, loop.shape.counter
         assert variable
         first_local = self._layout.frame_locals // 8

@@ -1,0 +1,99 @@
+"""Python loops that make many turns within one step."""
+
+import re
+from collections.abc import Iterator
+from math import prod
+
+from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.findings.evidence import Evidence
+from mlprobe.analyzers.findings.finding import LARGE, Finding
+from mlprobe.analyzers.findings.operators import TINY_ELEMENTS, inside, is_forward, shape_at, shapes
+from mlprobe.analyzers.reduce.inner_loops import Loop
+from mlprobe.analyzers.reduce.stacks import Stack
+from mlprobe.analyzers.vocabulary import Section
+from mlprobe.units import percent
+
+# Fewer turns are mostly those over a model's heads, scales or tasks.
+_MANY_TURNS = 10
+# These take as long as the part that they pick, however large the tensor is.
+_INDEXING = ("getitem", "setitem", "item")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell")
+_ONCE_IN_A_STEP = (Section.BACKWARD, Section.OPTIMIZER)
+
+
+def _is_in(loop: Loop, stack: Stack) -> bool:
+    return any(frame.users and loop.holds(frame) for frame in stack.frames)
+
+
+def _long_loops(costs: Costs, evidence: Evidence) -> list[tuple[Loop, Costs]]:
+    """Each with its part of these costs, the largest part first. One that takes steps is the
+    training loop, or lies around that."""
+    stepping = evidence.costs.where(lambda cost: cost.own.stack.section in _ONCE_IN_A_STEP)
+    if not costs or not stepping:
+        return []
+    parts = [
+        (loop, costs.where(lambda cost, loop=loop: _is_in(loop, cost.end.stack)))  # type: ignore[misc]
+        for loop, turns in evidence.loop_turns.items()
+        if turns >= _MANY_TURNS and not any(_is_in(loop, cost.own.stack) for cost, _ in stepping)
+    ]
+    return sorted(parts, key=lambda part: (-part[1].share, part[0].line))
+
+
+def around_most(found: Costs, evidence: Evidence) -> tuple[Loop, int] | None:
+    """The outermost such loop that most of this time is in, and its turns."""
+    for loop, part in _long_loops(found, evidence)[:1]:
+        if 2 * part.share > found.share:
+            return loop, evidence.loop_turns[loop]
+    return None
+
+
+def _has_small_operators(looped: Costs) -> bool:
+    """By their first operands, since a layer's weights are large however few rows it is given."""
+
+    def is_small(cost: Cost) -> bool:
+        return inside(cost).operator in _INDEXING or prod(shape_at(cost, 0)) <= TINY_ELEMENTS
+
+    read = looped.where(shapes)
+    return bool(read) and 3 * read.where(is_small).share >= 2 * read.share
+
+
+def _goes_through_layers(loop: Loop, turns: int, looped: Costs) -> bool:
+    """It calls modules, and their names count up with its turns."""
+
+    def calls_a_module(cost: Cost) -> bool:
+        frames = cost.own.stack.frames
+        depth = next(depth for depth, frame in enumerate(frames) if loop.holds(frame))
+        return any(frame.module == "torch.nn.modules.module" for frame in frames[depth:])
+
+    names = looped.where(calls_a_module).by(lambda cost: inside(cost).module)
+    numbers = [int(number) for name in names for number in re.findall(r"\d+", name)]
+    return len(names) > 1 and 2 * max(numbers, default=0) >= turns
+
+
+def loop_in_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    if evidence.job.on_gpu:
+        return
+    # Without gradients, the loop may be one of acting or decoding, around the whole model.
+    forward = unclaimed.where(lambda cost: is_forward(cost) and inside(cost).grad is not False)
+    for loop, looped in _long_loops(forward, evidence):
+        turns = evidence.loop_turns[loop]
+        if not _has_small_operators(looped) or _goes_through_layers(loop, turns, looped):
+            continue
+        layer = looped.largest(lambda cost: inside(cost).operator)
+        if loop.recurs and layer not in _RECURRENT:
+            continue  # it has no form without the loop, though a compiler may help
+        # Each of those calls is made again, one by one, in the backward pass.
+        backward = unclaimed.where(lambda cost: inside(cost).backward)
+        found = looped + backward.times(looped.share / evidence.sections[Section.FORWARD])
+        if found.share < LARGE:
+            return
+        remedy = "whole_sequences" if loop.recurs else "vectorize"
+        yield Finding(
+            found,
+            f"The loop at {loop.frame.place} makes {turns:,} turns or more, and calls small"
+            " operators in each. With their backward pass, that takes about"
+            f" {percent(found.share)} of training.",
+            [evidence.advise(remedy, 0.8 * found.share, loop.frame)],
+            place=loop.frame.place,
+        )
+        return
