@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 from msgspec.structs import replace
 
 from mlprobe.analyzers.capture import analyze_capture
@@ -25,6 +26,8 @@ from mlprobe.recording.schema import MAGIC, SUFFIX
 from mlprobe.recording.staging import files_under, recordings_in, staged_in
 
 
+# Where pyarrow is installed, pandas gives it every label. That slows small tables down.
+@pd.option_context("mode.string_storage", "python")
 def analyze_paths(
     paths: list[Path],
     engine: Engine = local,
