@@ -30,6 +30,7 @@ _SAMPLERS_PART = 0.5
 
 _MAX_TICK_HZ, _MIN_TICK_HZ = 50.0, 1.0
 _FIRST_TICK_HZ, _AMPLE_TICK_HZ = 20.0, 10.0
+_TEAM_TICK_HZ = 1.5
 _SURVEY_US, _SPARING_SURVEY_US = 1_000_000, 2_000_000
 _MAX_STACK_HZ = 100.0
 # A stack costs a fraction of a tick, and a line's share needs far more samples than a verdict.
@@ -76,6 +77,7 @@ class Budget:
     def survey_us(self, t_us: int) -> int:
         """The time between readings of the slow counters, which cost as much as a few ticks."""
         short = not self.dense_us(t_us) and self.tick_hz < _AMPLE_TICK_HZ
+        short |= self.team_fills_the_cores and self.stacks_per_tick < _STACKS_PER_TICK
         return _SPARING_SURVEY_US if short else _SURVEY_US
 
     def most_stack_hz(self, t_us: int) -> float:
@@ -136,9 +138,16 @@ class Budget:
     def _set_rates(self, t_us: int, tick_hz: float) -> None:
         late_hz = _LATE_TICK_HZ_PER_PERCENT * max(self._percent, DEFAULT_PERCENT)
         most_hz = _MAX_TICK_HZ if self.dense_us(t_us) else min(late_hz, _MAX_TICK_HZ)
+        if self.team_fills_the_cores:
+            # The kernel's counters give such a job its verdict, so stacks come before ticks. Read
+            # this seldom, and with its operator, a stack costs about as much as a tick.
+            readings_hz = tick_hz * (1 + self.stacks_per_tick)
+            affordable = min(max(readings_hz // _TEAM_TICK_HZ - 1, 1), _STACKS_PER_TICK)
+            tick_hz = readings_hz / (1 + affordable)
+        else:
+            # When ticks are few, a verdict needs them more than the lines need stacks.
+            affordable = min(max(2 * min(tick_hz, most_hz) - 2, 1), _STACKS_PER_TICK)
         self.tick_hz = min(max(tick_hz, _MIN_TICK_HZ), most_hz)
-        # When ticks are few, a verdict needs them more than the lines need stacks.
-        affordable = min(max(2 * self.tick_hz - 2, 1), _STACKS_PER_TICK)
         self.stacks_per_tick = round(min(self.most_stack_hz(t_us) / self.tick_hz, affordable))
 
     def _allowed(self, t_us: int) -> float:

@@ -40,6 +40,15 @@ def test_beside_a_team_on_every_core_the_budget_is_of_one_core():
     assert 0.002 < settled_cores(budget) < 0.005
 
 
+def test_beside_a_team_stacks_come_before_ticks():
+    budget, cpu_s = Budget(), 0.0
+    budget.team_fills_the_cores = True
+    for second in range(1, 29):
+        budget.adapt(second * 1_000_000, cpu_s)
+        cpu_s += budget.tick_hz * (1 + budget.stacks_per_tick) * 0.001
+    assert 1.5 <= budget.tick_hz < 2 and budget.stacks_per_tick >= 5
+
+
 def test_flight_recorders_threads_count_towards_the_budget():
     assert 0.007 < settled_cores(Budget(), flight_recorder_cores=0.003) < 0.01
 
