@@ -50,7 +50,7 @@ from mlprobe.recording.ranks import rank_of
 from mlprobe.recording.schema import LEFT_RUNNING
 from mlprobe.recording.writer import Writer
 
-# Ticks come at least every 1.5 s, and a busy machine adds little to that.
+# Ticks come at least every 2.2 s, and a busy machine adds little to that.
 _GAP_US = 5_000_000
 # Children inherit limits, so the youngest processes show those of the ones that fork.
 _YOUNGEST = 16

@@ -28,7 +28,8 @@ _CORES_BESIDE_A_TEAM = 0.85
 # For py-spy, while any is running.
 _SAMPLERS_PART = 0.5
 
-_MAX_TICK_HZ, _MIN_TICK_HZ = 50.0, 1.0
+_MAX_TICK_HZ, _MIN_TICK_HZ = 50.0, 0.7
+_JITTER = 0.5
 _FIRST_TICK_HZ, _AMPLE_TICK_HZ = 20.0, 10.0
 _TEAM_TICK_HZ = 1.5
 _SURVEY_US, _SPARING_SURVEY_US = 1_000_000, 2_000_000
@@ -69,6 +70,11 @@ class Budget:
     def is_raised(self) -> bool:
         """Whether the user keeps it as high as it is at first."""
         return self._percent >= EARLY_PERCENT
+
+    @property
+    def longest_pause_us(self) -> float:
+        """Between two readings of a busy thread's stack."""
+        return (1 + _JITTER) * 1e6 / self.tick_hz / self.stacks_per_tick
 
     def dense_us(self, t_us: int) -> int:
         """For how much longer the rates are raised."""
@@ -126,7 +132,7 @@ class Budget:
 
     def pause_s(self, parts: int = 1) -> float:
         """One of so many parts of the time between ticks, jittered to stay off the job's rhythm."""
-        return random.uniform(0.5, 1.5) / self.tick_hz / parts
+        return random.uniform(1 - _JITTER, 1 + _JITTER) / self.tick_hz / parts
 
     def _aim_early(self, then_us: int, t_us: int, used_s: float) -> None:
         allowed = self._allowed(t_us)

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _CAP_S = 60
 _LOOK_S = 0.02
-# Live agents append about once a second. One that is silent for longer has died.
-_SILENCE_S = 3.0
+# A live agent appends about once a second, and every four at the least. A silent one has died.
+_SILENCE_S = 5.0
 
 
 def report_on(folder: Path, recording: Path | None = None) -> None:

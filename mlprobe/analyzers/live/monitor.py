@@ -14,8 +14,8 @@ from mlprobe.analyzers.summary import Summary
 from mlprobe.analyzers.vocabulary import TEAM, Role
 from mlprobe.recording.follow import RunFollower
 
-# Agents append once a second, and a shared file system may be a few seconds behind.
-SILENT_S = 5.0
+# Agents append every one to four seconds, and a shared file system may be a few seconds behind.
+SILENT_S = 6.0
 # Nobody waits for a node that has been silent this long. NFS caches a file's length for up to 60 s.
 _LOST_S = 90.0
 # CPU seconds of analysis in one refresh. The first verdict is awaited, and so gets more.

@@ -160,7 +160,8 @@ class PythonStacks(Sensor):
         self._choose_busiest(t_us)
         if not (self._budget.team_fills_the_cores and self._budget.dense_us(t_us)):
             self._table.capture_earned(_LINES_PER_SURVEY)
-        if self._table.take_new_work_us() >= _NEW_WORK_US:
+        # One sample of a rare line stands for a whole pause, and is no such change.
+        if self._table.take_new_work_us() > max(_NEW_WORK_US, self._budget.longest_pause_us):
             self._budget.notice_new_work(t_us)
         self._budget.samplers_running = any(not target.direct for target in self._spying)
         if any(target.spy.running for target in self._spying) and self._room() < 0:
