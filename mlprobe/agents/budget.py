@@ -94,6 +94,8 @@ class Budget:
         """The job has begun something that it has not done before, so sample it densely."""
         if self.dense_us(t_us) > _NEW_WORK_US / 2:
             return
+        if self.tick_hz == _MIN_TICK_HZ and self._debt_s > self._saved_s:
+            return  # this job costs more than the budget at any rate
         before = self._cores(max(t_us, self._dense_until_us))
         early = self._allowed(0) * _EARLY_AIM
         affordable = self._saved_s * _NEW_WORK_PART / _NEW_WORK_US * 1e6

@@ -76,6 +76,15 @@ def test_work_that_begins_late_is_sampled_densely_and_the_budget_still_holds():
     assert cpu_s < 2 * (0.02 * 30 + 0.005 * 47)
 
 
+def test_new_work_does_not_raise_the_rates_of_a_job_that_is_over_the_budget_at_the_lowest():
+    budget = Budget()
+    for second in range(1, 200):
+        budget.adapt(second * 1_000_000, 0.02 * second)
+    lowest_hz = budget.tick_hz
+    budget.notice_new_work(200_000_000)
+    assert budget.tick_hz == lowest_hz < 1
+
+
 @pytest.mark.parametrize("text", ["0", "80", "nan", "much"])
 def test_a_budget_that_makes_no_sense_is_refused(text):
     done = mlprobe("run", "--budget", text, "--", "true")
