@@ -1,6 +1,6 @@
 """The ten largest operators and modules, against torch.profiler on the same steps.
 
-    python -m benchmarks.operators [--seconds 20] [--budget PERCENT] [--details] [JOB...]
+    python -m benchmarks.operators [--seconds 20] [--budget PERCENT] [--threads 1] [--details] [JOB...]
 
 Prints a row of CSV for each job. Errors are in points of the steps' time. `gpt2` needs
 transformers, and `lora` peft and accelerate too.
@@ -21,11 +21,12 @@ JOBS = ("cnn", "lstm", "gru", "mlp", "encoder", "gpt2", "lora")
 LARGEST = 10
 
 
-def record(job, seconds, budget):
+def record(job, options):
     with tempfile.TemporaryDirectory() as folder:
         script, truth = Path(__file__).with_name("jobs.py").resolve(), Path(folder, "truth.json")
         run = [sys.executable, "-m", "mlprobe", "run", "--without", "report", "-o", "run"]
-        command = [*run, "--budget", budget, "--", sys.executable, script, job, str(seconds), truth]
+        run += ["--budget", options.budget, "--", "env", f"OMP_NUM_THREADS={options.threads}"]
+        command = [*run, sys.executable, script, job, str(options.seconds), truth]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return read(next(Path(folder, "run").glob("*.mlprobe"))), json.loads(truth.read_text())
 
@@ -55,8 +56,8 @@ def worst_error(ours, theirs, total_s, details):
     return max(errors)
 
 
-def compare(job, seconds, budget, details):
-    recording, truth = record(job, seconds, budget)
+def compare(job, options):
+    recording, truth = record(job, options)
     operators, modules, checked, wrong = Counter(), Counter(), 0, 0
     for inside, span in seconds_by_inside(recording, truth).items():
         operators[inside.operator] += span
@@ -74,8 +75,8 @@ def compare(job, seconds, budget, details):
         theirs = truth["operators"]
         theirs["AccumulateGrad"] = theirs.pop("torch::autograd::AccumulateGrad")
     total_s = truth["end"] - truth["start"]
-    operator_error = worst_error(operators, truth["operators"], total_s, details)
-    module_error = worst_error(modules, truth["modules"], total_s, details)
+    operator_error = worst_error(operators, truth["operators"], total_s, options.details)
+    module_error = worst_error(modules, truth["modules"], total_s, options.details)
     windows = recording["stack_windows"]
     starts = windows.t_us / 1e6 + recording.header.started_at
     samples = windows.taken[starts.between(truth["start"], truth["end"])].sum()
@@ -86,8 +87,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("jobs", nargs="*", default=JOBS)
 parser.add_argument("--seconds", type=float, default=20)
 parser.add_argument("--budget", default="0.5", help="as for mlprobe run")
+parser.add_argument("--threads", type=int, default=1, help="of the job")
 parser.add_argument("--details", action="store_true", help="torch.profiler's shares, then ours")
 options = parser.parse_args()
 print("job,samples,worst_operator_points,worst_module_points,shapes_checked,shapes_wrong")
 for name in options.jobs:
-    compare(name, options.seconds, options.budget, options.details)
+    compare(name, options)

@@ -186,6 +186,5 @@ def lora(seconds):
 JOBS = {job.__name__: job for job in (cnn, lstm, gru, mlp, encoder, gpt2, lora)}
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     watch = JOBS[sys.argv[1]](float(sys.argv[2]))
     Path(sys.argv[3]).write_text(json.dumps(watch.result()))
