@@ -1,6 +1,6 @@
 """The ten largest operators and modules, against torch.profiler on the same steps.
 
-    python -m benchmarks.operators [--seconds 20] [--budget PERCENT] [--threads 1] [--details] [JOB...]
+    python -m benchmarks.operators [--seconds 20] [--budget PERCENT] [--threads 1] [JOB...]
 
 Prints a row of CSV for each job. Errors are in points of the steps' time. `gpt2` needs
 transformers, and `lora` peft and accelerate too.

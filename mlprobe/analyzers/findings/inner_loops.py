@@ -15,8 +15,8 @@ from mlprobe.units import percent
 
 # Fewer turns are mostly those over a model's heads, scales or tasks.
 _MANY_TURNS = 10
-# These take as long as the part that they pick, however large the tensor is.
-_INDEXING = ("getitem", "setitem", "item")
+# These are called for each part that is picked, however large the tensor is.
+_INDEXING = ("getitem", "setitem", "item", "CopySlices", "SelectBackward0", "SliceBackward0")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell")
 _ONCE_IN_A_STEP = (Section.BACKWARD, Section.OPTIMIZER)
 
@@ -47,14 +47,21 @@ def around_most(found: Costs, evidence: Evidence) -> tuple[Loop, int] | None:
     return None
 
 
-def _has_small_operators(looped: Costs) -> bool:
+def _small_part(costs: Costs) -> float:
     """By their first operands, since a layer's weights are large however few rows it is given."""
 
     def is_small(cost: Cost) -> bool:
         return inside(cost).operator in _INDEXING or prod(shape_at(cost, 0)) <= TINY_ELEMENTS
 
-    read = looped.where(shapes)
-    return bool(read) and 3 * read.where(is_small).share >= 2 * read.share
+    read = costs.where(shapes)
+    return read.where(is_small).share / read.share if read else 0
+
+
+def _builds_the_graph(cost: Cost) -> bool:
+    """A loss may call no module. Without gradients, a loop may be one of acting or decoding."""
+    if cost.own.stack.section is Section.OTHER:
+        return bool(inside(cost).grad)
+    return is_forward(cost) and inside(cost).grad is not False
 
 
 def _goes_through_layers(loop: Loop, turns: int, looped: Costs) -> bool:
@@ -73,18 +80,18 @@ def _goes_through_layers(loop: Loop, turns: int, looped: Costs) -> bool:
 def loop_in_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if evidence.job.on_gpu:
         return
-    # Without gradients, the loop may be one of acting or decoding, around the whole model.
-    forward = unclaimed.where(lambda cost: is_forward(cost) and inside(cost).grad is not False)
+    forward = unclaimed.where(_builds_the_graph)
+    backward = unclaimed.where(lambda cost: inside(cost).backward)
     for loop, looped in _long_loops(forward, evidence):
         turns = evidence.loop_turns[loop]
-        if not _has_small_operators(looped) or _goes_through_layers(loop, turns, looped):
+        if 3 * _small_part(looped) < 2 or _goes_through_layers(loop, turns, looped):
             continue
         layer = looped.largest(lambda cost: inside(cost).operator)
         if loop.recurs and layer not in _RECURRENT:
             continue  # it has no form without the loop, though a compiler may help
         # Each of those calls is made again, one by one, in the backward pass.
-        backward = unclaimed.where(lambda cost: inside(cost).backward)
-        found = looped + backward.times(looped.share / evidence.sections[Section.FORWARD])
+        part = min(looped.share / (forward.share * _small_part(forward)), 1)
+        found = looped + backward.times(part * _small_part(backward))
         if found.share < LARGE:
             return
         remedy = "whole_sequences" if loop.recurs else "vectorize"

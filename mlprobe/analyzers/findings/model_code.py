@@ -66,7 +66,10 @@ def _has_logits(shape: Shape, logits: Shape) -> bool:
 
 
 def _wide_filter(cost: Cost) -> Shape | None:
-    """The weight of a convolution that slides one window over each channel."""
+    """The weight of a convolution that slides one window over each channel. A layer's weight
+    was learnt once, even if it is frozen now."""
+    if (inside(cost).module_class or "").startswith("Conv"):
+        return None
     weight = shape_at(cost, 1)
     is_window = weight[1:2] == (1,) and min(weight[2:], default=0) >= _WIDE_FILTER
     return weight if inside(cost).operator in ("conv2d", "conv3d") and is_window else None
@@ -88,7 +91,7 @@ def fixed_filter(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if is_learnt or not backward or found.share < LARGE or not line:
         return
     # Each pass also reads and writes the whole tensor, so it gains less than its products suggest.
-    saved = found.share * (1 - 1 / len(window)) * (1 - sum(window) / prod(window))
+    saved = 0.9 * found.share * (1 - sum(window) / prod(window))
     yield Finding(
         found,
         f"A filter of {written(window)} that is not learnt slides over each channel at"

@@ -237,7 +237,8 @@ _OF_WASTED_WORK = [
     Remedy(
         "vectorize",
         "Replace the loop{at} with operations on whole tensors: stack its items and make one call,"
-        " or use a mask, `gather` or `repeat_interleave`.",
+        " or use a mask, `gather` or `repeat_interleave`. A layer that keeps a state between its"
+        " calls must stay in the loop.",
         Effect.ROUNDING,
         "A layer that looks across its batch, such as `BatchNorm`, would see all turns at once.",
     ),

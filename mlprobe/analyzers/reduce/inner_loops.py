@@ -11,7 +11,7 @@ class Loop(NamedTuple):
     file: str
     line: int
     last_line: int
-    recurs: bool  # a turn reads what the last one assigned
+    recurs: bool  # a turn may depend on the last
 
     @property
     def frame(self) -> Frame:

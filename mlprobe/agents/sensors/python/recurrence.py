@@ -1,30 +1,53 @@
-"""Whether a loop's turns depend on one another, as far as its own lines show."""
+"""Whether a loop's turns may depend on one another, as far as its own lines show."""
 
 import ast
 from collections.abc import Iterator
 
 _VARIABLES = (ast.Name, ast.Attribute, ast.Subscript)
+_COLLECTING = ("append", "extend", "insert", "add", "print")
 
 
 def is_recurrence(loop: ast.For) -> bool:
-    """A turn reads what the last one assigned. Adding up or joining the results does not count."""
+    body = [node for statement in loop.body for node in ast.walk(statement)]
+    items = {ast.unparse(target) for target in _unpacked(loop.target)}
+    # Turns that are given nothing of their own can differ only by what the earlier ones left.
+    if not any(isinstance(node, ast.Name) and node.id in items for node in body):
+        return True
+    return any(map(_may_keep_state, body)) or _reads_the_last_turn(body, items)
+
+
+def _may_keep_state(node: ast.AST) -> bool:
+    """A call whose result is dropped, and that neither collects nor writes into a tensor."""
+    if not isinstance(node, ast.Expr) or not isinstance(node.value, ast.Call):
+        return False
+    name = ast.unparse(node.value.func).rpartition(".")[2]
+    return name not in _COLLECTING and not name.endswith("_")
+
+
+def _reads_the_last_turn(body: list[ast.AST], assigned: set[str]) -> bool:
+    """Adding up or joining the results does not count."""
     read: set[str] = set()
-    assigned = {ast.unparse(target) for target in _unpacked(loop.target)}
-    inside = (node for statement in loop.body for node in ast.walk(statement))
-    steps = [n for n in inside if isinstance(n, ast.For | ast.Assign | ast.AugAssign | ast.Expr)]
-    for node in sorted(steps, key=lambda step: (step.lineno, step.col_offset)):
-        if isinstance(node, ast.For):
-            assigned |= {ast.unparse(target) for target in _unpacked(node.target)}
+    steps = [n for n in body if isinstance(n, ast.For | ast.Assign | ast.AugAssign | ast.Expr)]
+    for step in sorted(steps, key=lambda step: (step.lineno, step.col_offset)):
+        if isinstance(step, ast.For):
+            assigned = assigned | _written_by(step)
             continue
-        targets = node.targets if isinstance(node, ast.Assign) else []
-        names = {ast.unparse(one) for target in targets for one in _unpacked(target)}
-        gathered = set(_gathered(node.value)) & names
-        operands = (one for one in ast.walk(node.value) if isinstance(one, _VARIABLES))
+        names = _written_by(step)
+        gathered = set(_gathered(step.value)) & names
+        operands = (node for node in ast.walk(step.value) if isinstance(node, _VARIABLES))
         read |= set(map(ast.unparse, operands)) - gathered - assigned
         if names & read:
             return True
-        assigned |= names - gathered
+        if isinstance(step, ast.Assign):
+            assigned = assigned | (names - gathered)
     return False
+
+
+def _written_by(step: ast.For | ast.Assign | ast.AugAssign | ast.Expr) -> set[str]:
+    if isinstance(step, ast.Expr):
+        return set()
+    targets = step.targets if isinstance(step, ast.Assign) else [step.target]
+    return {ast.unparse(one) for target in targets for one in _unpacked(target)}
 
 
 def _unpacked(target: ast.expr) -> Iterator[ast.expr]:
