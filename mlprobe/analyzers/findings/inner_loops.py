@@ -8,6 +8,7 @@ from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, Finding
 from mlprobe.analyzers.findings.operators import TINY_ELEMENTS, inside, is_forward, shape_at, shapes
+from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.reduce.inner_loops import Loop
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.vocabulary import Section
@@ -57,11 +58,16 @@ def _small_part(costs: Costs) -> float:
     return read.where(is_small).share / read.share if read else 0
 
 
-def _builds_the_graph(cost: Cost) -> bool:
-    """A loss may call no module. Without gradients, a loop may be one of acting or decoding."""
-    if cost.own.stack.section is Section.OTHER:
+def _runs_the_model(cost: Cost) -> bool:
+    """A loss may call no module."""
+    section = cost.own.stack.section
+    if section is Section.OTHER:
         return bool(inside(cost).grad)
-    return is_forward(cost) and inside(cost).grad is not False
+    return is_forward(cost) or (section is Section.EVALUATION and inside(cost).grad is not None)
+
+
+def _has_gradients(cost: Cost) -> bool:
+    return inside(cost).grad is not False and cost.own.stack.section is not Section.EVALUATION
 
 
 def _goes_through_layers(loop: Loop, turns: int, looped: Costs) -> bool:
@@ -77,30 +83,35 @@ def _goes_through_layers(loop: Loop, turns: int, looped: Costs) -> bool:
     return len(names) > 1 and 2 * max(numbers, default=0) >= turns
 
 
+def _remedy_for(loop: Loop, looped: Costs) -> str | None:
+    """A recurrence has no form without its loop, unless PyTorch has a layer for it."""
+    is_trained = 2 * looped.where(_has_gradients).share > looped.share
+    if not loop.recurs:
+        return "vectorize" if is_trained else "call_in_batches"
+    is_built_in = looped.largest(lambda cost: inside(cost).operator) in _RECURRENT
+    return "whole_sequences" if is_trained and is_built_in else None
+
+
 def loop_in_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if evidence.job.on_gpu:
         return
-    forward = unclaimed.where(_builds_the_graph)
+    forward = unclaimed.where(_runs_the_model)
+    trained = forward.where(_has_gradients)
+    small_share = trained.share * _small_part(trained)
     backward = unclaimed.where(lambda cost: inside(cost).backward)
     for loop, looped in _long_loops(forward, evidence):
-        turns = evidence.loop_turns[loop]
-        if 3 * _small_part(looped) < 2 or _goes_through_layers(loop, turns, looped):
+        turns, remedy = evidence.loop_turns[loop], _remedy_for(loop, looped)
+        if not remedy or 3 * _small_part(looped) < 2 or _goes_through_layers(loop, turns, looped):
             continue
-        layer = looped.largest(lambda cost: inside(cost).operator)
-        if loop.recurs and layer not in _RECURRENT:
-            continue  # it has no form without the loop, though a compiler may help
         # Each of those calls is made again, one by one, in the backward pass.
-        part = min(looped.share / (forward.share * _small_part(forward)), 1)
+        part = min(float(ratio(looped.where(_has_gradients).share, small_share)), 1)
         found = looped + backward.times(part * _small_part(backward))
-        if found.share < LARGE:
-            return
-        remedy = "whole_sequences" if loop.recurs else "vectorize"
-        yield Finding(
-            found,
-            f"The loop at {loop.frame.place} makes {turns:,} turns or more, and calls small"
-            " operators in each. With their backward pass, that takes about"
-            f" {percent(found.share)} of training.",
-            [evidence.advise(remedy, 0.8 * found.share, loop.frame)],
-            place=loop.frame.place,
-        )
+        if found.share >= LARGE:
+            yield Finding(
+                found,
+                f"The loop at {loop.frame.place} makes {turns:,} turns or more, with small"
+                f" operators in each. They take about {percent(found.share)} of training.",
+                [evidence.advise(remedy, 0.8 * found.share, loop.frame)],
+                place=loop.frame.place,
+            )
         return

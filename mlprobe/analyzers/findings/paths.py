@@ -9,6 +9,7 @@ from mlprobe.analyzers.findings import (
     data,
     gpu,
     inner_loops,
+    large_tensors,
     loop,
     model_code,
     operators,
@@ -93,7 +94,16 @@ _OF_OPERATORS = (
     ),
     # After the optimizer's, since fusing saves much of the same time and leaves learning alone.
     backward.dense_embedding,
+    large_tensors.pairwise_tensor,
     backward.slow_backward,
+    PathRule(
+        "recomputed_activations",
+        wasted_work.is_recomputing,
+        NOTICEABLE,
+        "Gradient checkpointing runs the forward pass again{at}, for {share} of training.",
+        (Fix("keep_activations", 1),),
+        holds=wasted_work.has_memory_to_spare,
+    ),
     PathRule(
         "slow_dtype",
         precision.is_in_half,
@@ -331,6 +341,7 @@ PATH_RULES = (
         ),
         details=loop.most_of_all,
     ),
+    inner_loops.loop_in_model,
     model_code.frozen_model,
     PathRule(
         "frequent_evaluation",
@@ -359,7 +370,6 @@ PATH_RULES = (
         measured=loop.behind_gil,
         details=loop.rival_for_gil,
     ),
-    inner_loops.loop_in_model,
     PathRule(
         "small_operations",
         operators.is_in_model,
@@ -382,6 +392,7 @@ PATH_RULES = (
     model_code.ignored_labels,
     model_code.fixed_filter,
     model_code.repeated_tensors,
+    large_tensors.unfused_attention,
     *_OF_THE_WHOLE_MODEL,
     PathRule(
         "idle_cores",

@@ -30,6 +30,8 @@ _ROWS_PER_READ = 16
 _LAYERS = {"linear": (0, 1), "addmm": (1, 2), "AddmmBackward0": (0, 3), "MmBackward0": (0, 2)}
 # Building the graph takes about this part of a forward pass, beside the memory that it holds.
 _GRAPH_PART = 0.1
+# We cannot tell how large the activations are, so memory must have room to grow this many times.
+_MEMORY_GROWTH = 5
 _WHOLE_SAMPLERS = {"RandomSampler", "SequentialSampler"}
 # These give the user's loader a sampler of their own, in a copy that we may not have seen.
 _SHARD_LOADERS = "accelerate.* *lightning*.* ray.train.* deepspeed.*"
@@ -156,6 +158,19 @@ def no_grad(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
     shared = {frame for cost, _ in training for frame in cost.own.stack.frames}
     line = found.largest(lambda cost: outermost_apart(cost, shared))
     return evidence.advise("no_grad_evaluation", found.share, line)
+
+
+def is_recomputing(cost: Cost) -> bool:
+    stack = cost.own.stack
+    if not inside(cost).backward or inside(cost).grad is None:  # autograd's own have no grad mode
+        return False
+    return any(frame.module == "torch.utils.checkpoint" for frame in stack.frames)
+
+
+def has_memory_to_spare(_: Costs, evidence: Evidence) -> bool:
+    used = [(h.memory.peak_used_bytes, h.memory.limit_bytes) for h in evidence.memory.values()]
+    has_room = bool(used) and all(_MEMORY_GROWTH * peak <= limit for peak, limit in used)
+    return has_room and not evidence.job.on_gpu
 
 
 def unsharded_data(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:

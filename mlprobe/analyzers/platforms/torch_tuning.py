@@ -270,6 +270,32 @@ _OF_WASTED_WORK = [
         Effect.ROUNDING,
     ),
     Remedy(
+        "multiply_matrices",
+        "Compute the sums{at} without that tensor: with `torch.cdist` for distances, or with"
+        " `torch.einsum` for products.",
+        Effect.ROUNDING,
+        "`cdist` is less exact for points that nearly coincide.",
+    ),
+    Remedy(
+        "fused_attention",
+        "Compute the attention{at} with `F.scaled_dot_product_attention`, unless its weights are"
+        " used for something else. `nn.MultiheadAttention` does so with `need_weights=False`, and a"
+        " Hugging Face model with `attn_implementation='sdpa'`.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "keep_activations",
+        "Call the blocks without `checkpoint`, or turn `gradient_checkpointing` off. The job then"
+        " needs more memory, perhaps several times as much, so try a few steps first.",
+        Effect.NONE,
+    ),
+    Remedy(
+        "call_in_batches",
+        "Give the model a batch of a few hundred of the items that the loop{at} goes through, in"
+        " place of a few at a time.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
         "whole_batches",
         "The DataLoader{made[DataLoader]} takes a `TensorDataset`'s rows one by one, and stacks"
         " them again. Give it a `BatchSampler` as its `sampler`, and `batch_size=None`, so that it"

@@ -40,9 +40,13 @@ def with_evaluation(
     aside = _between_steps(trains[order], spans_s) if suspects and trains.any() else None
 
     evaluating: set[int] = set()
-    for places in suspects.values():
+    only_predicts = np.array([_only_predicts(stack) for stack in listed], bool)[order]
+    for suspect, places in suspects.items():
         its_s = spans_s * np.isin(order, places)
-        if aside is not None:
+        # Where epochs are not much longer than the gaps between samples, their order says little.
+        if not isinstance(suspect, Frame) and 3 * (its_s @ only_predicts) > its_s.sum():
+            is_evaluation = True
+        elif aside is not None:
             is_evaluation = 2 * (its_s @ aside) > its_s.sum()
         else:
             is_evaluation = _trains_elsewhere(listed, set(places)) or _comes_in_bursts(
@@ -96,6 +100,10 @@ def _is_testing(stack: Stack) -> bool:
     if stack.inside and stack.inside.training is not None:
         return not stack.inside.training
     return Tag.WITHOUT_GRADIENTS in stack.tags and stack.section is Section.FORWARD
+
+
+def _only_predicts(stack: Stack) -> bool:
+    return bool(stack.inside and stack.inside.training is False and stack.inside.grad is False)
 
 
 def _between_steps(trains: NDArray[np.bool_], spans_s: Series) -> NDArray[np.bool_]:

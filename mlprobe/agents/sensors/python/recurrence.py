@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 _VARIABLES = (ast.Name, ast.Attribute, ast.Subscript)
-_COLLECTING = ("append", "extend", "insert", "add", "print")
+_COLLECTING = ("append", "extend", "insert", "add", "update", "print")
 
 
 def is_recurrence(loop: ast.For) -> bool:

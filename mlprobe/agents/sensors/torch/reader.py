@@ -189,7 +189,8 @@ class InsideReader:
             with contextlib.suppress(*TORN):
                 found, tensors = self._tensors_of(call)
                 options = self._options_of(call) if call.name in _CONVOLUTIONS else ()
-                if self._operators.has_moved(copies[-1]):
+                # A quick loop may have come round meanwhile. The second reading is far quicker.
+                if self._operators.has_moved(copies[-1]) or self._tensors_of(call)[0] != found:
                     tensors = []
                     self._operands.clear()
                 else:
