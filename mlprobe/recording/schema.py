@@ -66,6 +66,10 @@ TABLES: dict[str, str] = {
     ),
     # Increments: the native function that an inside's operator was seen in. `symbol` may be empty.
     "native_symbols": "inside library:str symbol:str count",
+    # Of a large matrix that was multiplied: how many of its numbers were read, and were zero.
+    "zeros": "shape:list read zeros",
+    # Whether a module's `weight` stayed the same while another's changed, so far.
+    "still_weights": "model:str module:str still",
     # Written when it changes. `object` tells a process's owners apart, and `value` is JSON. If it
     # is not known where the user's code assigns the owner, `file` is empty.
     "settings": "t_us process object owner:str variable:str name:str value:str file:str line",

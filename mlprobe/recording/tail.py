@@ -40,6 +40,7 @@ _KEYS = {
     "settings": "process object owner name",
     "loops": "loop",
     "inner_loops": "frame",
+    "still_weights": "model module still",
     "flows": "flow",
     "flow_holders": "flow",
     "spark_stages": "application stage attempt",

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from math import prod
 
+from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
-from mlprobe.analyzers.findings.finding import LARGE, Finding
+from mlprobe.analyzers.findings.finding import LARGE, Advice, Finding
 from mlprobe.analyzers.findings.operators import TINY_ELEMENTS, inside, is_forward, shape_at, shapes
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.reduce.inner_loops import Loop
@@ -107,11 +108,33 @@ def loop_in_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         part = min(float(ratio(looped.where(_has_gradients).share, small_share)), 1)
         found = looped + backward.times(part * _small_part(backward))
         if found.share >= LARGE:
-            yield Finding(
-                found,
-                f"The loop at {loop.frame.place} makes {turns:,} turns or more, with small"
-                f" operators in each. They take about {percent(found.share)} of training.",
-                [evidence.advise(remedy, 0.8 * found.share, loop.frame)],
-                place=loop.frame.place,
-            )
+            advice = evidence.advise(remedy, 0.8 * found.share, loop.frame)
+            yield _finding(loop, turns, found, advice)
         return
+
+
+def loop_over_rows(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """With no framework, any loop may be the training. But one whose own lines do all of its work,
+    and show that no turn needs the last, is not."""
+    for loop, turns in evidence.loop_turns.items():
+        if loop.recurs or turns < _MANY_TURNS:
+            continue
+        found = unclaimed.where(lambda cost, loop=loop: _is_on_its_lines(loop, cost))  # type: ignore[misc]
+        in_numpy = found.where(lambda cost: (inside(cost).operator or "").startswith("numpy."))
+        if found.share >= 2 * LARGE and 3 * _small_part(in_numpy) >= 2:
+            advice = evidence.advise("whole_arrays", 0.9 * found.share, loop.frame)
+            yield _finding(loop, turns, found, advice)
+            return
+
+
+def _is_on_its_lines(loop: Loop, cost: Cost) -> bool:
+    frames = cost.own.stack.frames
+    return cost.via is Via.OWN and bool(frames) and loop.holds(frames[-1])
+
+
+def _finding(loop: Loop, turns: int, found: Costs, advice: Advice | None) -> Finding:
+    message = (
+        f"The loop at {loop.frame.place} makes {turns:,} turns or more, with small operators in"
+        f" each. They take about {percent(found.share)} of training."
+    )
+    return Finding(found, message, [advice], place=loop.frame.place)

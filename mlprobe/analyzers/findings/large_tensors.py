@@ -1,4 +1,4 @@
-"""Large tensors between two operators, which one fused operator would never write."""
+"""Large tensors that need not be there: between two operators, or full of zeros."""
 
 from collections.abc import Iterator
 from math import prod
@@ -19,6 +19,8 @@ _GROWTH = 8
 _ADDING_UP = "sum mean *norm SumBackward* MeanBackward* *NormBackward*"
 # Shorter sequences have scores that stay in the cache.
 _LONG_SEQUENCE = 128
+# A sparse product takes some twenty times as long for each number that it uses.
+_SPARSE = 0.99
 
 
 def _all_pairs(cost: Cost) -> Shape | None:
@@ -77,6 +79,30 @@ def unfused_attention(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]
         [evidence.advise("fused_attention", found.share, line)],
         place=line.place if line else None,
     )
+
+
+def mostly_zeros(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    shares = {s: z for node in evidence.run.nodes for s, z in node.contents.zero_shares.items()}
+    learnt = evidence.costs.where(lambda cost: inside(cost).backward)
+    for matrix in (shape for shape, zeros in shares.items() if zeros >= _SPARSE):
+
+        def multiplies(cost: Cost, matrix: Shape = matrix) -> bool:
+            if inside(cost).operator == "MmBackward0":  # it has no shape for what gets no gradient
+                rows = shape_at(cost, 0)[:1], shape_at(cost, 2)[:1]
+                return not shape_at(cost, 1) and sum(rows, ()) == matrix
+            return is_arithmetic(inside(cost)) and matrix in shapes(cost)
+
+        found = unclaimed.where(multiplies)
+        line = found.where(lambda cost: not inside(cost).backward).line
+        if found.share >= LARGE and line and not any(matrix in shapes(c) for c, _ in learnt):
+            yield Finding(
+                found,
+                f"A matrix of {written(matrix)} at {line.place} is nearly all zeros, by a sample of"
+                f" its numbers. Multiplying by it takes {percent(found.share)} of training.",
+                [evidence.advise("sparse_matrix", 0.8 * found.share, line)],
+                place=line.place,
+            )
+            return
 
 
 def _operator(cost: Cost) -> str | None:

@@ -8,6 +8,7 @@ from mlprobe.analyzers.findings import (
     backward,
     data,
     gpu,
+    gradients,
     inner_loops,
     large_tensors,
     loop,
@@ -95,6 +96,9 @@ _OF_OPERATORS = (
     # After the optimizer's, since fusing saves much of the same time and leaves learning alone.
     backward.dense_embedding,
     large_tensors.pairwise_tensor,
+    large_tensors.mostly_zeros,
+    gradients.unused_gradients,
+    gradients.repeated_backward,
     backward.slow_backward,
     PathRule(
         "recomputed_activations",
@@ -342,6 +346,7 @@ PATH_RULES = (
         details=loop.most_of_all,
     ),
     inner_loops.loop_in_model,
+    inner_loops.loop_over_rows,
     model_code.frozen_model,
     PathRule(
         "frequent_evaluation",
@@ -370,6 +375,7 @@ PATH_RULES = (
         measured=loop.behind_gil,
         details=loop.rival_for_gil,
     ),
+    wasted_work.tiny_batch,
     PathRule(
         "small_operations",
         operators.is_in_model,

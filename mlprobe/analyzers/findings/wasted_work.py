@@ -6,7 +6,7 @@ from math import prod
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings import allocator
 from mlprobe.analyzers.findings.evidence import Evidence
-from mlprobe.analyzers.findings.finding import Advice, Finding
+from mlprobe.analyzers.findings.finding import LARGE, Advice, Finding
 from mlprobe.analyzers.findings.operators import (
     inside,
     is_in_passes,
@@ -20,12 +20,13 @@ from mlprobe.analyzers.reduce.inside import Shape
 from mlprobe.analyzers.reduce.sections import TRAINING
 from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.vocabulary import Resource, Section
-from mlprobe.units import percent
+from mlprobe.units import percent, plural
 
 # Batches of ordinary text that are padded to their longest are about a third padding.
 _UNEVEN_LENGTHS = 0.5
 # Reading a layer's weights takes as long as multiplying them by about this many rows.
 _ROWS_PER_READ = 16
+_TINY_BATCH = _ROWS_PER_READ // 4
 # By operator, the places among its shapes of the rows, and of the weight.
 _LAYERS = {"linear": (0, 1), "addmm": (1, 2), "AddmmBackward0": (0, 3), "MmBackward0": (0, 2)}
 # Building the graph takes about this part of a forward pass, beside the memory that it holds.
@@ -125,6 +126,23 @@ def larger_micro_batch(found: Costs, line: Frame | None, evidence: Evidence) -> 
     if isinstance(size, int):
         values["batch_size"] = size * factor
     return evidence.advise("larger_micro_batch", found.share, line, **values)
+
+
+def tiny_batch(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    passes = unclaimed.where(is_in_training_pass)
+    layers = passes.where(lambda cost: inside(cost).operator == "AddmmBackward0")
+    rows = layers.largest(lambda cost: shape_at(cost, 0)[:1] or None)
+    if evidence.job.on_gpu or not rows or rows[0] > _TINY_BATCH or _passes(evidence) > 1:
+        return
+    updating = unclaimed.where(lambda cost: cost.own.stack.section is Section.OPTIMIZER)
+    found = passes.at_most(_share_of_any_batch(passes)) + updating
+    if found.share >= 2 * LARGE:
+        yield Finding(
+            found,
+            f"The layers are trained on {plural(rows[0], 'row')} at a time. What a step costs"
+            f" however few it has takes {percent(found.share)} of training.",
+            [evidence.advise("more_samples", found.share * (1 - 1 / 8))],
+        )
 
 
 def evaluates_with_gradients(cost: Cost) -> bool:

@@ -194,6 +194,11 @@ _OF_THE_LOOP = [
         "It does if a result that is kept or skipped would have differed, as a random one does.",
     ),
     Remedy(
+        "whole_arrays",
+        "Replace the loop{at} with NumPy's operations on whole arrays, such as one matrix product.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
         "call_in_background",
         "Make the call{at} from a background thread. If calls then pile up, send many steps'"
         " values in each.",

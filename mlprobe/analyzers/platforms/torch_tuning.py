@@ -296,6 +296,33 @@ _OF_WASTED_WORK = [
         Effect.ROUNDING,
     ),
     Remedy(
+        "freeze_weights",
+        "If those weights are meant to stay, call `requires_grad_(False)` on them, as on `{name}`"
+        " if none of it is trained. If they are meant to learn, give them to the optimizer.",
+        Effect.NONE,
+        "Only clipping by the norm of all gradients would then count fewer of them.",
+    ),
+    Remedy(
+        "one_backward",
+        "If both losses go into one optimizer step, add them and call `backward` once. If the pass"
+        "{at} is for one optimizer only, as a discriminator's is, `detach` what comes from the"
+        " other model.",
+        Effect.CHANGES,
+        "It does if the job uses each loss's gradients apart. Otherwise only the rounding differs.",
+    ),
+    Remedy(
+        "sparse_matrix",
+        "Convert that matrix once, before training, with `.to_sparse_csr()`, and multiply by that"
+        "{at}. If each row has a single 1, pick rows by their indices instead.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "more_samples",
+        "Make each batch 8 times as large.",
+        Effect.CHANGES,
+        "The model makes an eighth as many updates, so tune its learning rate again.",
+    ),
+    Remedy(
         "whole_batches",
         "The DataLoader{made[DataLoader]} takes a `TensorDataset`'s rows one by one, and stacks"
         " them again. Give it a `BatchSampler` as its `sampler`, and `batch_size=None`, so that it"

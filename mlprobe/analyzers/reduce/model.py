@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mlprobe.analyzers.grid import Series
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import Tag
+from mlprobe.analyzers.reduce.contents import Contents
 from mlprobe.analyzers.reduce.gpus import Use
 from mlprobe.analyzers.reduce.inner_loops import Loop
 from mlprobe.analyzers.reduce.memory import Memory
@@ -243,6 +244,7 @@ class Node:
     sensors: list[Sensor]
     cost_cpu_s: float | None
     memory: Memory[ProcessLifetime] | None = None
+    contents: Contents = field(default_factory=Contents)
     loop_turns: dict[Loop, int] = field(default_factory=dict)
 
     @property

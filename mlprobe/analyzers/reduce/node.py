@@ -10,6 +10,7 @@ import pandas as pd
 from mlprobe.analyzers.grid import Grid, Series, ratio
 from mlprobe.analyzers.reduce import stacks
 from mlprobe.analyzers.reduce.clock import Clock
+from mlprobe.analyzers.reduce.contents import contents_of
 from mlprobe.analyzers.reduce.flows import FlowReducer
 from mlprobe.analyzers.reduce.gpus import GpuReducer
 from mlprobe.analyzers.reduce.inner_loops import loop_turns
@@ -94,6 +95,7 @@ def reduce(recording: Recording, grid: Grid, pieces: Iterable[Recording] | None 
         sensors=sensors,
         cost_cpu_s=(cost.agent_cpu_us + cost.samplers_cpu_us).max() / 1e6 if len(cost) else None,
         memory=reduce_memory(recording, clock, {serial: lives[serial] for serial in lasting}),
+        contents=contents_of(recording),
         loop_turns=loop_turns(recording),
     )
 

@@ -38,6 +38,7 @@ _MASKS: dict[str, dict[str, Callable[[Any], Any]]] = {
     "threads": {"name:str": mask_message},
     "sources": {"text:str": mask_source, "calls:list": lambda calls: [*map(mask_source, calls)]},
     "insides": {"module:str": mask_module_name},
+    "still_weights": {"module:str": mask_module_name},
     "native_symbols": {"library:str": mask_file},
     "settings": {"value:str": mask_setting, "file:str": mask_file},
     "spark_executors": {"id:str": mask_message},

@@ -32,6 +32,7 @@ class Modules:
         self._values, self.tensors = values, tensors
         self.known: dict[int, Module] = {}
         self.owners: dict[int, Module] = {}  # by the `TensorImpl` of each parameter
+        self.weights: dict[Module, int] = {}  # the address of each one's `weight`
         self.shared: set[int] = set()  # the parameters that several modules have
         self._flags: dict[int, int] = {}  # by the addresses of `True` and `False`
         self.compiled = False
@@ -105,6 +106,7 @@ class Modules:
         model = values.class_of(root).name
         found: dict[int, Module] = {}
         owners: dict[int, Module] = {}
+        weights: dict[Module, int] = {}
         pending = [(root, "", 0)]
         while pending and len(found) < _MOST_MODULES:
             address, name, parent = pending.pop()
@@ -116,7 +118,9 @@ class Modules:
                 continue
             module = found[address] = Module(address, name, kind, model, root, parent)
             self.compiled |= kind.name == "OptimizedModule" or self._calls_dynamo(attributes)
-            for impl in self._parameters(attributes):
+            for key, parameter, impl in self._parameters(attributes):
+                if key == "weight":
+                    weights[module] = parameter
                 if owners.setdefault(impl, module) is not module:
                     self.shared.add(impl)
             for key, child in reversed(values.items(attributes["_modules"]).items()):
@@ -133,6 +137,11 @@ class Modules:
                 self.known[address] = module
         if len(self.owners) > 4 * _MOST_MODULES:
             self.owners, self.shared = {}, set()
+        self.weights = {
+            module: weight
+            for module, weight in (self.weights | weights).items()
+            if self.known.get(module.address) == module
+        }
         self.owners |= {impl: self.known[module.address] for impl, module in owners.items()}
 
     def _is_in_larger_tree(self, address: int, size: int) -> bool:
@@ -154,14 +163,15 @@ class Modules:
         file = word(word(call + layouts.FUNCTION_CODE) + layouts.CODE_FILE)
         return "/_dynamo/" in self._values.string(file)
 
-    def _parameters(self, attributes: dict[str, int]) -> list[int]:
-        impls = []
+    def _parameters(self, attributes: dict[str, int]) -> list[tuple[str, int, int]]:
+        """Each one's name, its address and that of its `TensorImpl`."""
+        found = []
         try:
-            for parameter in self._values.items(attributes.get("_parameters", 0)).values():
+            for name, parameter in self._values.items(attributes.get("_parameters", 0)).items():
                 if is_tensor(self._values.class_of(parameter)):
                     if not self.tensors.autocast_bits:
                         self.tensors.tensor(parameter)
-                    impls.append(self.tensors.impl(parameter))
+                    found.append((name, parameter, self.tensors.impl(parameter)))
         except TORN:
             pass  # the modules keep their names where tensors cannot be read
-        return impls
+        return found

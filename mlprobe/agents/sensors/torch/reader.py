@@ -10,6 +10,7 @@ from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.python.cpython.values import Values
 from mlprobe.agents.sensors.torch.batches import Batches
+from mlprobe.agents.sensors.torch.contents import StillWeights, Zeros
 from mlprobe.agents.sensors.torch.graph import ACCUMULATE, Graph, Node
 from mlprobe.agents.sensors.torch.libraries import Libraries, Variables
 from mlprobe.agents.sensors.torch.modes import UNREAD, Modes
@@ -77,6 +78,8 @@ class InsideReader:
         self.modes = Modes(interpreter, self.variables, self.tensors)
         self.settings = Settings(values, self.tensors, self.modules)
         self.batches = Batches(values, self.tensors, self.modules)
+        self.zeros = Zeros(self.tensors)
+        self.still_weights = StillWeights(self.tensors, self.modules)
         self._operators = Operators(values, self.libraries)
         self._origins = Origins(values, self.graph, self.modules)
         self._repeats = Repeats(self._origins.module_of)
@@ -190,15 +193,13 @@ class InsideReader:
                 found, tensors = self._tensors_of(call)
                 options = self._options_of(call) if call.name in _CONVOLUTIONS else ()
                 # A quick loop may have come round meanwhile. The second reading is far quicker.
-                if self._operators.has_moved(copies[-1]) or self._tensors_of(call)[0] != found:
+                has_moved = self._operators.has_moved(copies[-1])
+                if has_moved or self._tensors_of(call)[0] != found:
                     tensors = []
                     self._operands.clear()
                 else:
                     inside = _with_tensors(inside, *found, options=options)
-                    if call.name == "conv2d" and tensors and not self.channels_last:
-                        self.channels_last = any(map(self.tensors.is_channels_last, tensors[:2]))
-                    if call.name in _LOSSES and self.labels < _ENOUGH_LABELS:
-                        self._count_labels(tensors[1])
+                    self._look_into(call.name, tensors)
         if call and not call.is_torch and not calls:
             return inside
         _, _, words, place = copies[calls[0] - 1 if calls else -1]
@@ -288,10 +289,14 @@ class InsideReader:
                         self.padding = Padding(*map(add, self.padding, padding))
                     return
 
-    def _count_labels(self, target: int) -> None:
-        labels, ignored = self.tensors.ignored_among(target)
-        self.labels += labels
-        self.ignored += ignored
+    def _look_into(self, operator: str, tensors: list[int]) -> None:
+        if operator == "conv2d" and tensors and not self.channels_last:
+            self.channels_last = any(map(self.tensors.is_channels_last, tensors[:2]))
+        elif operator in _LOSSES and self.labels < _ENOUGH_LABELS:
+            labels, ignored = self.tensors.ignored_among(tensors[1])
+            self.labels += labels
+            self.ignored += ignored
+        self.zeros.look(operator, tensors)
 
     def _local(self, copy: FrameCopy, number: int) -> int:
         return int(copy[2][copy[3] + self._first_local + number]) & -2

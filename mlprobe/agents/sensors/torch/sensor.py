@@ -167,6 +167,7 @@ class InsideStep(Sensor):
     def survey(self, t_us: int) -> None:
         for process, target in self._targets.items():
             self._write_batches(process, target)
+            self._write_contents(t_us, target.reader)
             gap_us = min((t_us - process.image_us) * _TOTALS_AGE_PART, _LONGEST_TOTALS_US)
             if t_us - target.totals_us >= gap_us:
                 target.totals_us = t_us
@@ -231,6 +232,14 @@ class InsideStep(Sensor):
         for t_us, size in target.reader.batches.seen:
             self.writer.add("batches", t_us, process.serial, size)
         target.reader.batches.seen.clear()
+
+    def _write_contents(self, t_us: int, reader: InsideReader) -> None:
+        for row in reader.zeros.seen:
+            self.writer.add("zeros", *row)
+        reader.zeros.seen.clear()
+        if reader.backward_samples:
+            for module, is_still in reader.still_weights.news(t_us):
+                self.writer.add("still_weights", module.model, module.name, int(is_still))
 
     def _torch_settings(self, target: _Target) -> dict[str, Scalar]:
         reader = target.reader

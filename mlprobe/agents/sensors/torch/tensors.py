@@ -53,6 +53,9 @@ _COUNTER_ITEMS = {
     "int64": struct.Struct("=q"),
 }
 _LARGEST_MASK_BYTES = 1 << 20
+_FLOAT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+# So many numbers at each of these places, which follow no tensor's rows.
+_GLIMPSED, _GLIMPSED_PARTS = 512, (0.113, 0.379, 0.617, 0.883)
 # PyTorch's losses leave out this label unless they are told of another.
 _IGNORED_LABEL, _MOST_LABELS = struct.pack("=q", -100), 1 << 14
 
@@ -219,6 +222,27 @@ class Tensors:
             self._data(address, layout) + offset * width, count * width
         )
         return count, content.count(_IGNORED_LABEL)
+
+    def glimpse(self, address: int) -> bytes:
+        """A few stretches of a dense tensor's numbers. Empty unless it is on the CPU."""
+        layout = self._layout_of(address)
+        shape, fields = self._checked(address, layout)
+        strides, (offset, count, dtype, device) = fields[7:12], fields[12:16]
+        width = _FLOAT_BYTES.get(DTYPES.get(dtype, ""))
+        if not width or DEVICES.get(device) != "cpu" or not 0 < len(shape) <= INLINE_DIMENSIONS:
+            return b""
+        if (
+            sum((size - 1) * stride for size, stride in zip(shape, strides, strict=False)) + 1
+            != count
+        ):
+            return b""  # it is a view with gaps or repeats, or is sparse already
+        data, length = self._data(address, layout) + offset * width, min(count, _GLIMPSED)
+        starts = {int(part * (count - length)) for part in _GLIMPSED_PARTS}
+        read = self._interpreter.read
+        return b"".join(read(data + start * width, length * width) for start in sorted(starts))
+
+    def writes_to(self, tensor: int) -> int:
+        return int.from_bytes(self._interpreter.read(self.version_address(tensor), 4), "little")
 
     def _data(self, tensor: int, layout: Layout) -> int:
         word = self._interpreter.word
