@@ -8,7 +8,13 @@ from mlprobe.analyzers.attribute.causes import Via
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, Advice, Finding
-from mlprobe.analyzers.findings.operators import TINY_ELEMENTS, inside, is_forward, shape_at, shapes
+from mlprobe.analyzers.findings.operators import (
+    TINY_ELEMENTS,
+    inside,
+    is_forward,
+    shape_at,
+    small_part,
+)
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.reduce.inner_loops import Loop
 from mlprobe.analyzers.reduce.stacks import Stack
@@ -55,8 +61,7 @@ def _small_part(costs: Costs) -> float:
     def is_small(cost: Cost) -> bool:
         return inside(cost).operator in _INDEXING or prod(shape_at(cost, 0)) <= TINY_ELEMENTS
 
-    read = costs.where(shapes)
-    return read.where(is_small).share / read.share if read else 0
+    return small_part(costs, is_small)
 
 
 def _runs_the_model(cost: Cost) -> bool:

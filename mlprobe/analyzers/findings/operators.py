@@ -3,7 +3,7 @@
 from math import prod
 
 from mlprobe.analyzers.attribute.causes import Via
-from mlprobe.analyzers.costs.table import Cost, Costs
+from mlprobe.analyzers.costs.table import Cost, Costs, Wanted
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import Advice
 from mlprobe.analyzers.reduce.inside import Inside, Shape
@@ -15,6 +15,7 @@ _NOTHING = Inside()
 # Starting an operator takes a few microseconds, and so does a pass over this many numbers.
 TINY_ELEMENTS = 4096
 _FEW_ROWS = 16
+_COMPILED = "compiled_kernel"
 # Of the passes of a recurrent cell that was written by hand.
 _COMPILING_SAVES = 0.6
 
@@ -67,10 +68,28 @@ def outermost_apart(cost: Cost, shared: set[Frame]) -> Frame | None:
     return next((f for f in cost.own.stack.frames if f.users and f not in shared), None)
 
 
+def too_brief(costs: Costs) -> Costs:
+    """The operators that were always over before their shapes could be read."""
+
+    def path(cost: Cost) -> object:
+        return cost.own.stack.frames, inside(cost).module, inside(cost).operator
+
+    read = costs.where(shapes).by(path)
+    named = costs.where(lambda cost: inside(cost).operator not in (None, _COMPILED))
+    return named.where(lambda cost: path(cost) not in read)
+
+
+def small_part(costs: Costs, is_small: Wanted = is_tiny) -> float:
+    """Of the operators. The Python between them goes with them."""
+    read = costs.where(shapes)
+    # Where no shapes at all can be read, their absence says nothing.
+    brief = too_brief(costs).share if any(shapes(cost) for cost in costs.rows) else 0
+    small = read.where(is_small).share + brief
+    return small / (read.share + brief) if small else 0
+
+
 def tiny_share(model: Costs, _: Evidence) -> float:
-    """The Python between operators, and those too brief to be read, go with the ones that were."""
-    read = model.where(shapes)
-    return model.share * read.where(is_tiny).share / read.share if read else 0
+    return model.share * small_part(model)
 
 
 def compile_model(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
@@ -85,6 +104,12 @@ def compile_model(found: Costs, line: Frame | None, evidence: Evidence) -> Advic
     return evidence.advise("compile_step", saved, line)
 
 
+def compile_interpreted(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    if found.where(is_in_passes) and not compile_model(found, line, evidence):
+        return None
+    return evidence.advise("compile_step", 0.9 * found.share, line)
+
+
 def _is_under_users_forward(cost: Cost) -> bool:
     frames = cost.own.stack.frames
     return any(f.function.endswith("forward") and f.package != "torch" for f in frames)
@@ -95,7 +120,9 @@ def call_on_more_rows(found: Costs, _: Frame | None, evidence: Evidence) -> Advi
     acting = found.where(
         lambda cost: cost.own.stack.section is Section.FORWARD and inside(cost).grad is False
     )
-    rows = acting.largest(lambda cost: shape_at(cost, 0)[:1] or None)
+    rows = acting.largest(
+        lambda cost: (shape_at(cost, 0) or inside(cost).input_shape or ())[:1] or None
+    )
     if not rows or rows[0] > _FEW_ROWS:
         return None
     line = acting.where(lambda cost: inside(cost).model).line or acting.line

@@ -392,7 +392,7 @@ PATH_RULES = (
         LARGE,
         "The model's steps spend {share} of training in the framework's Python code, which runs"
         " their operations one by one.",
-        (Fix("compile_step", 0.9),),
+        (operators.compile_interpreted,),
         measured=loop.interpreted_model_share,
     ),
     model_code.ignored_labels,

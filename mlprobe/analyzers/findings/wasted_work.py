@@ -8,12 +8,14 @@ from mlprobe.analyzers.findings import allocator
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, Advice, Finding
 from mlprobe.analyzers.findings.operators import (
+    compile_model,
     inside,
     is_in_passes,
     is_tiny,
     outermost_apart,
     shape_at,
     shapes,
+    too_brief,
 )
 from mlprobe.analyzers.platforms.torch_tuning import micro_batch_growth
 from mlprobe.analyzers.reduce.inside import Shape
@@ -128,20 +130,30 @@ def larger_micro_batch(found: Costs, line: Frame | None, evidence: Evidence) -> 
     return evidence.advise("larger_micro_batch", found.share, line, **values)
 
 
+def _rows(cost: Cost) -> int | None:
+    shape = shape_at(cost, _LAYERS[inside(cost).operator or ""][0])
+    return prod(shape[:-1]) if shape else None
+
+
 def tiny_batch(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     passes = unclaimed.where(is_in_training_pass)
-    layers = passes.where(lambda cost: inside(cost).operator == "AddmmBackward0")
-    rows = layers.largest(lambda cost: shape_at(cost, 0)[:1] or None)
-    if evidence.job.on_gpu or not rows or rows[0] > _TINY_BATCH or _passes(evidence) > 1:
+    layers = passes.where(lambda cost: inside(cost).operator in _LAYERS)
+    # A layer that is over too soon for its shapes to be read has no more rows than samples.
+    samples = evidence.run.steps.samples_per_pass if evidence.run.steps else None
+    rows = layers.largest(_rows) or round(samples or 0)
+    if evidence.job.on_gpu or not 0 < rows <= _TINY_BATCH or _passes(evidence) > 1:
         return
     updating = unclaimed.where(lambda cost: cost.own.stack.section is Section.OPTIMIZER)
-    found = passes.at_most(_share_of_any_batch(passes)) + updating
+    found = passes.at_most(_share_of_any_batch(passes) + too_brief(passes).share) + updating
     if found.share >= 2 * LARGE:
         yield Finding(
             found,
-            f"The layers are trained on {plural(rows[0], 'row')} at a time. What a step costs"
+            f"The layers are trained on {plural(rows, 'row')} at a time. What a step costs"
             f" however few it has takes {percent(found.share)} of training.",
-            [evidence.advise("more_samples", found.share * (1 - 1 / 8))],
+            [
+                compile_model(found, None, evidence),
+                evidence.advise("more_samples", found.share * (1 - 1 / 8)),
+            ],
         )
 
 

@@ -1,14 +1,16 @@
 """Each step has one sample."""
 
+import sys
 import time
 
 import own_clock
 import torch
 from torch import nn
 
-model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))
+WIDTH = int(sys.argv[1]) if sys.argv[1:] else 256
+model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 10))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-row, label = torch.randn(1, 256), torch.tensor([3])
+row, label = torch.randn(1, WIDTH), torch.tensor([3])
 started_at, steps = time.time(), 0
 while time.time() - started_at < 5:
     optimizer.zero_grad()

@@ -1,6 +1,6 @@
 """Reads the size of the batch that a model is called on. Any read may raise one of `TORN`."""
 
-from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
+from mlprobe.agents.sensors.python.cpython.frames import FrameCopy, has_moved
 from mlprobe.agents.sensors.python.cpython.values import Values
 from mlprobe.agents.sensors.torch.modules import Modules
 from mlprobe.agents.sensors.torch.tensors import Tensor, Tensors, is_tensor
@@ -41,8 +41,12 @@ class Batches:
         self._first_us = self._first_us or t_us
         gap_us = (t_us - self._first_us) * _GAP_AGE_PART
         self._due_us = t_us + int(min(max(gap_us, _SHORTEST_GAP_US), _LONGEST_GAP_US))
+        batch = self._input(calls[0])
+        # A quick call may have ended meanwhile. The second reading is far quicker.
+        if has_moved(self._values.interpreter, calls[0]) or self._input(calls[0]) != batch:
+            self._due_us = t_us
         # A row of floats is one sample's features.
-        if (batch := self._input(calls[0])) and (len(batch.shape) > 1 or "int" in batch.dtype):
+        elif batch and (len(batch.shape) > 1 or "int" in batch.dtype):
             self.seen.append((t_us, batch.shape[dimension]))
 
     def _takes_sequence_first(self, module: int) -> bool:

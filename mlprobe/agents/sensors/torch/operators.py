@@ -67,12 +67,6 @@ class Operators:
             return self._call(held[0], held[1:], t_us)
         return self._symbol(operands, held)
 
-    def has_moved(self, copy: FrameCopy) -> bool:
-        """Whether the frame is no longer as it was, so that its operands may have been freed."""
-        code, chunk, words, place = copy
-        now = self._interpreter.read(chunk + 8 * place, 8 * code.words)
-        return now != words[place : place + code.words].tobytes()
-
     def _call(self, function: int, arguments: list[int], t_us: int) -> Call | None:
         values, word = self._values, self._interpreter.word
         kind = values.class_of(function).name

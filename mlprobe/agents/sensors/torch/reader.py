@@ -6,7 +6,7 @@ from operator import add
 from typing import NamedTuple
 
 from mlprobe.agents.sensors.python.cpython import layouts
-from mlprobe.agents.sensors.python.cpython.frames import FrameCopy
+from mlprobe.agents.sensors.python.cpython.frames import FrameCopy, has_moved
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN, Interpreter
 from mlprobe.agents.sensors.python.cpython.values import Values
 from mlprobe.agents.sensors.torch.batches import Batches
@@ -89,6 +89,7 @@ class InsideReader:
         self.labels = self.ignored = 0  # of all the targets of a loss that were seen
         self.channels_last: bool | None = None  # in any `conv2d` that was seen
         self._next_mask_us = self._mask_looks = 0
+        self._grads: dict[tuple[int, ...], int] = {}  # by the instructions that call a model
         self._operands: dict[int, Tensor] = {}  # of this sample's operator, by their addresses
         self._thread: dict[str, list[int]] = {}  # the variables of the one that is being read
 
@@ -143,6 +144,8 @@ class InsideReader:
             grad = self.modes.grad(self._thread)
             if grad == 1 and (places := self._thread.get("sequence")):
                 made = self._interpreter.word(places[0])
+            if calls and calls[0]:
+                grad = self._confirmed(grad, copies[: calls[0]])
         with contextlib.suppress(*TORN):
             call = self._operators.running(copies, t_us)
         is_torch = bool(calls or (call and call.is_torch))
@@ -150,6 +153,17 @@ class InsideReader:
         if is_torch or grad == 0:
             return _with(inside, backward=int(backward), grad=grad), is_torch
         return inside if call else None, False
+
+    def _confirmed(self, grad: int, callers: list[FrameCopy]) -> int:
+        """If a quick model has returned since its stack was read, the mode is of later code. Then
+        the last one that was read during such a call stands."""
+        path = tuple(words[place + _INSTRUCTION] for _, _, words, place in callers)
+        _, chunk, _, place = callers[-1]
+        if self._interpreter.word(chunk + 8 * (place + _INSTRUCTION)) == path[-1]:
+            if len(self._grads) >= _MOST_REMEMBERED:
+                self._grads.clear()
+            self._grads[path] = grad
+        return self._grads.get(path, UNREAD)
 
     def _current_node(self) -> int:
         with contextlib.suppress(*TORN):
@@ -193,8 +207,8 @@ class InsideReader:
                 found, tensors = self._tensors_of(call)
                 options = self._options_of(call) if call.name in _CONVOLUTIONS else ()
                 # A quick loop may have come round meanwhile. The second reading is far quicker.
-                has_moved = self._operators.has_moved(copies[-1])
-                if has_moved or self._tensors_of(call)[0] != found:
+                is_over = has_moved(self._interpreter, copies[-1])
+                if is_over or self._tensors_of(call)[0] != found:
                     tensors = []
                     self._operands.clear()
                 else:

@@ -33,6 +33,13 @@ _INSTRUCTION = layouts.FRAME_INSTRUCTION // 8
 FrameCopy = tuple[Code, int, memoryview, int]
 
 
+def has_moved(interpreter: Interpreter, copy: FrameCopy) -> bool:
+    """Whether the frame is no longer as it was, so that what it held may have been freed."""
+    code, chunk, words, place = copy
+    now = interpreter.read(chunk + 8 * place, 8 * code.words)
+    return now != words[place : place + code.words].tobytes()
+
+
 class FrameReader:
     def __init__(self, interpreter: Interpreter, number: Callable[[Frame], int]) -> None:
         """`number` gives each distinct frame the number by which stacks are to name it."""
