@@ -92,7 +92,7 @@ TABLES: dict[str, str] = {
     # says that the process began within the recording.
     "loop_samples": "t_us process thread loop lap position length",
     # A `for` of the user's at any depth, by the frame of its own line. It makes at least `turns`.
-    # `recurs` is 1 if its lines show that a turn may depend on the last.
+    # `recurs` is 0 if its lines show that no turn depends on the last.
     "inner_loops": "frame last_line turns recurs",
     # Totals of PyTorch's backward passes or, if `marked`, of calls of `mlprobe.step`.
     "step_counts": "t_us process marked count samples",

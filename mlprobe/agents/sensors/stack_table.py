@@ -139,11 +139,11 @@ class StackTable:
         for number in heapq.nlargest(most, self._due, key=self._earned_us.__getitem__):
             self._capture(self._due[number], number)
 
-    def is_recurrence(self, process: Process, number: int) -> bool:
-        """Whether the loop on this frame's line is seen to be one."""
+    def may_recur(self, process: Process, number: int) -> bool:
+        """Whether a turn of the loop on this frame's line may depend on the last."""
         frame = self._frames[number][0]
         source = self._source_of(process, frame)
-        return isinstance(source, Source) and source.has_recurrence_at(frame.line)
+        return not isinstance(source, Source) or source.may_recur_at(frame.line)
 
     def take_new_work_us(self) -> int:
         """The time on lines of the user's that are new, among the samples since the last call."""

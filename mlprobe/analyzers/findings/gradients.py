@@ -23,11 +23,8 @@ def unused_gradients(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
 
     def is_for_still_weight(cost: Cost) -> bool:
         place = _WEIGHT_AT.get(inside(cost).operator or "")
-        has_gradient = place is not None and shape_at(cost, place)
-        is_layer = (inside(cost).module_class or "").startswith(("Linear", "Conv"))
-        return (
-            bool(has_gradient) and is_layer and (inside(cost).model, inside(cost).module) in still
-        )
+        is_still = (inside(cost).model, inside(cost).module) in still
+        return is_still and place is not None and bool(shape_at(cost, place))
 
     # The other half is for the layer's input, which an earlier layer that is trained would need.
     found = unclaimed.where(is_for_still_weight).times(0.5)

@@ -17,6 +17,7 @@ _PAIRING = {"sub": (0, 1), "mul": (0, 1), "SubBackward0": (1, 2), "MulBackward0"
 # Both operands must grow this many times. Where only one does, it is a bias or a scale.
 _GROWTH = 8
 _ADDING_UP = "sum mean *norm SumBackward* MeanBackward* *NormBackward*"
+_OF_DISTANCES = "sub mul pow square abs SubBackward0 MulBackward0 PowBackward0 AbsBackward0"
 # Shorter sequences have scores that stay in the cache.
 _LONG_SEQUENCE = 128
 # A sparse product takes some twenty times as long for each number that it uses.
@@ -39,9 +40,11 @@ def pairwise_tensor(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if evidence.job.on_gpu or not (result := unclaimed.largest(_all_pairs)):
         return
     found = unclaimed.where(lambda cost: result in shapes(cost) or _all_pairs(cost) == result)
-    summed = found.where(lambda cost: matches(_ADDING_UP, inside(cost).operator or ""))
-    # A layer that takes each pair needs the whole tensor.
-    if found.share < LARGE or not summed or found.where(lambda cost: is_arithmetic(inside(cost))):
+    operators = found.by(_operator)
+    summed = [name for name in operators if matches(_ADDING_UP, name)]
+    # Anything else that takes each pair, such as a layer or an activation, needs the whole tensor.
+    others = [name for name in operators if not matches(f"{_ADDING_UP} {_OF_DISTANCES}", name)]
+    if found.share < LARGE or not summed or others:
         return
     if line := found.where(lambda cost: not inside(cost).backward).line:
         yield Finding(

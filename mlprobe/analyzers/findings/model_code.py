@@ -22,6 +22,8 @@ from mlprobe.analyzers.vocabulary import Section
 from mlprobe.units import percent
 
 _LOSSES = ("cross_entropy_loss", "nll_loss_nd")
+# With fewer, the logits are cheap, and other tensors may have their shape.
+_MANY_CLASSES = 1000
 _REPEATING = ("repeat", "repeat_interleave", "tile")
 _COPYING = (*_REPEATING, "cat", "stack", "contiguous", "clone")
 _ADDING_UP_COPIES = ("RepeatBackward0", "ExpandBackward0")
@@ -40,7 +42,8 @@ def ignored_labels(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     logits = losses.largest(lambda cost: shape_at(cost, 0) or None)
     if evidence.job.on_gpu or not shares or not logits or len(logits) != 2:
         return
-    classes = logits[1]
+    if (classes := logits[1]) < _MANY_CLASSES:
+        return
 
     def makes_logits(cost: Cost) -> bool:
         is_layer = inside(cost).operator == "linear" and shape_at(cost, 1)[:1] == (classes,)

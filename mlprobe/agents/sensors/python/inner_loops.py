@@ -58,6 +58,6 @@ class InnerLoops:
             looks += 1
             if (turns := self._reader.least_turns(copy, loop, t_us)) > self._turns[frame]:
                 self._turns[frame] = turns
-                recurs = self._table.is_recurrence(self._process, frame)
+                recurs = self._table.may_recur(self._process, frame)
                 self._writer.add("inner_loops", frame, loop.last_line, turns, int(recurs))
         return looks

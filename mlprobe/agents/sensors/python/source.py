@@ -93,8 +93,11 @@ class Source:
             names | {real for meanings in passed for real in meanings if real == "io.BytesIO"}
         )
 
-    def has_recurrence_at(self, line: int) -> bool:
-        return line in self._loops and is_recurrence(self._loops[line])
+    def may_recur_at(self, line: int) -> bool:
+        """A comprehension cannot assign, and a statement that did not parse may do anything."""
+        if loop := self._loops.get(line):
+            return is_recurrence(loop)
+        return self.text(line).startswith("for ") and self.text(line).endswith(":")
 
     def resolve(self, scope: int, name: str, hops: int = _MOST_HOPS) -> list[str]:
         head, dot, rest = name.partition(".")

@@ -14,8 +14,9 @@ _PRODUCTS = ("matmul", "mm", "linear")
 _FEWEST_ELEMENTS = 1 << 18
 _LOOKS_AT_A_SHAPE, _MOST_SHAPES = 3, 64
 _MOST_WATCHED = 256
+_LAYERS = frozenset({"Linear", "_ConvNd"})
 # Each look at the weights is followed by a longer gap than the last.
-_FIRST_GAP_US, _LONGEST_GAP_US = 1_000_000, 120_000_000
+_FIRST_GAP_US, _LONGEST_GAP_US, _GAP_GROWTH = 1_000_000, 120_000_000, 3
 
 
 class Zeros:
@@ -42,7 +43,7 @@ class Zeros:
 
 
 class StillWeights:
-    """Tells the modules whose weights stay as they are while those of others are updated."""
+    """Tells the layers whose weights stay as they are while those of others are updated."""
 
     def __init__(self, tensors: Tensors, modules: Modules) -> None:
         self._tensors, self._modules = tensors, modules
@@ -50,24 +51,32 @@ class StillWeights:
         self._changed: set[Module] = set()
         self._told: set[Module] = set()
         self._due_us, self._gap_us = 0, _FIRST_GAP_US
+        self.in_training: set[int] = set()  # the models seen in a backward pass since the last look
 
     def news(self, t_us: int) -> Iterator[tuple[Module, bool]]:
-        """Each module that is found to have changed, or so far to be still."""
-        if t_us < self._due_us:
+        """Each layer that is found to have changed, or so far to be still."""
+        if t_us < self._due_us or not self.in_training:
             return
-        self._due_us, self._gap_us = t_us + self._gap_us, min(2 * self._gap_us, _LONGEST_GAP_US)
+        self._due_us = t_us + self._gap_us
+        self._gap_us = min(self._gap_us * _GAP_GROWTH, _LONGEST_GAP_US)
         before, self._states = self._states, dict(self._read_states())
         changed = {m for m, state in self._states.items() if before.get(m, state) != state}
-        self._changed |= changed
+        self._changed = (self._changed | changed) & self._modules.weights.keys()
+        self._told &= self._modules.weights.keys()
         yield from ((module, False) for module in changed)
         if self._changed:
-            still = (before.keys() & self._states.keys()) - changed - self._told
+            same = (before.keys() & self._states.keys()) - changed - self._told
+            still = {module for module in same if module.root in self.in_training}
             self._told |= still
             yield from ((module, True) for module in still)
+        self.in_training = set()
 
     def _read_states(self) -> Iterator[tuple[Module, int]]:
-        weights = self._modules.weights.items()
-        watched = [(module, weight) for module, weight in weights if module not in self._changed]
+        watched = [
+            (module, weight)
+            for module, weight in self._modules.weights.items()
+            if module.kind.bases & _LAYERS and module not in self._changed
+        ]
         for module, weight in watched[:_MOST_WATCHED]:
             with contextlib.suppress(*TORN):
                 # A write through `.data` is not counted, and one of a few rows may not be glimpsed.

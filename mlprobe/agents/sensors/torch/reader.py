@@ -188,7 +188,9 @@ class InsideReader:
             # A shape that is missing must mean that the gradient is not computed.
             if all(g or not e for g, e in zip(gradients, [address, *node.edges], strict=False)):
                 inside = _with_tensors(inside, *gradients)
-            inside = self._with_module(inside, self._module_of(node, inside))
+            if module := self._module_of(node, inside):
+                self.still_weights.in_training.add(module.root)
+                inside = self._with_module(inside, module)
         return inside
 
     def _module_of(self, node: Node, inside: Inside) -> Module | None:

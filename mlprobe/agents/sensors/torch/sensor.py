@@ -104,9 +104,8 @@ class InsideStep(Sensor):
             self._were_read.add(process.serial)
         try:
             return target.reader.read(state, copies, t_us)
-        except Exception as error:  # this runs within the stack sensor, which must carry on
-            self.fell_short(f"It was switched off: {cause_of(error)}.")
-            self._is_on = False
+        except Exception as error:
+            self._switch_off(error)
             return None
 
     def count_turns(
@@ -114,7 +113,15 @@ class InsideStep(Sensor):
     ) -> None:
         """Call once the frames that were given to `read` have their stack."""
         if self._is_on and (target := self._targets.get(process)):
-            target.loops.look(stack, copies, t_us)
+            try:
+                target.loops.look(stack, copies, t_us)
+            except Exception as error:
+                self._switch_off(error)
+
+    def _switch_off(self, error: Exception) -> None:
+        """This runs within the stack sensor, which must carry on."""
+        self.fell_short(f"It was switched off: {cause_of(error)}.")
+        self._is_on = False
 
     def reader_of(self, process: Process) -> InsideReader | None:
         target = self._targets.get(process)
@@ -237,9 +244,8 @@ class InsideStep(Sensor):
         for row in reader.zeros.seen:
             self.writer.add("zeros", *row)
         reader.zeros.seen.clear()
-        if reader.backward_samples:
-            for module, is_still in reader.still_weights.news(t_us):
-                self.writer.add("still_weights", module.model, module.name, int(is_still))
+        for module, is_still in reader.still_weights.news(t_us):
+            self.writer.add("still_weights", module.model, module.name, int(is_still))
 
     def _torch_settings(self, target: _Target) -> dict[str, Scalar]:
         reader = target.reader
