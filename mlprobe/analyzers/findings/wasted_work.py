@@ -15,6 +15,7 @@ from mlprobe.analyzers.findings.operators import (
     outermost_apart,
     shape_at,
     shapes,
+    small_part,
     too_brief,
 )
 from mlprobe.analyzers.platforms.torch_tuning import micro_batch_growth
@@ -145,15 +146,14 @@ def tiny_batch(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         return
     updating = unclaimed.where(lambda cost: cost.own.stack.section is Section.OPTIMIZER)
     found = passes.at_most(_share_of_any_batch(passes) + too_brief(passes).share) + updating
-    if found.share >= 2 * LARGE:
+    # Compiling leaves learning alone, so where it would help, `small_operations` gets this time.
+    could_compile = compile_model(found, None, evidence) and 2 * small_part(passes) > 1
+    if found.share >= 2 * LARGE and not could_compile:
         yield Finding(
             found,
-            f"The layers are trained on {plural(rows, 'row')} at a time. What a step costs"
-            f" however few it has takes {percent(found.share)} of training.",
-            [
-                compile_model(found, None, evidence),
-                evidence.advise("more_samples", found.share * (1 - 1 / 8)),
-            ],
+            f"The layers are trained on {plural(rows, 'row')} at a time. What a step costs however"
+            f" few it has takes {percent(found.share)} of training.",
+            [evidence.advise("more_samples", found.share * (1 - 1 / 8))],
         )
 
 
