@@ -5,15 +5,11 @@ from collections.abc import Iterator
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Finding
-from mlprobe.analyzers.findings.operators import inside, shape_at
+from mlprobe.analyzers.findings.operators import child_of_model, inside, shape_at
 from mlprobe.units import percent
 
 # By operator, the place among its shapes of the weight's gradient.
 _WEIGHT_AT = {"AddmmBackward0": 3, "MmBackward0": 2, "ConvolutionBackward0": 2}
-
-
-def _child(cost: Cost) -> str | None:
-    return (inside(cost).module or "").removeprefix("module.").partition(".")[0] or None
 
 
 def unused_gradients(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
@@ -30,7 +26,7 @@ def unused_gradients(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     found = unclaimed.where(is_for_still_weight).times(0.5)
     if found.share < NOTICEABLE:
         return
-    name = found.largest(_child)
+    name = found.largest(lambda cost: child_of_model(cost) or None)
     yield Finding(
         found,
         f"Gradients are computed for weights that never change, most of all in `{name}`. That takes"

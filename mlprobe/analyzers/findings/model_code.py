@@ -8,6 +8,7 @@ from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, Finding
 from mlprobe.analyzers.findings.operators import (
+    child_of_model,
     inside,
     is_forward,
     is_in_model,
@@ -124,9 +125,8 @@ def repeated_tensors(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _part(cost: Cost) -> tuple[str, str] | None:
-    """A model's class, and its child that this is in. DDP's own `module` is no part."""
-    model, module = inside(cost).model, (inside(cost).module or "").removeprefix("module.")
-    return (model, module.partition(".")[0]) if model else None
+    model = inside(cost).model
+    return (model, child_of_model(cost)) if model else None
 
 
 def frozen_model(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:

@@ -37,6 +37,11 @@ def shape_at(cost: Cost, place: int) -> Shape:
     return listed[place] or () if place < len(listed) else ()
 
 
+def child_of_model(cost: Cost) -> str:
+    """The model's child that this is in, or nothing. DDP's own `module` is no child."""
+    return (inside(cost).module or "").removeprefix("module.").partition(".")[0]
+
+
 def is_in_passes(cost: Cost) -> bool:
     """In a module's forward pass, in training or evaluation, or in the backward pass."""
     return inside(cost).backward or inside(cost).model is not None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from mlprobe.agents.sensors.python.cpython.interpreter import TORN
 from mlprobe.agents.sensors.torch.modules import Module, Modules
-from mlprobe.agents.sensors.torch.tensors import Shape, Tensors
+from mlprobe.agents.sensors.torch.tensors import Shape, Tensor, Tensors
 
 _PRODUCTS = ("matmul", "mm", "linear")
 # A smaller matrix gains nothing from a sparse form.
@@ -27,13 +27,12 @@ class Zeros:
         self._looks: Counter[Shape] = Counter()
         self.seen: list[tuple[Shape, int, int]] = []  # with the numbers read, and the zeros
 
-    def look(self, operator: str, operands: list[int]) -> None:
-        """Raises one of `TORN`."""
+    def look(self, operator: str, operands: list[tuple[int, Tensor]]) -> None:
+        """`operands` are addresses, each with what was read there. Raises one of `TORN`."""
         if operator not in _PRODUCTS or len(self._looks) >= _MOST_SHAPES:
             return
-        for operand in operands[: 1 if operator == "linear" else 2]:
-            _, tensor = self._tensors.identify(operand)
-            if not tensor or tensor.dtype != "float32" or len(tensor.shape) != 2:
+        for operand, tensor in operands[: 1 if operator == "linear" else 2]:
+            if tensor.dtype != "float32" or len(tensor.shape) != 2:
                 continue
             is_large = math.prod(tensor.shape) >= _FEWEST_ELEMENTS
             if is_large and self._looks[tensor.shape] < _LOOKS_AT_A_SHAPE:
@@ -81,4 +80,5 @@ class StillWeights:
             with contextlib.suppress(*TORN):
                 # A write through `.data` is not counted, and one of a few rows may not be glimpsed.
                 if numbers := self._tensors.glimpse(weight):
-                    yield module, hash((self._tensors.writes_to(weight), numbers))
+                    writes = self._tensors.version_at(self._tensors.version_address(weight))
+                    yield module, hash((writes, numbers))

@@ -312,7 +312,7 @@ class InsideReader:
             labels, ignored = self.tensors.ignored_among(tensors[1])
             self.labels += labels
             self.ignored += ignored
-        self.zeros.look(operator, tensors)
+        self.zeros.look(operator, [(address, self._operands[address]) for address in tensors])
 
     def _local(self, copy: FrameCopy, number: int) -> int:
         return int(copy[2][copy[3] + self._first_local + number]) & -2

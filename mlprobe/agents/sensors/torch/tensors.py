@@ -158,6 +158,10 @@ class Tensors:
         self._checked(tensor, layout)
         return self._interpreter.word(self.impl(tensor) + layout.meta + 16) + layout.meta - 8
 
+    def version_at(self, place: int) -> int:
+        """The count of writes at a `version_address`."""
+        return int.from_bytes(self._interpreter.read(place, 4), "little")
+
     def whole_number(self, tensor: int) -> int | None:
         """The value of a tensor that is a counter. `None` unless it is one number on the CPU."""
         layout = self._layout_of(tensor)
@@ -240,9 +244,6 @@ class Tensors:
         starts = {int(part * (count - length)) for part in _GLIMPSED_PARTS}
         read = self._interpreter.read
         return b"".join(read(data + start * width, length * width) for start in sorted(starts))
-
-    def writes_to(self, tensor: int) -> int:
-        return int.from_bytes(self._interpreter.read(self.version_address(tensor), 4), "little")
 
     def _data(self, tensor: int, layout: Layout) -> int:
         word = self._interpreter.word

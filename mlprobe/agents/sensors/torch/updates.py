@@ -87,7 +87,7 @@ class UpdateReader:
         elif self._class.name == "SGD":
             self._parameter = parameters[0]
             places = [tensors.version_address(parameter) for parameter in parameters]
-            self._first_versions = {place: self._version(place) for place in places}
+            self._first_versions = {place: tensors.version_at(place) for place in places}
 
     def _step_in(self, holder: int) -> Updates | None:
         values, tensors = self._values, self._tensors
@@ -99,18 +99,15 @@ class UpdateReader:
         if (number := tensors.whole_number(step)) is not None:
             return Updates(number, own=True)
         # A GPU's memory cannot be read, but the count of writes to it is on the host.
-        writes = self._version(tensors.version_address(step))
+        writes = tensors.version_at(tensors.version_address(step))
         return Updates(writes // self._writes_per_step, own=False)
 
     def _parameter_writes(self) -> Updates:
         """By the median, as the job may itself write to a few, such as an embedding's rows."""
         first = self._first_versions
-        writes = [self._version(place) - version for place, version in first.items()]
+        writes = [self._tensors.version_at(place) - version for place, version in first.items()]
         since_first = median_high([count for count in writes if count] or [0])
         return Updates(max(first.values()) + since_first, own=False)
-
-    def _version(self, place: int) -> int:
-        return int.from_bytes(self._values.interpreter.read(place, 4), "little")
 
 
 def _some(addresses: list[int]) -> list[int]:
