@@ -36,7 +36,8 @@ def test_only_what_happens_while_attached_is_counted(tmp_path, running):
     assert (summary["exit_code"], summary["complete"], parent["pid"]) == (None, True, running.pid)
     assert parent["cpu_s"] < 1  # which it had used before
     assert child["activities"]["compute"] > 0
-    assert 0 < sum(flow["sent_bytes"] for flow in summary["flows"]) < 10_000
+    # A flow without a process may be another test's short connection.
+    assert 0 < sum(flow["sent_bytes"] for flow in summary["flows"] if flow["pid"]) < 10_000
     assert (running.communicate()[0], running.returncode) == (b"", 0)
 
 

@@ -12,7 +12,7 @@ from mlprobe.agents.kernel import headroom
 from mlprobe.commands.prometheus import analyst
 from mlprobe.commands.prometheus.textfile import Textfile
 from mlprobe.lab.launch import why_unavailable
-from tests.harm.conditions import with_own_mounts
+from tests.harm.conditions import with_own_mounts, with_own_network
 from tests.harness import MLPROBE, is_running, mlprobe, require, wait_until
 from tests.views.test_prometheus import lines_of, promtool
 
@@ -46,10 +46,11 @@ def ours(wrapper, module):
 
 
 def test_ranks_share_one_file_and_one_analysis_and_leave_only_totals(tmp_path):
+    require(not why_unavailable(), "user namespaces")
     (tmp_path / "train.py").write_text(TRAIN)
     path = tmp_path / "new" / "job.prom"
     options = ["-o", "run", "--prometheus", path, "--without", "report"]
-    command = [*MLPROBE, "run", *options, "--", sys.executable, "train.py"]
+    command = [*with_own_network(), *MLPROBE, "run", *options, "--", sys.executable, "train.py"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with (
         subprocess.Popen(command, cwd=tmp_path, umask=0o077, text=True, **pipes) as one,

@@ -18,6 +18,7 @@ import mlprobe
 JOBS = Path(__file__).with_name("jobs")
 NOBODY = 65534
 _PIDS_CGROUPS = [Path("/sys/fs/cgroup/pids"), Path("/sys/fs/cgroup")]
+_AS_ROOT = ["--map-root-user"] if os.geteuid() else []
 _serials = itertools.count()
 
 
@@ -27,7 +28,12 @@ def after(setup, *unshare):
 
 
 def with_own_mounts(setup):
-    return after(setup, "unshare", "--mount", *(["--map-root-user"] if os.geteuid() else []))
+    return after(setup, "unshare", "--mount", *_AS_ROOT)
+
+
+def with_own_network():
+    """Or another test's connection that closes before its owner is seen counts as the job's."""
+    return after("PATH=$PATH:/usr/sbin ip link set lo up", "unshare", "--net", *_AS_ROOT)
 
 
 def fresh_user():

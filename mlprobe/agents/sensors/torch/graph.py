@@ -24,6 +24,7 @@ _BASE, _IN_PYTHON = "N5torch8autograd4NodeE", "PyNode"
 _LAST = (1 << 64) - 1  # the sequence number of every accumulator
 _HIGHEST = 100_000
 _MOST_BASES, _MOST_EDGES, _MOST_CLASSES = 5, 1024, 4096
+_CLASS_NAME, _CLASS_BASE = 8, 16  # in a `type_info`
 _LENGTH = re.compile(r"\d+")
 # The fields that every node has, and the first of its own, lie within this many words.
 NODE_WORDS = 80
@@ -191,11 +192,11 @@ class Graph:
         description = self._word(vtable - 8)
         names: list[str] = []
         while len(names) < _MOST_BASES:
-            _, text, description = self._values.words(description, 3)
-            name = self._values.c_string(text).lstrip("*")
+            name = self._values.name_at(description + _CLASS_NAME).lstrip("*")
             if name == _BASE:
                 return _last_identifier(names[0]) if names else ""
             names.append(name)
+            description = self._word(description + _CLASS_BASE)
         return ""
 
 

@@ -78,7 +78,7 @@ class Operators:
             function = word(function + _DISPATCHED)
             kind = values.class_of(function).name
         if kind == "numpy.ufunc":
-            name = values.c_string(word(function + _UFUNC_NAME))
+            name = values.name_at(function + _UFUNC_NAME)
             return Call(f"numpy.{name}", arguments, False) if name.isidentifier() else None
         if kind not in _DEFINITION_AT:
             return None
@@ -88,7 +88,7 @@ class Operators:
             arguments = [owner, *arguments]
         # As in `add.reduce`.
         if "." in name and arguments and values.class_of(arguments[0]).name == "numpy.ufunc":
-            ufunc = values.c_string(word(arguments[0] + _UFUNC_NAME))
+            ufunc = values.name_at(arguments[0] + _UFUNC_NAME)
             name = name.replace(".", f".{ufunc}.") if ufunc.isidentifier() else name
         return Call(name, arguments, "." not in name)
 
@@ -97,6 +97,8 @@ class Operators:
         if (name := self._native_names.get(definition)) is not None:
             return name
         text, machine_code = self._values.words(definition, 2)
+        if self._values.words(definition, 2) != [text, machine_code]:
+            raise ValueError("the function changed")
         if (library := self._libraries.holder(machine_code, t_us)) is None:
             return ""
         name = self._values.c_string(text)

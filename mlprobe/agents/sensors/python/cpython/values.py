@@ -50,6 +50,14 @@ class Values(Objects):
             text = self.interpreter.read(address, _LONGEST_NAME)
         return text.partition(b"\0")[0].decode()
 
+    def name_at(self, field: int) -> str:
+        """The C string that a field points at. Any bytes pass for one, so the field is checked."""
+        address = self.interpreter.word(field)
+        name = self.c_string(address)
+        if self.interpreter.word(field) != address:
+            raise ValueError("the name moved")
+        return name
+
     def class_of(self, instance: int) -> Class:
         address = self.interpreter.word(instance + layouts.OBJECT_TYPE)
         return self._classes.get(address) or self._read_class(address)
@@ -155,7 +163,7 @@ class Values(Objects):
         # Nothing but a class is first in its own order of bases.
         if order[:1] != [address]:
             raise ValueError("not a class")
-        names = [self.c_string(word(base + _TYPE_NAME)) for base in order]
+        names = [self.name_at(base + _TYPE_NAME) for base in order]
         if not names[0]:
             raise ValueError("not a class")
         if len(self._classes) >= _MOST_CLASSES:
