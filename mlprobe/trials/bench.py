@@ -305,4 +305,6 @@ def _with_changes(run: Run, variant: Variant, events: Events) -> Run:
             return Run(run.wall_s, failure=Failure.NOT_APPLIED, reason=reason)
         for kept, what in ((run.places, "applied"), (run.overruled, "overruled")):
             kept[change] = sorted(set(filter(None, said.get(what, ()))))
+        if "parsed" in said:
+            run.parsed.add(change)
     return run

@@ -5,6 +5,7 @@ import statistics
 
 import msgspec
 
+from mlprobe.analyzers.platforms.parsed_arguments import as_flags
 from mlprobe.analyzers.platforms.trial import Candidate, Way
 from mlprobe.analyzers.vocabulary import Effect
 from mlprobe.recording.masking.labels import mask_message
@@ -104,7 +105,8 @@ def to_paste(change: Candidate, run: Run) -> str:
         lines.append(
             f"# The job sets that itself, so set the same value at {', '.join(overruled)}."
         )
-    return "\n".join(lines)
+    code = "\n".join(lines)
+    return as_flags(code) if change in run.parsed else code
 
 
 def _times(runs: list[Run]) -> list[float]:

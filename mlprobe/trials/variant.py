@@ -59,3 +59,4 @@ class Run:
     # For each change: the user's lines where it was applied, and those that would overrule it.
     places: dict[Candidate, list[str]] = field(default_factory=dict)
     overruled: dict[Candidate, list[str]] = field(default_factory=dict)
+    parsed: set[Candidate] = field(default_factory=set)  # the changes to arguments of a parser's

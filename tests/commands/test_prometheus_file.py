@@ -1,5 +1,6 @@
 """`run --prometheus` beside real jobs."""
 
+import functools
 import os
 import re
 import stat
@@ -12,7 +13,7 @@ from mlprobe.agents.kernel import headroom
 from mlprobe.commands.prometheus import analyst
 from mlprobe.commands.prometheus.textfile import Textfile
 from mlprobe.lab.launch import why_unavailable
-from tests.harm.conditions import with_own_mounts, with_own_network
+from tests.harm.conditions import own_network, with_own_mounts
 from tests.harness import MLPROBE, is_running, mlprobe, require, wait_until
 from tests.views.test_prometheus import lines_of, promtool
 
@@ -50,11 +51,13 @@ def test_ranks_share_one_file_and_one_analysis_and_leave_only_totals(tmp_path):
     (tmp_path / "train.py").write_text(TRAIN)
     path = tmp_path / "new" / "job.prom"
     options = ["-o", "run", "--prometheus", path, "--without", "report"]
-    command = [*with_own_network(), *MLPROBE, "run", *options, "--", sys.executable, "train.py"]
+    command = [*MLPROBE, "run", *options, "--", sys.executable, "train.py"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    start = functools.partial(subprocess.Popen, cwd=tmp_path, umask=0o077, text=True, **pipes)
     with (
-        subprocess.Popen(command, cwd=tmp_path, umask=0o077, text=True, **pipes) as one,
-        subprocess.Popen(command, cwd=tmp_path, umask=0o077, text=True, **pipes) as other,
+        own_network() as apart,
+        start([*apart, *command]) as one,
+        start([*apart, *command]) as other,
     ):
 
         def leading():

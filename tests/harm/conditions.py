@@ -8,6 +8,7 @@ import itertools
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -31,9 +32,14 @@ def with_own_mounts(setup):
     return after(setup, "unshare", "--mount", *_AS_ROOT)
 
 
-def with_own_network():
-    """Or another test's connection that closes before its owner is seen counts as the job's."""
-    return after("PATH=$PATH:/usr/sbin ip link set lo up", "unshare", "--net", *_AS_ROOT)
+@contextlib.contextmanager
+def own_network():
+    """Elsewhere, another test's connection that closes unseen would count as the job's."""
+    setup = after("PATH=$PATH:/usr/sbin ip link set lo up && echo", "unshare", "--net", *_AS_ROOT)
+    with subprocess.Popen([*setup, "cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        user = ["--user", "--preserve-credentials"] if _AS_ROOT else []
+        yield ["nsenter", f"--target={holder.pid}", "--net", *user]
 
 
 def fresh_user():

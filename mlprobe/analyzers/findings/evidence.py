@@ -15,6 +15,7 @@ from mlprobe.analyzers.judge.judgement import Judgement
 from mlprobe.analyzers.judge.memory import Host
 from mlprobe.analyzers.judge.prediction import Change
 from mlprobe.analyzers.merge.run import Run
+from mlprobe.analyzers.platforms.parsed_arguments import as_flags
 from mlprobe.analyzers.platforms.remedy import Job, Owner
 from mlprobe.analyzers.platforms.rules import Period
 from mlprobe.analyzers.reduce.inner_loops import Loop
@@ -131,6 +132,8 @@ class Evidence:
         if remedy.is_in_place(self.job, values):
             return None
         does, code = remedy.write(self.job, values)
+        if code and self.job.value("HfArgumentParser", "makes_training_arguments"):
+            code = as_flags(code)
         sentences = (
             (does,) if remedy.mends_a_hang else (does, EFFECTS[remedy.effect], remedy.learning)
         )

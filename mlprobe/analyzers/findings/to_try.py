@@ -6,7 +6,7 @@ from dataclasses import replace
 from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import Finding
-from mlprobe.analyzers.platforms.remedy import Remedy, Values
+from mlprobe.analyzers.platforms.remedy import Job, Remedy, Values
 from mlprobe.analyzers.platforms.trial import Candidate, Trial, pieces_of
 from mlprobe.analyzers.vocabulary import Section
 
@@ -20,7 +20,9 @@ _Hope = tuple[float, Candidate | None]
 
 def candidates(findings: list[Finding], evidence: Evidence) -> list[Candidate]:
     """The largest hope first, and last those that are slow to start."""
-    hopes = sorted([*_advised(findings), *_with_room(evidence)], key=lambda hope: -hope[0])
+    hopes = sorted(
+        [*_advised(findings, evidence.job), *_with_room(evidence)], key=lambda hope: -hope[0]
+    )
     distinct = dict.fromkeys(candidate for _, candidate in hopes if candidate)
     return sorted(distinct, key=lambda candidate: candidate.starts_slowly)
 
@@ -32,11 +34,12 @@ def candidate_of(remedy: Remedy, code: str | None, values: Values) -> Candidate 
     return Candidate(remedy.id, remedy.effect, tuple(pieces), holds, remedy.trial.starts_slowly)
 
 
-def _advised(findings: list[Finding]) -> Iterator[_Hope]:
+def _advised(findings: list[Finding], job: Job) -> Iterator[_Hope]:
     for finding in findings:
         for advice in filter(None, finding.options):
             hope = finding.costs.share * _IF_ADVISED if advice.saved is None else advice.saved
-            yield hope, candidate_of(advice.remedy, advice.change, advice.values)
+            _, code = advice.remedy.write(job, advice.values)
+            yield hope, candidate_of(advice.remedy, code, advice.values)
 
 
 def _with_room(evidence: Evidence) -> Iterator[_Hope]:

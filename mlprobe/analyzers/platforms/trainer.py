@@ -106,7 +106,7 @@ PLATFORM = Platform(
             general.COPY_AHEAD,
             does="Have the Trainer pin its batches, and copy them without waiting.",
             code=f"{_ARGUMENT}\ndataloader_pin_memory=True,\n"
-            "accelerator_config=dict(non_blocking=True),",
+            "accelerator_config={{'non_blocking': True}},",
             sets=(_OWNER, "dataloader_pin_memory", "True"),
         ),
         replace(

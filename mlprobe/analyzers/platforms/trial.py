@@ -76,8 +76,8 @@ _CALLS = {
     "torch.compile": "torch.compile",
     "ALS": "pyspark.ml.recommendation.ALS",
     "Accelerator": "accelerate.accelerator.Accelerator",
-    "TrainingArguments": "transformers.training_args.TrainingArguments"
-    " transformers.training_args_seq2seq.Seq2SeqTrainingArguments",
+    # Each subclass has an `__init__` of its own, and all of them end here.
+    "TrainingArguments": "transformers.training_args.TrainingArguments.__post_init__",
     ".train": "transformers.trainer.Trainer.train",
     "Trainer": " ".join(f"{module}.Trainer" for module in _LIGHTNING),
     ".fit": " ".join(f"{module}.Trainer.fit" for module in _LIGHTNING),

@@ -60,6 +60,7 @@ OWNERS = (
         " eval_steps save_strategy save_steps max_steps num_train_epochs max_grad_norm use_cpu"
         " ddp_find_unused_parameters ddp_bucket_cap_mb skip_memory_metrics",
     ),
+    Owner("HfArgumentParser", "HfArgumentParser", "dataclass_types", ""),
     Owner(
         "Accelerator",
         "Accelerator",

@@ -205,6 +205,9 @@ class Settings:
                         address = (values.items(address) or values.attributes(address))[part]
                 yield name or path.rpartition(".")[2], self._describe(address)
         with contextlib.suppress(KeyError, *TORN):
+            made = map(values.class_at, values.sequence(attributes["dataclass_types"]))
+            yield "makes_training_arguments", any("TrainingArguments" in k.bases for k in made)
+        with contextlib.suppress(KeyError, *TORN):
             if "_comm_hooks" in attributes and not values.size(attributes["_comm_hooks"]):
                 yield "comm_hook", None
             dataset = attributes["dataset"]

@@ -12,8 +12,9 @@ from types import FrameType
 from typing import Any
 
 from .log import Log
-from .patching import around, callers_place, place_of, users_frames
+from .patching import around, callers_place, is_users, maker_of, place_of, users_frames
 
+_PARSER = "transformers.hf_argparser"
 _SPARK_SETTERS = (
     "pyspark.conf.SparkConf.set",
     "pyspark.sql.conf.RuntimeConfig.set",
@@ -61,8 +62,9 @@ class _Change:
         self._said: set[tuple[str, str]] = set()
         self._context: Any = None
         for piece in plan["pieces"]:
+            is_dataclass = piece["calls"].endswith(".__post_init__")
             wrapper = {
-                "arguments": self._with_arguments,
+                "arguments": self._with_fields if is_dataclass else self._with_arguments,
                 "before_call": self._before_call,
                 "removal": self._removed,
             }.get(piece["way"])
@@ -150,6 +152,20 @@ class _Change:
             return call(*arguments, **named)
         self._say("applied", place)
         return result
+
+    def _with_fields(self, code: str, finish: Any, instance: Any) -> None:
+        """A dataclass has its arguments as fields by now, and has yet to act on them."""
+        maker = maker_of(instance)
+        is_parsed = maker.f_globals.get("__name__") == _PARSER
+        wanted = eval(f"dict({code})", self._names({}))
+        if unknown := wanted.keys() - vars(instance).keys():
+            self._say("refused", f"{type(instance).__name__} has no {min(unknown)}")
+        elif (is_parsed or is_users(maker)) and not wanted.items() <= vars(instance).items():
+            vars(instance).update(wanted)
+            self._say("applied", "" if is_parsed else place_of(maker))
+            if is_parsed:
+                self._say("parsed")
+        finish(instance)
 
     def _before_call(self, code: str, call: Any, /, *arguments: Any, **named: Any) -> Any:
         names = self._names({"trainer": arguments[0]})

@@ -93,20 +93,25 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     return not file.startswith(_NOT_USERS) and not re.search(r"/(site|dist)-packages/|\.zip/", file)
 
 
 def users_frames() -> list[FrameType]:
     """The innermost first."""
-    return list(filter(_is_users, _frames()))
+    return list(filter(is_users, _frames()))
 
 
 def callers_place() -> str | None:
     """`None` if a library made the call."""
     caller = next(_frames())
-    return place_of(caller) if _is_users(caller) else None
+    return place_of(caller) if is_users(caller) else None
+
+
+def maker_of(instance: Any) -> FrameType:
+    """The first frame outside the methods that are setting this object up."""
+    return next(frame for frame in _frames() if frame.f_locals.get("self") is not instance)
 
 
 def place_of(frame: FrameType) -> str:
