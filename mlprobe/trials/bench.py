@@ -269,7 +269,7 @@ def _recorded_ends(analysis: Analysis) -> list[float]:
 def _crash(run: _Watched) -> str:
     code = run.ending.exit_code or 0
     how = f"ended with status {code}" if code > 0 else f"was killed ({signal.strsignal(-code)})"
-    lines = [line.strip() for line in run.output.splitlines() if line.strip()]
+    lines = [line.strip() for line in run.output.splitlines() if re.search(r"[^\W_]", line)]
     # A launcher's own error follows its rank's.
     errors = [
         line for line in lines if re.match(r"(\[rank\d+\]: )?[\w.]*(Error|Exception): ", line)

@@ -18,6 +18,7 @@ from mlprobe.trials.window import Window
 _HOOK = Path(__file__).resolve().with_name("hook")
 # Without these, a job with its model in the cache would spend minutes on retries.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "WANDB_MODE": "offline"}
+_MPI_INTERFACES = re.compile(r"OMPI_MCA_\w+_if_(in|ex)clude")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,13 @@ class Job:
                 ]
             pieces = [piece._asdict() for piece in change.pieces]
             changes.append(
-                {"pieces": pieces, "holds": change.holds, "variables": variables, "spark": settings}
+                {
+                    "pieces": pieces,
+                    "holds": change.holds,
+                    "fits": change.fits,
+                    "variables": variables,
+                    "spark": settings,
+                }
             )
         steps = (window or Window("", 0, 0))._asdict()
         plan = steps | {"changes": changes, "reseeded": reseeded}
@@ -75,9 +82,17 @@ class Job:
         # What a compiler makes in one run is kept for the next, which would else start as slowly.
         environment["TORCHINDUCTOR_CACHE_DIR"] = seen_inside(self.cache, "cache", self.isolation)
         if self.isolation.files and self.isolation.network:
-            interfaces = own.keys() & {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}
-            return _OFFLINE | environment | dict.fromkeys(interfaces, "lo")
+            return _OFFLINE | _on_loopback(environment)
         return environment
+
+
+def _on_loopback(environment: dict[str, str]) -> dict[str, str]:
+    """The interfaces that the job names do not exist in a trial."""
+    named = environment.keys() & {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}
+    # Unless it is told to, Open MPI will not use a loopback that has several addresses.
+    named |= {"OMPI_MCA_oob_tcp_if_include"}
+    kept = {name: value for name, value in environment.items() if not _MPI_INTERFACES.match(name)}
+    return kept | dict.fromkeys(named, "lo")
 
 
 def _with_value(setting: str, value: str) -> str:

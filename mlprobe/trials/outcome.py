@@ -93,7 +93,7 @@ def trial_of(search: Search, variant: Variant) -> Trial:
 def to_paste(change: Candidate, run: Run) -> str:
     """The remedy's own code, with the lines at which the hook applied it."""
     places = ", ".join(run.places.get(change, ()))
-    lines = []
+    lines = list(change.notes)
     for piece in change.pieces:
         comment = piece.comment
         if places and piece.way is Way.BEFORE_LOOP and comment.startswith("Before"):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mlprobe.analyzers import platforms
+from mlprobe.analyzers.platforms.trial import pieces_of
 from mlprobe.analyzers.vocabulary import Effect
 from tests.remedies.cases import CASES
 from tests.remedies.running import run
@@ -13,6 +14,12 @@ def test_every_form_that_has_code_has_a_case():
     tried = [case.form for case in CASES]
     forms = [(name, form) for name, form in platforms.all_remedies() if form.code]
     assert [(name, form.id) for name, form in forms if form not in tried] == []
+
+
+def test_a_trial_knows_where_each_piece_of_its_remedys_code_goes():
+    cases = [case for case in CASES if case.form.trial]
+    assert cases
+    assert [str(case) for case in cases if not pieces_of(case.printed[1], case.form.trial)] == []
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -11,7 +11,7 @@ from mlprobe.analyzers import platforms
 from mlprobe.analyzers.findings.evidence import places
 from mlprobe.analyzers.findings.to_try import candidate_of
 from mlprobe.analyzers.inputs import analyze_cut_short, analyze_paths
-from mlprobe.analyzers.platforms.remedy import Job
+from mlprobe.analyzers.platforms.remedy import Job, Owner
 from mlprobe.trials.outcome import to_paste
 from mlprobe.trials.variant import Failure, Variant
 from mlprobe.trials.window import Window
@@ -22,11 +22,11 @@ JOBS = Path(__file__).with_name("jobs")
 ROOT = Path(__file__).parents[2]
 
 
-def candidate(remedy_id, platform="torch", **values):
+def candidate(remedy_id, platform="torch", owners=(), **values):
     forms = platforms.all_remedies()
     remedy = next(r for name, r in forms if r.id == remedy_id and name == platform)
     values |= places(None)
-    return candidate_of(remedy, remedy.write(Job(model="net"), values)[1], values)
+    return candidate_of(remedy, remedy.write(Job(model="net", owners=owners), values)[1], values)
 
 
 def line_of(text):
@@ -60,6 +60,19 @@ def test_every_way_of_applying_a_remedy_takes_hold_at_the_users_line(bench_for):
     }
     for change, place in changes.items():
         assert place in to_paste(change, run)
+
+
+def test_whole_batches_are_given_only_to_the_loader_that_they_were_written_for(bench_for):
+    require_module("torch")
+    settings = {"batch_size": 8, "sampler": "RandomSampler", "drop_last": False}
+    change = candidate("whole_batches", "torch_tuning", (Owner("DataLoader", settings),))
+    bench = bench_for([sys.executable, str(JOBS / "loaders.py")], Window("marked step", 1, 4))
+    run = bench.measure(Variant((change,)), 200)
+    assert run.step_s, run.reason
+    (log,) = bench.folder.glob("runs/*/output.log")
+    assert "sizes [None, 8, 16, 8] rows 8" in log.read_text()
+    assert to_paste(change, run).startswith("# `dataset` stands for")
+    assert run.places[change] == ["loaders.py:17"]
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mlprobe.trials.variant import BASELINE
+from mlprobe.trials.window import Window
 from tests.harm.conditions import NOBODY, as_user
-from tests.harness import MLPROBE, is_running, mlprobe, wait_until
+from tests.harness import MLPROBE, is_running, mlprobe, require_program, wait_until
 
 ELSEWHERE = [Path("/tmp"), Path("/var/tmp"), Path("/dev/shm")]
 
@@ -99,6 +101,14 @@ def test_without_isolation_the_same_job_does_its_harm_and_ctrl_c_still_ends_all_
     assert world.processes() == []
     assert (world.home / "checkpoint").read_text() == "a few steps"
     assert world.heard() == world.mocks
+
+
+def test_open_mpi_starts_on_the_trials_loopback(bench_for):
+    require_program("mpirun")
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+    rank = [sys.executable, str(Path(__file__).with_name("jobs") / "paced.py"), "0.001"]
+    run = bench_for([*mpirun, *rank], Window("marked step", 1, 4)).measure(BASELINE, 200)
+    assert run.step_s > 0.001
 
 
 def test_a_job_that_needs_the_network_is_told_the_flag(tmp_path):

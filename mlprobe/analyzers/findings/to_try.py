@@ -1,5 +1,6 @@
 """The remedies that `mlprobe try` should run. An experiment needs less certainty than advice."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -28,10 +29,18 @@ def candidates(findings: list[Finding], evidence: Evidence) -> list[Candidate]:
 
 
 def candidate_of(remedy: Remedy, code: str | None, values: Values) -> Candidate | None:
-    if not remedy.trial or not (pieces := pieces_of(code or "", remedy.trial)):
+    trial, code = remedy.trial, code or ""
+    if not trial or not (pieces := pieces_of(code, trial)):
         return None
-    holds = remedy.trial.holds.format_map(values)
-    return Candidate(remedy.id, remedy.effect, tuple(pieces), holds, remedy.trial.starts_slowly)
+    return Candidate(
+        remedy.id,
+        remedy.effect,
+        tuple(pieces),
+        trial.holds.format_map(values),
+        trial.starts_slowly,
+        trial.fits,
+        tuple(re.findall(r"(?m)^# `\w+` stands for .*$", code)),
+    )
 
 
 def _advised(findings: list[Finding], job: Job) -> Iterator[_Hope]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from mlprobe.analyzers.platforms import general, rules, torch_remedies
 from mlprobe.analyzers.platforms.remedy import AT_TOP, BEFORE_LOOP, Job, Remedy, Values, argument_of
 from mlprobe.analyzers.platforms.rules import Platform
+from mlprobe.analyzers.platforms.trial import Trial
 from mlprobe.analyzers.vocabulary import Effect, Section
 
 # Fabric has none of the Trainer's settings.
@@ -185,6 +186,7 @@ PLATFORM = Platform(
             code=f"{_ARGUMENT}\ndetect_anomaly=False,",
             only_with=_TRAINER,
             sets=(_OWNER, "detect_anomaly", "False"),
+            trial=Trial(),
         ),
     ],
 )

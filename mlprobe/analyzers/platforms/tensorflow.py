@@ -7,6 +7,7 @@ from mlprobe.analyzers.platforms import general, rules
 from mlprobe.analyzers.platforms.remedy import AT_TOP, IN_PLACE, Job, Remedy, Values, argument_of
 from mlprobe.analyzers.platforms.rules import FrameKind, Period, Platform, Rule, Tag
 from mlprobe.analyzers.platforms.source_line import statement_in
+from mlprobe.analyzers.platforms.trial import Trial
 from mlprobe.analyzers.vocabulary import Effect, Role, Section
 
 _TF = "tensorflow.python"
@@ -83,6 +84,7 @@ PLATFORM = Platform(
             general.PYTHON_RUNS_ONCE,
             code=f"{argument_of('model.compile')}\nrun_eagerly=False,",
             only_with="keras.*.fit",
+            trial=Trial(),
         ),
         Remedy(
             "compile_step",

@@ -335,6 +335,12 @@ _OF_WASTED_WORK = [
         "batch_size=None,\nshuffle=False,\ndrop_last=False,",
         needs=_stacks_plain_rows,
         fills=_plain_order,
+        trial=Trial(
+            fits="type(dataset).__name__ in ('TensorDataset', 'Subset')"
+            " and sampler is None and collate_fn is None"
+            " and (batch_size, drop_last) == (new['sampler'].batch_size, new['sampler'].drop_last)"
+            " and bool(shuffle) == (type(new['sampler'].sampler).__name__ == 'RandomSampler')"
+        ),
     ),
     Remedy(
         "keep_outputs",

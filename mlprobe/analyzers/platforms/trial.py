@@ -25,6 +25,9 @@ class Trial:
     values: "Callable[[Job], Values | None]" = lambda job: {}
     # An expression that is true in the job once the change has taken hold. It may use `torch`.
     holds: str = ""
+    # For a change to arguments: an expression on a call's own, and on the `new` ones, that is true
+    # if the change is meant for that call.
+    fits: str = ""
     # For a change that is a deletion: the calls that do nothing when the user's code makes them.
     removes: str = ""
     # Its first steps may take minutes, which is no hang.
@@ -57,12 +60,15 @@ class Candidate(NamedTuple):
     pieces: tuple[Piece, ...]
     holds: str = ""
     starts_slowly: bool = False
+    fits: str = ""
+    notes: tuple[str, ...] = ()  # the comments on what its names stand for
 
 
 _WAYS = {
     r"At the top of the file": Way.AT_TOP,
     r"Before the training loop|After the statement at \S+": Way.BEFORE_LOOP,
     r"Before [\w.]+(\.train|\.fit)\(.*\)": Way.BEFORE_CALL,
+    r"Before (the statement) at \S+": Way.BEFORE_CALL,
     r"Add to the arguments of spark-submit": Way.SPARK,
     r"Set in the arguments of (.+?)(?:\(\.\.\.\))?(?: at \S+)?": Way.ARGUMENTS,
     r"Around the forward pass and the loss": Way.AROUND_FORWARD,
@@ -74,11 +80,16 @@ _CALLS = {
     "DataLoader": "torch.utils.data.DataLoader",
     "DistributedDataParallel": "torch.nn.parallel.DistributedDataParallel",
     "torch.compile": "torch.compile",
+    "dataset.map": "tensorflow.python.data.ops.dataset_ops.DatasetV2.map",
+    "model.compile": "keras.src.trainers.trainer.Trainer.compile",
+    "Fabric": "lightning.fabric.fabric.Fabric lightning_fabric.fabric.Fabric",
     "ALS": "pyspark.ml.recommendation.ALS",
     "Accelerator": "accelerate.accelerator.Accelerator",
     # Each subclass has an `__init__` of its own, and all of them end here.
     "TrainingArguments": "transformers.training_args.TrainingArguments.__post_init__",
     ".train": "transformers.trainer.Trainer.train",
+    "the statement": "xgboost.training.train xgboost.training.cv lightgbm.engine.train"
+    " lightgbm.engine.cv",
     "Trainer": " ".join(f"{module}.Trainer" for module in _LIGHTNING),
     ".fit": " ".join(f"{module}.Trainer.fit" for module in _LIGHTNING),
     **{name: f"torch.optim.{name}" for name in ("Adam", "AdamW", "SGD", "Adagrad")},

@@ -38,12 +38,16 @@ def start(folder: str) -> None:
         log.step("marked step")
         call(*arguments, **named)
 
+    def keras_begins(call: Any, callbacks: Any, logs: Any = None) -> None:
+        changes.before_loop()
+        call(callbacks, logs)
+
     def keras_batch(call: Any, callbacks: Any, batch: int, logs: Any = None) -> None:
         call(callbacks, batch, logs)
-        changes.before_loop()
         if logs and "loss" in logs:
             log.add_loss(logs["loss"])
         log.step("Keras batch")
 
     around("mlprobe.marker.step", marked)
+    around("keras.src.callbacks.callback_list.CallbackList.on_train_begin", keras_begins)
     around("keras.src.callbacks.callback_list.CallbackList.on_train_batch_end", keras_batch)

@@ -131,15 +131,25 @@ class _Change:
         if self._context:
             contexts.enter_context(self._context())
 
+    def _new_arguments(self, code: str, had: dict[str, Any]) -> dict[str, Any]:
+        """Empty if the change is not meant for a call that has these. Its code may name them."""
+        names = {**self._names({}), **had}
+        try:
+            new: dict[str, Any] = eval(f"dict({code}\n)", names)
+            return new if eval(self._plan["fits"] or "True", {**had, "new": new}) else {}
+        except Exception as error:
+            self._say("refused", f"its code raised {error!r}")
+            return {}
+
     def _with_arguments(self, code: str, call: Any, /, *arguments: Any, **named: Any) -> Any:
         place = callers_place()
         if not place:
             return call(*arguments, **named)
-        wanted = eval(f"dict({code})", self._names({}))
         parameters = inspect.signature(call).parameters
         by_position = list(parameters)[: len(arguments)]
         had = {name: parameter.default for name, parameter in parameters.items()}
         had.update({**dict(zip(by_position, arguments)), **named})  # noqa: B905, for Python 3.8
+        wanted = self._new_arguments(code, had)
         if all(name in had and had[name] == value for name, value in wanted.items()):
             return call(*arguments, **named)
         changed = list(arguments)
@@ -157,7 +167,7 @@ class _Change:
         """A dataclass has its arguments as fields by now, and has yet to act on them."""
         maker = maker_of(instance)
         is_parsed = maker.f_globals.get("__name__") == _PARSER
-        wanted = eval(f"dict({code})", self._names({}))
+        wanted = self._new_arguments(code, {})
         if unknown := wanted.keys() - vars(instance).keys():
             self._say("refused", f"{type(instance).__name__} has no {min(unknown)}")
         elif (is_parsed or is_users(maker)) and not wanted.items() <= vars(instance).items():
@@ -168,7 +178,7 @@ class _Change:
         finish(instance)
 
     def _before_call(self, code: str, call: Any, /, *arguments: Any, **named: Any) -> Any:
-        names = self._names({"trainer": arguments[0]})
+        names = self._names({"trainer": arguments[0]} if arguments else {})
         before = dict(names)
         exec(code, names)
         self._say("applied", callers_place() or "")
