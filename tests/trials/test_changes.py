@@ -75,6 +75,26 @@ def test_whole_batches_are_given_only_to_the_loader_that_they_were_written_for(b
     assert run.places[change] == ["loaders.py:17"]
 
 
+def accumulated(bench_for, *passes):
+    require_module("torch")
+    command = [sys.executable, str(JOBS / "accumulates.py"), *map(str, passes)]
+    bench = bench_for(command, Window("optimizer step", 1, 4))
+    run = bench.measure(Variant((candidate("no_sync"),)), 200)
+    (log,) = bench.folder.glob("runs/*/output.log")
+    return run, log.read_text()
+
+
+def test_no_sync_exchanges_once_in_each_step_after_the_first(bench_for):
+    run, output = accumulated(bench_for, 3, 3, 3, 3, 3)
+    assert run.step_s, run.reason
+    assert "exchanges [3, 1, 1]" in output
+
+
+def test_no_sync_gets_no_time_where_a_step_ends_before_its_exchange(bench_for):
+    run, _ = accumulated(bench_for, 3, 3, 2, 3, 3)
+    assert run.failure is Failure.NOT_APPLIED and "which pass is last" in run.reason
+
+
 @pytest.mark.parametrize(
     ("change", "before", "said"),
     [

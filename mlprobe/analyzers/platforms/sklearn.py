@@ -2,6 +2,7 @@
 
 from mlprobe.analyzers.platforms.remedy import Remedy
 from mlprobe.analyzers.platforms.rules import Platform
+from mlprobe.analyzers.platforms.trial import Trial
 from mlprobe.analyzers.vocabulary import Effect
 
 # The modules whose estimators run their jobs side by side if they are given `n_jobs`. Others take
@@ -23,6 +24,7 @@ PLATFORM = Platform(
             "Pass `n_jobs={count}` to the {estimator} that is fitted{at}.",
             Effect.ROUNDING,
             code="# Set in the arguments of the {estimator}:\nn_jobs={count},",
+            trial=Trial(),
         )
     ],
 )

@@ -6,7 +6,7 @@ from mlprobe.analyzers.platforms import general
 from mlprobe.analyzers.platforms.remedy import Remedy, argument_of
 from mlprobe.analyzers.platforms.rules import Platform
 from mlprobe.analyzers.platforms.trial import Trial
-from mlprobe.analyzers.vocabulary import Effect
+from mlprobe.analyzers.vocabulary import Activity, Effect
 
 PLATFORM = Platform(
     packages="tensorflow.python.data",
@@ -19,7 +19,7 @@ PLATFORM = Platform(
             "The samples keep their order, but random augmentation draws in another.",
             code=f"{argument_of('dataset.map')}\nnum_parallel_calls=-1,  # tf.data.AUTOTUNE",
             what_if=general.MORE_LOADERS.what_if,
-            trial=Trial(),
+            trial=Trial((Activity.INPUT,)),
         ),
         replace(
             general.PREPARE_ONCE,

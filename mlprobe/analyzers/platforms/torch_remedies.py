@@ -215,6 +215,7 @@ REMEDIES = [
         code=f"{LAST}\n{AT_TOP}\nimport contextlib\n{AROUND_PASSES}\n"
         "with contextlib.nullcontext() if last else {model}.no_sync():",
         only_with=f"{DDP} torch.distributed.fsdp.*",
+        trial=Trial(),
     ),
     # Whole numbers, such as counts and indices, must arrive as they are.
     replace(

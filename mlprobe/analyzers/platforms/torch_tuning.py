@@ -174,6 +174,7 @@ _OF_BACKWARD_OPERATORS = [
         Effect.ROUNDING,
         code=f"{argument_of('Embedding')}\nsparse=True,",
         needs=_takes_sparse_gradients,
+        trial=Trial(),
     ),
     Remedy(
         "sparse_optimizer",

@@ -72,6 +72,8 @@ _WAYS = {
     r"Add to the arguments of spark-submit": Way.SPARK,
     r"Set in the arguments of (.+?)(?:\(\.\.\.\))?(?: at \S+)?": Way.ARGUMENTS,
     r"Around the forward pass and the loss": Way.AROUND_FORWARD,
+    # DDP decides in the forward pass whether the backward pass will exchange gradients.
+    r"Around each micro-batch's forward and backward pass": Way.AROUND_FORWARD,
     r"In the shell that starts the job": Way.SHELL,
 }
 _LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
@@ -79,6 +81,7 @@ _LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.tr
 _CALLS = {
     "DataLoader": "torch.utils.data.DataLoader",
     "DistributedDataParallel": "torch.nn.parallel.DistributedDataParallel",
+    "Embedding": "torch.nn.Embedding",
     "torch.compile": "torch.compile",
     "dataset.map": "tensorflow.python.data.ops.dataset_ops.DatasetV2.map",
     "model.compile": "keras.src.trainers.trainer.Trainer.compile",
@@ -90,6 +93,14 @@ _CALLS = {
     ".train": "transformers.trainer.Trainer.train",
     "the statement": "xgboost.training.train xgboost.training.cv lightgbm.engine.train"
     " lightgbm.engine.cv",
+    "the forest": " ".join(
+        f"sklearn.ensemble.{kind}{task}"
+        for kind in ("RandomForest", "ExtraTrees")
+        for task in ("Classifier", "Regressor")
+    ),
+    "the search": "sklearn.model_selection.GridSearchCV sklearn.model_selection.RandomizedSearchCV",
+    "the cross-validation": "sklearn.model_selection.cross_val_score"
+    " sklearn.model_selection.cross_validate",
     "Trainer": " ".join(f"{module}.Trainer" for module in _LIGHTNING),
     ".fit": " ".join(f"{module}.Trainer.fit" for module in _LIGHTNING),
     **{name: f"torch.optim.{name}" for name in ("Adam", "AdamW", "SGD", "Adagrad")},

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import inspect
 import os
+import re
 import sys
 from functools import partial
 from types import FrameType
@@ -44,23 +45,28 @@ class Changes:
             for change in self._changes:
                 change.before_loop(stand_ins)
 
-    def enter_forward(self) -> None:
+    def enter_forward(self, model: Any, last: bool) -> None:
+        """`last` is whether the optimizer is expected to step after this pass."""
         if self._contexts is None:
             self._contexts = contextlib.ExitStack()
             for change in self._changes:
-                change.enter_forward(self._contexts)
+                change.enter_forward(self._contexts, model, last)
 
     def leave_forward(self) -> None:
         if self._contexts is not None:
             self._contexts.close()
             self._contexts = None
 
+    def stepped_early(self) -> None:
+        for change in self._changes:
+            change.stepped_early()
+
 
 class _Change:
     def __init__(self, number: int, plan: dict[str, Any], log: Log) -> None:
         self._number, self._plan, self._log = number, plan, log
         self._said: set[tuple[str, str]] = set()
-        self._context: Any = None
+        self._context: Any = None  # makes what goes around a forward pass, from `last`
         for piece in plan["pieces"]:
             is_dataclass = piece["calls"].endswith(".__post_init__")
             wrapper = {
@@ -122,14 +128,23 @@ class _Change:
         else:
             self._say("applied", _loops_place())
 
-    def enter_forward(self, contexts: contextlib.ExitStack) -> None:
+    def enter_forward(self, contexts: contextlib.ExitStack, model: Any, last: bool) -> None:
         if self._context is None:
-            statement = self._code("around_forward")
-            self._context = statement and eval(f"lambda: {statement[5:-1]}", self._names({}))
+            statement, self._context = self._code("around_forward"), False
             if statement:
+                expression = statement[len("with ") : -len(":")]
+                self._context = eval(f"lambda last: {expression}", self._names({"model": model}))
                 self._say("applied", _loops_place())
-        if self._context:
-            contexts.enter_context(self._context())
+        if not self._context:
+            return
+        try:
+            contexts.enter_context(self._context(last))
+        except Exception as error:
+            self._say("failed", f"its code raised {error!r}")
+
+    def stepped_early(self) -> None:
+        if re.search(r"\blast\b", self._code("around_forward")):
+            self._say("failed", "a trial cannot tell which pass is last where steps differ")
 
     def _new_arguments(self, code: str, had: dict[str, Any]) -> dict[str, Any]:
         """Empty if the change is not meant for a call that has these. Its code may name them."""

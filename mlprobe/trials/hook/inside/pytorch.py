@@ -35,6 +35,7 @@ class PyTorch:
         self._searched_calls = 0
         self._in_backward = False
         self._awaits_batch = True
+        self._passes = self._usual_passes = 0  # the backward passes of this step, and of the last
         self._unscaled: Any = None
         self._late_weights: Any = None
 
@@ -105,7 +106,7 @@ class PyTorch:
             with contextlib.suppress(Exception):  # such as a sparse or a nested tensor
                 self._note_batch(next(self._tensors((arguments, named))))
             self._log.own_s += time.monotonic() - began
-        self._changes.enter_forward()
+        self._changes.enter_forward(model, last=self._passes + 1 >= self._usual_passes)
 
     def _tensors(self, value: Any) -> Iterator[Any]:
         if isinstance(value, self._torch.Tensor):
@@ -149,12 +150,16 @@ class PyTorch:
         finally:
             self._in_backward = False
             self._awaits_batch = True
+            self._passes += 1
             self._log.step("backward pass")
 
     def _stepped(self, optimizer: Any, *_: Any) -> None:
         if not self._is_compiling():
             self._optimizers[id(optimizer)] = optimizer
             self._changes.leave_forward()
+            if 0 < self._passes < self._usual_passes:
+                self._changes.stepped_early()
+            self._passes, self._usual_passes = 0, self._passes or self._usual_passes
             self._log.step("optimizer step")
 
     def _iterate(self, call: Any, loader: Any) -> Any:
