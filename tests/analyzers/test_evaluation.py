@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mlprobe.analyzers.reduce.evaluation import with_evaluation
+from mlprobe.analyzers.reduce.evaluation import with_evaluation, without_passes
 from mlprobe.analyzers.reduce.inside import Inside
 from mlprobe.analyzers.reduce.stacks import Frame, Stack
 from mlprobe.analyzers.vocabulary import Section
@@ -20,10 +20,11 @@ BACKWARD = stack(2, section=Section.BACKWARD)
 STEP = [FORWARD, FORWARD, BACKWARD]
 
 
-def evaluating(samples):
+def evaluating(samples, stalled=False):
     stacks = list(dict.fromkeys(samples))
     order = np.array([stacks.index(sample) for sample in samples])
-    marked = with_evaluation(dict(enumerate(stacks)), order, np.full(len(samples), 0.01))
+    spans_s = np.full(len(samples), 0.01)
+    marked = with_evaluation(dict(enumerate(stacks)), order, spans_s, np.array(stalled))
     return [stacks[n] for n, one in marked.items() if one.section is Section.EVALUATION]
 
 
@@ -35,6 +36,20 @@ def evaluating(samples):
 def test_a_suspect_is_evaluation_only_in_long_stretches_between_steps(suspect):
     assert evaluating((STEP * 20 + [suspect] * 30) * 3) == [suspect]
     assert evaluating([suspect, *STEP] * 60) == []
+
+
+def test_the_count_of_passes_shows_evaluations_that_have_few_samples():
+    suspect = stack(3, "score", training=False)
+    samples = ([BACKWARD] * 3 + [suspect] * 4) * 5
+    assert evaluating(samples) == []
+    assert evaluating(samples, [sample is suspect for sample in samples]) == [suspect]
+
+
+def test_only_a_gap_with_far_too_few_passes_is_without_them():
+    looks_us, passes = np.array([[100, 130, 160, 460, 760, 790], [0, 3, 6, 7, 37, 40]])
+    times_us = np.array([50, 140, 200, 450, 600, 900])
+    assert times_us[without_passes(looks_us, passes, times_us)].tolist() == [200, 450]
+    assert not without_passes(looks_us, 0 * passes, times_us).any()
 
 
 def test_a_long_stretch_that_nothing_marks_is_not_evaluation():

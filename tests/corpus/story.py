@@ -32,7 +32,7 @@ SHORTENED = {
 CURES = {"cpu": {"cpu"}, "network": {"bandwidth", "latency"}, "input": {"input"}}
 CURES |= {"straggler": {"straggler"}}
 OF_THE_NETWORK = {"saturated_link", "wrong_interface", "packet_loss", "window_limited"}
-OF_THE_NETWORK |= {"round_trips", "redundant_sync"}
+OF_THE_NETWORK |= {"round_trips"}
 
 
 def points(text):
@@ -111,6 +111,9 @@ def _of_the_gains(summary):
             yield f"the fix of {row.kind} saves more than it costs"
         if row.kind in OF_THE_NETWORK and cost > causes["network"] + causes["input"] + SLACK:
             yield f"{row.kind} costs more than the network takes"
+        exchanging = causes["network"] + summary.activities["parameter_exchange"]
+        if row.kind in ("redundant_sync", "costly_collectives") and cost > exchanging + SLACK:
+            yield f"{row.kind} costs more than exchanging takes"
         if row.kind == "straggler" and verdict.bottleneck == "straggler" and not causes[row.kind]:
             yield "a straggler has no segment"
 

@@ -10,6 +10,7 @@ from mlprobe.analyzers.costs.table import Costs
 from mlprobe.analyzers.findings import (
     collectives,
     cores,
+    costly_collectives,
     differences,
     gpu,
     hang,
@@ -44,6 +45,7 @@ _OF_TRAINING: tuple[Rule, ...] = (
     *gpu.TESTS,
     differences.slowing_down,
     *PATH_RULES,
+    costly_collectives.costly_collectives,
     *cores.TESTS,
     collectives.slow_collectives,
     *network.TESTS,

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import LARGE, Finding
-from mlprobe.analyzers.findings.traffic import ways_to_send_less
+from mlprobe.analyzers.findings.traffic import HALVING, ways_to_send_less
 from mlprobe.analyzers.platforms.rules import FrameKind, Tag
 from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Section
 from mlprobe.units import percent
 
 _DATA_PARALLEL = "torch.nn.parallel.distributed.* torch.distributed.fsdp.*"
-_HALVING = ("half_gradients", "half_tokens")
 
 
 def slow_collectives(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
@@ -33,9 +32,9 @@ def slow_collectives(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         message += what
     # What is sent in 16 bits already, or in a type that the trace does not name, is not halved.
     wide = transfers.where(lambda cost: cost.has(Tag.FULL_PRECISION))
-    options = [one for one in options if one and one.remedy.id not in _HALVING]
+    options = [one for one in options if one and one.remedy.id not in HALVING]
     options += [
-        one for one in ways_to_send_less(wide, evidence)[1] if one and one.remedy.id in _HALVING
+        one for one in ways_to_send_less(wide, evidence)[1] if one and one.remedy.id in HALVING
     ]
     yield Finding(found, message, options)
 

@@ -12,7 +12,12 @@ from mlprobe.analyzers.costs.table import Cost, Costs
 from mlprobe.analyzers.findings.evidence import Evidence, places
 from mlprobe.analyzers.findings.finding import LARGE, NOTICEABLE, Finding
 from mlprobe.analyzers.findings.path_rule import Fix, PathRule
-from mlprobe.analyzers.findings.traffic import ways_to_send_less
+from mlprobe.analyzers.findings.traffic import (
+    fewer_messages,
+    gradient_bytes_per_step,
+    waiting_line,
+    ways_to_send_less,
+)
 from mlprobe.analyzers.findings.tuning import COLLECTIVE_IN_MODULE, late_gradients
 from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.merge.traffic import least_link_rate
@@ -20,13 +25,15 @@ from mlprobe.analyzers.platforms.rules import FrameKind
 from mlprobe.analyzers.reduce.stacks import Stack
 from mlprobe.analyzers.reduce.training_thread import NEGLIGIBLE_SHARE
 from mlprobe.analyzers.reduce.wire import address_of
-from mlprobe.analyzers.vocabulary import Bottleneck, Role, Section
+from mlprobe.analyzers.vocabulary import Activity, Bottleneck, Role, Section
 from mlprobe.units import bit_rate, percent, size
 
 # Every job that exchanges waits a little on a link of any speed.
 _WAITING = 0.15
 # A server is hot if it carries this many times its fair part of the bytes.
 _HOT = 1.5
+# Steps are counted whole, and ranks send a little besides their gradients.
+_STRAY_BYTES = 0.25
 # A small message costs a round trip. This allows for those that were not seen.
 _TRIPS_PER_MESSAGE = 4
 
@@ -42,26 +49,52 @@ def _saves(found: Costs, evidence: Evidence, change: str, factor: float) -> floa
 
 
 def redundant_sync(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
-    run, waits = evidence.run, unclaimed.where(_is_waiting)
-    if not run.steps or (passes := _passes_per_step(evidence)) < 2 or waits.share < _WAITING:
+    if (passes := _passes_per_step(evidence)) < 2:
         return
+    found = waits = unclaimed.where(_is_waiting)
+    if _sends_gradients_of(passes, evidence):
+        found = unclaimed.where(lambda cost: _is_waiting(cost) or _moves_gradients(cost))
+    elif waits.share < _WAITING or not _waits_in_every_pass(waits, evidence):
+        return
+    needless = 1 - 1 / passes
+    if found.share * needless < NOTICEABLE:
+        return
+    line = found.where(lambda cost: cost.own.stack.section is Section.BACKWARD).line
+    saved = max(evidence.saves(change, passes) for change in ("bandwidth", "latency"))
+    yield Finding(
+        found.times(needless),
+        f"Gradients are exchanged after each of a step's {passes} backward"
+        f" passes{places(line)['at']}, where once would do.",
+        [evidence.advise("no_sync", saved + (found - waits).share * needless, line)],
+        place=line.place if line else None,
+    )
+
+
+def _moves_gradients(cost: Cost) -> bool:
+    """On one machine there is no wire to wait for, and the exchange costs CPU."""
+    is_exchange = cost.own.activity is Activity.PARAMETER_EXCHANGE
+    in_backward = cost.own.stack.section is Section.BACKWARD
+    return is_exchange and in_backward and cost.bottleneck is Bottleneck.CPU
+
+
+def _sends_gradients_of(passes: int, evidence: Evidence) -> bool:
+    """Whether a step's bytes are those of all of DDP's parameters, so many times over."""
+    parameters = evidence.job.value("DistributedDataParallel", "parameter_bytes")
+    if not isinstance(parameters, int) or not parameters:
+        return False
+    return abs(gradient_bytes_per_step(evidence) / parameters / passes - 1) < _STRAY_BYTES
+
+
+def _waits_in_every_pass(waits: Costs, evidence: Evidence) -> bool:
+    run = evidence.run
+    assert run.steps
     # Where only the last pass exchanges, it holds a step's whole wait, and shorter stays hold only
     # arithmetic. Samples that miss what lies between two passes join them, and never cut one.
     lengths_s = np.concatenate([p.code.stays(_may_be_exchanging) for p in run.steps.series])
     brief = lengths_s < waits.share * run.window.length_s / run.steps.count / 2
     backward = evidence.costs.where(lambda cost: _may_be_exchanging(cost.own.stack)).share
     in_brief_passes = backward * ratio(lengths_s @ brief, lengths_s.sum())
-    if in_brief_passes < abs(backward - waits.share) + NOTICEABLE / 2:
-        return
-    line = waits.where(lambda cost: cost.own.stack.section is Section.BACKWARD).line
-    saved = max(evidence.saves(change, passes) for change in ("bandwidth", "latency"))
-    yield Finding(
-        waits.times(1 - 1 / passes),
-        f"Gradients are exchanged after each of a step's {passes} backward"
-        f" passes{places(line)['at']}, where once would do.",
-        [evidence.advise("no_sync", saved, line)],
-        place=line.place if line else None,
-    )
+    return bool(in_brief_passes >= abs(backward - waits.share) + NOTICEABLE / 2)
 
 
 def _may_be_exchanging(stack: Stack) -> bool:
@@ -246,13 +279,13 @@ def round_trips(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     longest_trip_s = evidence.run.flows.rtt_us.max() / 1e6
     if _TRIPS_PER_MESSAGE * rates[talker] * longest_trip_s < found.share:
         return
-    line = found.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
+    line = waiting_line(found)
     most = f", most of all at {line.place}" if line else ""
     yield Finding(
         found,
         f"The link is mostly empty while {talker.name} trades about {rates[talker]:,.0f} small"
         f" messages a second{most}.",
-        [evidence.advise("fuse_messages", _saves(found, evidence, "latency", 10), line)],
+        [fewer_messages(found, _saves(found, evidence, "latency", 10), evidence)],
         talker.node,
         line.place if line else None,
     )

@@ -1,5 +1,7 @@
-"""What fills a link, by the call paths that wait for it, and how to send less of each."""
+"""What the ranks exchange, by the call paths that wait for it, and how to send less of each."""
 
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlprobe.analyzers.costs.table import Cost, Costs, Wanted
@@ -9,7 +11,12 @@ from mlprobe.analyzers.grid import ratio
 from mlprobe.analyzers.platforms.rules import EXCHANGING, FrameKind, Tag
 from mlprobe.analyzers.reduce.gpu_waits import transfer_in
 from mlprobe.analyzers.reduce.model import Process
+from mlprobe.analyzers.reduce.stacks import Frame
 from mlprobe.analyzers.vocabulary import Activity, Section
+
+HALVING = ("half_gradients", "half_tokens")
+_USUAL_BUCKET_BYTES = 25 << 20  # DDP's default
+_MANY_BUCKETS = 50
 
 
 class _Traffic(NamedTuple):
@@ -31,6 +38,11 @@ def _gathers(cost: Cost) -> bool:
     return stack.label.kind is FrameKind.COLLECTIVE and (
         names_it or bool(stack.site and "gather" in stack.site[-1].source)
     )
+
+
+def _sums_gradients(cost: Cost) -> bool:
+    site = cost.own.stack.site
+    return bool(site and re.search(r"all_reduce\(\w+\.grad(\.data)?[,)]", site[-1].source))
 
 
 _TRAFFIC = (
@@ -67,6 +79,7 @@ _TRAFFIC = (
         lambda cost: Tag.EXCHANGES_IN_STEP in cost.own.stack.tags,
         {"half_gradients": 2, "smaller_histograms": 2},
     ),
+    _Traffic("gradients", _sums_gradients, {"leave_to_ddp": None, "send_less": 2}),
     _Traffic("tensors that are gathered from all ranks", _gathers, {"gather_less": 2}),
     _Traffic("", bool, {"send_less": 2}),
 )
@@ -74,12 +87,8 @@ _TRAFFIC = (
 
 def ways_to_send_less(waits: Costs, evidence: Evidence) -> tuple[str, list[Advice | None]]:
     """A sentence on what most of the wait is for, and the remedies for each kind of traffic."""
-    left, options, sentence = waits, [], ""
-    for traffic in _TRAFFIC:
-        if not (its := left.where(traffic.matches)):
-            continue
-        left -= its
-        line = its.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
+    options, sentence = [], ""
+    for traffic, its, line in _by_traffic(waits):
         seen = its - its.where(_waits_for_gpu)
         if traffic.name and 2 * seen.share > waits.share:
             sentence = f" Most of the wait is for {traffic.name}{places(line)['at']}."
@@ -90,3 +99,66 @@ def ways_to_send_less(waits: Costs, evidence: Evidence) -> tuple[str, list[Advic
             saved = evidence.saves("bandwidth", 1 / remaining if remaining > 1e-6 else None)
             options.append(evidence.advise(remedy, saved, line))
     return sentence, options
+
+
+def ways_to_copy_less(copying: Costs, evidence: Evidence) -> Iterator[Advice | None]:
+    """With no link in the way, casting numbers to 16 bits costs about as much as it saves."""
+    for traffic, its, line in _by_traffic(copying):
+        for remedy, factor in traffic.remedies.items():
+            if remedy not in HALVING:
+                yield evidence.advise(remedy, its.share * (1 - 1 / factor if factor else 1), line)
+
+
+def fewer_messages(found: Costs, saved: float, evidence: Evidence) -> Advice | None:
+    """For the call that has most of this time."""
+    line = waiting_line(found)
+    at_line = found.where(lambda cost: cost.own.stack.site[-1:] == (line,))
+    if 2 * at_line.where(_is_in_barrier).share > at_line.share:
+        return evidence.advise("remove_barrier", saved, line)
+    in_backward = at_line.where(lambda cost: cost.own.stack.section is Section.BACKWARD)
+    if 2 * in_backward.share > at_line.share and has_tiny_buckets(evidence):
+        return evidence.advise("larger_buckets", saved, line)
+    return evidence.advise("fuse_messages", saved, line)
+
+
+def has_tiny_buckets(evidence: Evidence) -> bool:
+    cap = evidence.job.value("DistributedDataParallel", "bucket_bytes_cap")
+    parameters = evidence.job.value("DistributedDataParallel", "parameter_bytes")
+    if not isinstance(cap, int) or not isinstance(parameters, int):
+        return False
+    return min(parameters, _USUAL_BUCKET_BYTES) >= _MANY_BUCKETS * cap
+
+
+def waiting_line(costs: Costs) -> Frame | None:
+    return costs.largest(lambda cost: cost.own.stack.site[-1] if cost.own.stack.site else None)
+
+
+def _is_in_barrier(cost: Cost) -> bool:
+    library = (frame for frame in cost.own.stack.frames if not frame.users)
+    return any(frame.function.lower().endswith("barrier") for frame in library)
+
+
+def _by_traffic(costs: Costs) -> Iterator[tuple[_Traffic, Costs, Frame | None]]:
+    for traffic in _TRAFFIC:
+        if its := costs.where(traffic.matches):
+            costs -= its
+            yield traffic, its, waiting_line(its)
+
+
+def gradient_bytes_per_step(evidence: Evidence) -> float:
+    """What is all-reduced in a step, if a rank sends nothing else."""
+    return sent_bytes_per_step(evidence) / times_sent(evidence)
+
+
+def sent_bytes_per_step(evidence: Evidence) -> float:
+    """By the rank that sends most."""
+    run = evidence.run
+    if not run.steps or not run.steps.count:
+        return 0
+    sent_per_s = max(run.rate(run.traffic[process].sent_bytes) for process in run.counted)
+    return sent_per_s * run.window.length_s / run.steps.count
+
+
+def times_sent(evidence: Evidence) -> float:
+    """In a ring, each rank sends this many times the size of what is all-reduced."""
+    return 2 - 2 / max(evidence.run.world_size, len(evidence.run.counted), 2)

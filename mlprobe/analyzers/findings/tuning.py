@@ -7,6 +7,7 @@ from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Advice, Finding
 from mlprobe.analyzers.findings.operators import inside
 from mlprobe.analyzers.findings.path_rule import PathRule
+from mlprobe.analyzers.findings.traffic import gradient_bytes_per_step
 from mlprobe.analyzers.platforms.names import matches
 from mlprobe.analyzers.platforms.rules import FrameKind, Tag
 from mlprobe.analyzers.reduce.stacks import Frame
@@ -66,8 +67,12 @@ def _waits_for_own_collective(cost: Cost) -> bool:
     return is_own and waits and stack.label.activity is not Activity.SHUFFLE
 
 
+def is_in_module(cost: Cost) -> bool:
+    return _class_of(cost) not in (None, *_WRAPPERS)
+
+
 def is_collective_in_module(cost: Cost) -> bool:
-    return _class_of(cost) not in (None, *_WRAPPERS) and _waits_for_own_collective(cost)
+    return is_in_module(cost) and _waits_for_own_collective(cost)
 
 
 def _is_its_backward(cost: Cost) -> bool:
@@ -109,10 +114,9 @@ def late_gradients(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     cap = evidence.job.value("DistributedDataParallel", "bucket_bytes_cap")
     if not isinstance(cap, int) or not steps or not steps.count or evidence.job.on_gpu:
         return
-    ranks = max(run.world_size, len(run.counted), 2)
-    sent_per_s = max(run.rate(run.traffic[process].sent_bytes) for process in run.counted)
-    # In a ring, each rank sends this many times the gradients.
-    gradients = sent_per_s * run.window.length_s / steps.count / (2 - 2 / ranks)
+    gradients = gradient_bytes_per_step(evidence)
+    if isinstance(most := evidence.job.value("DistributedDataParallel", "parameter_bytes"), int):
+        gradients = min(gradients, most)
     if not 2 * _MEGABYTE <= gradients <= 2 * cap:
         return
     waits = unclaimed.where(

@@ -306,6 +306,12 @@ _OF_THE_NETWORK = [
         Effect.ROUNDING,
     ),
     Remedy(
+        "remove_barrier",
+        "Remove the barrier{at}, unless a rank then reads what another has just written. Each"
+        " collective already waits for the ranks whose data it needs.",
+        Effect.NONE,
+    ),
+    Remedy(
         "no_delay",
         "Set TCP_NODELAY on the socket.",
         Effect.NONE,

@@ -217,6 +217,23 @@ REMEDIES = [
         only_with=f"{DDP} torch.distributed.fsdp.*",
         trial=Trial(),
     ),
+    Remedy(
+        "leave_to_ddp",
+        "If these are the parameters of the model inside DDP, remove the all-reduce{at} and any"
+        " division that goes with it. DDP has averaged their gradients already.",
+        Effect.CHANGES,
+        "It does if no division follows, since each gradient was then multiplied by the number of"
+        " ranks. Otherwise learning is the same.",
+        needs=lambda job: job.values("DistributedDataParallel", "class"),
+    ),
+    Remedy(
+        "fuse_messages",
+        "Make one collective{at} in place of many: flatten the tensors, join them with `torch.cat`,"
+        " and `split` the result. For gradients, `DistributedDataParallel` does that. A figure that"
+        " is only logged can be added up on each rank, and exchanged every 10th step.",
+        Effect.ROUNDING,
+        only_with="torch.distributed.*",
+    ),
     # Whole numbers, such as counts and indices, must arrive as they are.
     replace(
         general.HALF_TOKENS,

@@ -402,6 +402,11 @@ _OF_SETTINGS = [
     replace(_SMALL_BUCKETS, code="", only_with="*lightning*.strategies.* accelerate.accelerator.*"),
     _SMALL_BUCKETS,
     Remedy(
+        "larger_buckets",
+        "Put DDP's `bucket_cap_mb` back to its default of 25, so that it sends fewer messages.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
         "local_statistics",
         "Let each rank normalize by its own batch{at}, as `BatchNorm` does and `SyncBatchNorm` does"
         " not.",

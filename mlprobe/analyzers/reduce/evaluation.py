@@ -24,10 +24,10 @@ _LONG_STRETCH = 4
 
 
 def with_evaluation(
-    stacks: dict[int, Stack], order: NDArray[np.int64], spans_s: Series
+    stacks: dict[int, Stack], order: NDArray[np.int64], spans_s: Series, stalled: NDArray[np.bool_]
 ) -> dict[int, Stack]:
     """For each of a thread's samples in turn, `order` holds the place of its stack in `stacks`,
-    and `spans_s` the time that it stands for."""
+    `spans_s` the time that it stands for, and `stalled` what `without_passes` says of it."""
     listed = list(stacks.values())
     if not may_evaluate(listed):
         return stacks
@@ -37,7 +37,7 @@ def with_evaluation(
     for place, suspect in enumerate(_suspects(listed, training)):
         if suspect:
             suspects[suspect].append(place)
-    aside = _between_steps(trains[order], spans_s) if suspects and trains.any() else None
+    aside = _between_steps(trains[order], spans_s) | stalled if suspects and trains.any() else None
 
     evaluating: set[int] = set()
     only_predicts = np.array([_only_predicts(stack) for stack in listed], bool)[order]
@@ -60,6 +60,19 @@ def with_evaluation(
         else stack
         for place, (serial, stack) in enumerate(stacks.items())
     }
+
+
+def without_passes(
+    looks_us: NDArray[np.int64], passes: NDArray[np.int64], times_us: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """For each time, whether the count of backward passes stood still around it for unusually
+    long. That shows a stretch which has too few samples to stand out among them."""
+    gaps_us, begun = np.diff(looks_us), np.diff(passes)
+    if not (rose := begun > 0).any():
+        return np.zeros(len(times_us), bool)
+    usual_us = np.median(gaps_us[rose] / begun[rose])
+    is_long = gaps_us >= _LONG_STRETCH * (begun + 1) * usual_us
+    return np.concatenate([[False], is_long, [False]])[np.searchsorted(looks_us, times_us)]
 
 
 def may_evaluate(stacks: list[Stack]) -> bool:

@@ -13,7 +13,7 @@ from mlprobe.analyzers.grid import Series, ratio
 from mlprobe.analyzers.platforms.jvm import Group
 from mlprobe.analyzers.platforms.rules import WORKING, FrameKind, Tag
 from mlprobe.analyzers.reduce.clock import Clock
-from mlprobe.analyzers.reduce.evaluation import with_evaluation
+from mlprobe.analyzers.reduce.evaluation import with_evaluation, without_passes
 from mlprobe.analyzers.reduce.flows import Wire
 from mlprobe.analyzers.reduce.jvm import reduce_jvm
 from mlprobe.analyzers.reduce.model import Code, Holdings, Kernel, Pause, State, ThreadGroup
@@ -80,6 +80,8 @@ class ThreadReducer:
         self._samples, self._stack_samples = _Rows(samples), _Rows(piece["stack_samples"])
         self._jvm_samples = _Rows(piece["jvm_samples"])
         self._collections = _Rows(piece["gc_samples"], "process")
+        counts = piece["step_counts"]
+        self._passes = _Rows(counts[counts.marked == 0], "process")
         self._windows = _Rows(piece["stack_windows"], "process")
         self._remote_files = set(piece["holdings"].query("network_files > 0").process)
 
@@ -193,7 +195,10 @@ class ThreadReducer:
         span_s = np.minimum(span_s, ended_s - start_s).clip(0)
         if self._table.may_evaluate:
             in_order = np.argsort(start_s)
-            stacks = with_evaluation(stacks, codes[in_order], span_s[in_order])
+            looks_us, passes = (self._passes.column(serial, name) for name in ("t_us", "count"))
+            middles_us = (rows.t_us + rows.span_us // 2).to_numpy()[in_order]
+            stalled = without_passes(looks_us, passes, middles_us)
+            stacks = with_evaluation(stacks, codes[in_order], span_s[in_order], stalled)
 
         def time_in(wanted: ArrayLike) -> Series:
             chosen = np.flatnonzero(np.asarray(wanted, bool)[codes])

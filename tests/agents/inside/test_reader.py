@@ -282,4 +282,5 @@ def test_a_wrapper_has_its_settings_and_a_frozen_layer_its_backward_operator(tmp
     (wrapper,) = reader.settings.found.values()
     assert (wrapper.owner, wrapper.variable) == ("DistributedDataParallel", "model")
     settings = {"comm_hook": "fp16_compress_hook", "bucket_bytes_cap": 5 << 20}
+    settings["parameter_bytes"] = 4 * (128 * 129 + 128 * 2048)
     assert wrapper.settings.items() >= settings.items()

@@ -205,6 +205,9 @@ class Settings:
                         address = (values.items(address) or values.attributes(address))[part]
                 yield name or path.rpartition(".")[2], self._describe(address)
         with contextlib.suppress(KeyError, *TORN):
+            parameters = values.sequence(attributes["_module_parameters"])
+            yield "parameter_bytes", sum(map(self._tensors.float_bytes, parameters))
+        with contextlib.suppress(KeyError, *TORN):
             made = map(values.class_at, values.sequence(attributes["dataclass_types"]))
             yield "makes_training_arguments", any("TrainingArguments" in k.bases for k in made)
         with contextlib.suppress(KeyError, *TORN):

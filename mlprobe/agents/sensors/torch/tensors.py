@@ -152,6 +152,11 @@ class Tensors:
         name = DEVICES[device] if index < 0 else f"{DEVICES[device]}:{index}"
         return Tensor(shape, DTYPES.get(dtype, ""), name)
 
+    def float_bytes(self, address: int) -> int:
+        """0 for a tensor of another type, which can have no gradient."""
+        shape, dtype, _ = self.tensor(address)
+        return math.prod(shape) * _FLOAT_BYTES.get(dtype, 0)
+
     def version_address(self, tensor: int) -> int:
         """Where PyTorch counts the writes to it, in four bytes."""
         layout = self._layout_of(tensor)
