@@ -26,6 +26,10 @@ def _is_mostly_zeros(cost: Cost) -> bool:
     return bool(whole) and prod(whole) >= _MOSTLY_ZEROS * prod(used)
 
 
+def is_slice_of_little(cost: Cost) -> bool:
+    return inside(cost).operator in _SLICES and _is_mostly_zeros(cost)
+
+
 def dense_embedding(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     """The gradient is filled, added up and applied, each time for the whole table."""
     filling = unclaimed.where(

@@ -182,13 +182,18 @@ def is_model(stack: Stack) -> bool:
     return in_step or stack.section in MODEL
 
 
-def _model_name(cost: Cost) -> str | None:
-    """What the user's line calls, where that line enters the outermost module. Empty if the line
-    does not show that."""
+def model_call(cost: Cost) -> tuple[Frame | None, str]:
+    """The line that enters the outermost module, and what it calls. The name is empty if that
+    line is not the user's, or does not show it."""
     for caller, called in pairwise(cost.own.stack.frames):
         if called.module == "torch.nn.modules.module" and "call_impl" in called.function:
             names = _CALLED_NAME.findall(caller.source) if caller.users else []
             if len(names) > 1:
                 names = list(filter(_NAMED_LIKE_A_MODEL.fullmatch, names))
-            return names[0] if names else ""
-    return None
+            return caller, names[0] if names else ""
+    return None, ""
+
+
+def _model_name(cost: Cost) -> str | None:
+    line, name = model_call(cost)
+    return name if line else None

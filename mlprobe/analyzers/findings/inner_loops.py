@@ -47,6 +47,10 @@ def _long_loops(costs: Costs, evidence: Evidence) -> list[tuple[Loop, Costs]]:
     return sorted(parts, key=lambda part: (-part[1].share, part[0].line))
 
 
+def has_long_loop(costs: Costs, evidence: Evidence) -> bool:
+    return any(part for _, part in _long_loops(costs, evidence))
+
+
 def around_most(found: Costs, evidence: Evidence) -> tuple[Loop, int] | None:
     """The outermost such loop that most of this time is in, and its turns."""
     for loop, part in _long_loops(found, evidence)[:1]:

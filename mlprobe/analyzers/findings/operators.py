@@ -15,6 +15,12 @@ _NOTHING = Inside()
 # Starting an operator takes a few microseconds, and so does a pass over this many numbers.
 TINY_ELEMENTS = 4096
 _FEW_ROWS = 16
+# What these make may be far larger than any tensor that they are given.
+_ENLARGING = (
+    *("one_hot", "repeat", "repeat_interleave", "tile", "outer", "kron", "diag", "diag_embed"),
+    *("zeros", "ones", "full", "eye", "arange", "rand", "randn", "randint", "randperm"),
+    *("new_zeros", "new_ones", "new_full", "tensor", "as_tensor"),
+)
 _COMPILED = "compiled_kernel"
 # Of the passes of a recurrent cell that was written by hand.
 _COMPILING_SAVES = 0.6
@@ -94,7 +100,8 @@ def small_part(costs: Costs, is_small: Wanted = is_tiny) -> float:
 
 
 def tiny_share(model: Costs, _: Evidence) -> float:
-    return model.share * small_part(model)
+    bounded = model.where(lambda cost: inside(cost).operator not in _ENLARGING)
+    return bounded.share * small_part(bounded)
 
 
 def compile_model(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:

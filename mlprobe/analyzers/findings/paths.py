@@ -17,6 +17,7 @@ from mlprobe.analyzers.findings import (
     pool,
     precision,
     tuning,
+    unused_outputs,
     wasted_work,
 )
 from mlprobe.analyzers.findings.evidence import Evidence
@@ -99,6 +100,7 @@ _OF_OPERATORS = (
     large_tensors.mostly_zeros,
     gradients.unused_gradients,
     gradients.repeated_backward,
+    unused_outputs.unused_rows,
     backward.slow_backward,
     PathRule(
         "recomputed_activations",
@@ -348,6 +350,7 @@ PATH_RULES = (
     inner_loops.loop_in_model,
     inner_loops.loop_over_rows,
     model_code.frozen_model,
+    unused_outputs.repeated_forward,
     PathRule(
         "frequent_evaluation",
         lambda cost: cost.is_in(Section.EVALUATION) and cost.bottleneck is not Bottleneck.STRAGGLER,

@@ -34,8 +34,22 @@ REMEDIES = [
     ),
     Remedy(
         "solve_without_inverse",
-        "If the inverse{at} is only multiplied by something, call `np.linalg.solve(a, b)` instead.",
+        "If the matrix{at} does not change, invert it once, before training. If it does, and the"
+        " inverse is only multiplied by something, call `linalg.solve(a, b)` instead.",
         Effect.ROUNDING,
+    ),
+    Remedy(
+        "sort_less",
+        "Pick out the few that are kept{at} with `torch.topk` or `np.argpartition`, and sort only"
+        " those.",
+        Effect.ROUNDING,
+        "Equal values may come in another order.",
+    ),
+    Remedy(
+        "stack_arrays",
+        "Join the list of arrays{at} with `np.stack` before you make a tensor of it. PyTorch reads"
+        " such a list one number at a time.",
+        Effect.NONE,
     ),
     Remedy(
         "convolve_by_fft",

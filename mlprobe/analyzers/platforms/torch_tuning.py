@@ -239,7 +239,7 @@ _OF_WASTED_WORK = [
         "vectorize",
         "Replace the loop{at} with operations on whole tensors: stack its items and make one call,"
         " or use a mask, `gather` or `repeat_interleave`. A layer that keeps a state between its"
-        " calls must stay in the loop.",
+        " calls must stay in the loop. If the result is the same in every step, compute it once.",
         Effect.ROUNDING,
         "A layer that looks across its batch, such as `BatchNorm`, would see all turns at once.",
     ),
@@ -350,6 +350,18 @@ _OF_WASTED_WORK = [
         Effect.CHANGES,
         "Augmentation that comes before the call is then the same in every epoch. If there is"
         " none, and that model's weights never change, learning is the same.",
+    ),
+    Remedy(
+        "slice_first",
+        "Take that slice of the layer's input{at}, in place of its output.",
+        Effect.ROUNDING,
+    ),
+    Remedy(
+        "reuse_output",
+        "Keep the output of the call at {first}, and use it{at}.",
+        Effect.CHANGES,
+        "It does if training uses the later call, and the weights, the input or dropout differ"
+        " between the two. `BatchNorm` also updates its statistics less often.",
     ),
     Remedy(
         "no_grad_evaluation",

@@ -80,6 +80,8 @@ class Operators:
         if kind == "numpy.ufunc":
             name = values.name_at(function + _UFUNC_NAME)
             return Call(f"numpy.{name}", arguments, False) if name.isidentifier() else None
+        if kind == "torch.tensortype":  # such as `torch.FloatTensor`
+            return Call("tensor", arguments, True)
         if kind not in _DEFINITION_AT:
             return None
         if not (name := self._native_name(word(function + _DEFINITION_AT[kind]), t_us)):
