@@ -52,6 +52,11 @@ def test_only_a_gap_with_far_too_few_passes_is_without_them():
     assert not without_passes(looks_us, 0 * passes, times_us).any()
 
 
+def test_slow_steps_are_not_without_passes_though_a_look_comes_just_before_each():
+    looks_us, passes = np.array([[0, 990, 1000, 1990, 2000, 2990, 3000], [0, 0, 1, 1, 2, 2, 3]])
+    assert not without_passes(looks_us, passes, np.arange(0, 3000, 100)).any()
+
+
 def test_a_long_stretch_that_nothing_marks_is_not_evaluation():
     assert evaluating((STEP * 20 + [stack(3, "collect", training=True)] * 30) * 3) == []
 

@@ -30,6 +30,11 @@ def is_slice_of_little(cost: Cost) -> bool:
     return inside(cost).operator in _SLICES and _is_mostly_zeros(cost)
 
 
+def slices_by_a_variable(evidence: Evidence) -> bool:
+    """As in `x[:, t]`, on a line of the forward pass."""
+    return any(_only_subscript(line, _loop_axis) for line in _forward_lines(evidence))
+
+
 def dense_embedding(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     """The gradient is filled, added up and applied, each time for the whole table."""
     filling = unclaimed.where(
@@ -196,10 +201,13 @@ def _only_subscript(line: Frame, axis: _Axis) -> ast.Subscript | None:
 
 def _only_line(evidence: Evidence, axis: _Axis) -> Frame | None:
     """Taking a slice is too quick to be sampled. But the rest of its line is seen."""
-    forward = evidence.costs.where(lambda cost: cost.own.stack.section is Section.FORWARD)
-    lines = {frame for cost, _ in forward for frame in cost.own.stack.frames if frame.users}
-    fitting = [line for line in lines if _only_subscript(line, axis)]
+    fitting = [line for line in _forward_lines(evidence) if _only_subscript(line, axis)]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _forward_lines(evidence: Evidence) -> set[Frame]:
+    forward = evidence.costs.where(lambda cost: cost.own.stack.section is Section.FORWARD)
+    return {frame for cost, _ in forward for frame in cost.own.stack.frames if frame.users}
 
 
 def _replaced(line: Frame, node: ast.expr, text: str) -> str:

@@ -356,7 +356,7 @@ PATH_RULES = (
         lambda cost: cost.is_in(Section.EVALUATION) and cost.bottleneck is not Bottleneck.STRAGGLER,
         LARGE,
         "Evaluation takes {share} of training{most}.",
-        (Fix("evaluate_less", 0.5),),
+        (wasted_work.evaluate_less,),
         details=loop.most_of_all,
     ),
     PathRule(

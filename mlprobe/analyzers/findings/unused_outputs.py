@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from mlprobe.analyzers.costs.table import Cost, Costs
-from mlprobe.analyzers.findings.backward import is_slice_of_little
+from mlprobe.analyzers.findings.backward import is_slice_of_little, slices_by_a_variable
 from mlprobe.analyzers.findings.evidence import Evidence, model_call
 from mlprobe.analyzers.findings.finding import LARGE, Finding
 from mlprobe.analyzers.findings.inner_loops import has_long_loop
@@ -34,7 +34,11 @@ def unused_rows(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     part, whole = pair
     forward = evidence.costs.where(is_forward)
     # A loop may take each slice in its turn.
-    if part[-1:] != whole[-1:] or has_long_loop(forward, evidence):
+    if (
+        part[-1:] != whole[-1:]
+        or has_long_loop(forward, evidence)
+        or slices_by_a_variable(evidence)
+    ):
         return
 
     def makes_whole(cost: Cost) -> bool:

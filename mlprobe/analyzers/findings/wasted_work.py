@@ -190,6 +190,16 @@ def no_grad(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
     return evidence.advise("no_grad_evaluation", found.share, line)
 
 
+def evaluate_less(found: Costs, line: Frame | None, evidence: Evidence) -> Advice | None:
+    """Not while part of this time is a needless graph's, which can cost far more than it shows."""
+    with_gradients = evidence.costs.where(
+        lambda cost: evaluates_with_gradients(cost) and cost.is_in(Section.EVALUATION)
+    )
+    if (with_gradients - found) and needs_no_gradients(with_gradients, evidence):
+        return None
+    return evidence.advise("evaluate_less", 0.5 * found.share, line)
+
+
 def is_recomputing(cost: Cost) -> bool:
     stack = cost.own.stack
     if not inside(cost).backward or inside(cost).grad is None:  # autograd's own have no grad mode

@@ -67,12 +67,13 @@ def without_passes(
 ) -> NDArray[np.bool_]:
     """For each time, whether the count of backward passes stood still around it for unusually
     long. That shows a stretch which has too few samples to stand out among them."""
-    gaps_us, begun = np.diff(looks_us), np.diff(passes)
-    if not (rose := begun > 0).any():
+    rose = np.diff(np.maximum.accumulate(passes), prepend=passes[:1]) > 0
+    rises_us, begun = looks_us[rose], np.diff(passes[rose])
+    if not len(begun):
         return np.zeros(len(times_us), bool)
-    usual_us = np.median(gaps_us[rose] / begun[rose])
-    is_long = gaps_us >= _LONG_STRETCH * (begun + 1) * usual_us
-    return np.concatenate([[False], is_long, [False]])[np.searchsorted(looks_us, times_us)]
+    gaps_us = np.diff(rises_us)
+    is_long = gaps_us >= _LONG_STRETCH * begun * np.median(gaps_us / begun)
+    return np.concatenate([[False], is_long, [False]])[np.searchsorted(rises_us, times_us)]
 
 
 def may_evaluate(stacks: list[Stack]) -> bool:
