@@ -196,6 +196,7 @@ _OF_LIGHTNING = [
 _OF_OTHERS = [
     Case("more_loaders", jobs.KERAS, goes("mapping", "_MapDataset", "_ParallelMapDataset")),
     Case("mixed_precision", jobs.KERAS, goes("computes_in", "float32", "bfloat16")),
+    Case("more_steps_per_call", jobs.KERAS, goes("steps_per_call", 1, 32)),
     Case("call_model", jobs.KERAS, counts("predict", 1, 0), "guess = "),
     Case(
         "compile_step",

@@ -9,6 +9,7 @@ from mlprobe.analyzers.findings import (
     data,
     gpu,
     gradients,
+    graph_calls,
     inner_loops,
     large_tensors,
     loop,
@@ -206,6 +207,7 @@ PATH_RULES = (
             Fix("no_debugging", 1, only=lambda cost: not _is_anomaly_detection(cost)),
         ),
     ),
+    graph_calls.pipeline_setup,
     PathRule(
         "recompilation",
         lambda cost: cost.is_in(Section.COMPILATION),
@@ -284,6 +286,7 @@ PATH_RULES = (
         (Fix("compile_step", 0.9),),
         details=loop.most_of_all,
     ),
+    graph_calls.call_overhead,
     PathRule(
         "gc_pauses",
         lambda cost: cost.end.activity is Activity.GC,

@@ -68,6 +68,9 @@ class Tag(Enum):
     EXCHANGES_IN_STEP = auto()  # one native call computes a step, and sums it over the ranks
     TURNS_OVER = auto()  # it starts a process, or waits for one to end
     CONNECTS = auto()  # it opens a connection
+    BUILDS_PIPELINE = auto()  # of data
+    STARTS_PIPELINE = auto()
+    CALLS_GRAPH = auto()  # it runs a step that was traced into one
     PLANS = auto()  # a query
     # Only a profiler trace shows these.
     WAITS_FOR_GPU = auto()

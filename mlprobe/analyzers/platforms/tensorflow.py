@@ -12,6 +12,7 @@ from mlprobe.analyzers.vocabulary import Effect, Role, Section
 
 _TF = "tensorflow.python"
 _COORDINATOR = f"{_TF}.distribute.coordinator.cluster_coordinator"
+_TENSORBOARD = "keras.*.callbacks.tensorboard.*"
 
 
 def _predicts_one_batch(_: Job, source: str) -> Values:
@@ -45,7 +46,13 @@ PLATFORM = Platform(
             kind=FrameKind.DELEGATES,
             period=Period.STEP,
         ),
-        rules.reads(f"{_TF}.data.*.iterator_ops._create_iterator", kind=FrameKind.DELEGATES),
+        rules.reads(
+            f"{_TF}.data.*.iterator_ops._create_iterator",
+            kind=FrameKind.DELEGATES,
+            tag=Tag.STARTS_PIPELINE,
+        ),
+        Rule("keras.*.array_data_adapter.get_tf_dataset", tag=Tag.BUILDS_PIPELINE),
+        Rule("keras.*.tensorflow.trainer.function", tag=Tag.CALLS_GRAPH),
         rules.saves(
             f"{_TF}.checkpoint.*.save {_TF}.checkpoint.*.write {_TF}.saved_model.save.*"
             " keras.*.saving.*.save*"
@@ -65,6 +72,7 @@ PLATFORM = Platform(
     sections={
         Section.COMPILATION: f"{_TF}.framework.*.func_graph_from_py_func",
         Section.EVALUATION: "keras.*.evaluate",
+        Section.LOGGING: f"{_TENSORBOARD} keras.*.progbar_logger.* keras.*.csv_logger.*",
         Section.BACKWARD: f"{_TF}.eager.backprop.gradient",
         Section.FORWARD: "keras.*.layers.layer.__call__",
         Section.OPTIMIZER: "keras.*.optimizers.*",
@@ -99,6 +107,41 @@ PLATFORM = Platform(
             Effect.ROUNDING,
             code=f"{IN_PLACE}\n{{rewritten}}",
             fills=_predicts_one_batch,
+        ),
+        Remedy(
+            "train_on_batch",
+            "For one batch, call `train_on_batch`{at} in place of `fit`. For more, call `fit` once"
+            " with all of the epochs.",
+            Effect.CHANGES,
+            "`train_on_batch` makes one update from all the rows that it is given, and runs no"
+            " callbacks. If `fit` did the same, learning is the same.",
+        ),
+        Remedy(
+            "test_on_batch",
+            "For a few rows, call `test_on_batch`{at} in place of `evaluate`.",
+            Effect.NONE,
+        ),
+        Remedy(
+            "longer_epochs",
+            "Go through the data ten times in each epoch{at}, with a dataset's `.repeat(10)`, and"
+            " run a tenth as many epochs.",
+            Effect.CHANGES,
+            "Whatever follows the epochs, such as a schedule or early stopping, acts less often.",
+        ),
+        Remedy(
+            "more_steps_per_call",
+            "Have Keras run 32 steps in each call of its graph, with `steps_per_execution`.",
+            Effect.CHANGES,
+            "A callback that acts on batches then acts on every 32nd. Without one, learning is the"
+            " same.",
+            code=f"{argument_of('model.compile')}\nsteps_per_execution=32,",
+        ),
+        Remedy(
+            "log_less",
+            "Have the `TensorBoard` callback write a tenth as often, with its `histogram_freq` and"
+            " `update_freq`.",
+            Effect.NONE,
+            only_with=_TENSORBOARD,
         ),
         Remedy(
             "fewer_launches",

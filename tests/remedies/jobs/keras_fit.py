@@ -25,6 +25,7 @@ result = {
     "losses": (losses[0], losses[-1]),
     "seen": seen,
     "mapping": mapping,
+    "steps_per_call": model.steps_per_execution,
     "eager": model.run_eagerly,
     "computes_in": model.layers[0].compute_dtype,
 }
