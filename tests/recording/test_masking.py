@@ -372,7 +372,8 @@ def test_ten_thousand_arguments_give_a_small_summary_and_a_verdict(tmp_path):
     files = [f"/data/part-{n}.csv" for n in range(10_000)]
     summary = profile(tmp_path, sys.executable, "-c", FORKS, *files)
     assert summary["processes"][0]["command"][3:] == [*files[:11], "..."]
-    assert (tmp_path / "summary.json").stat().st_size < 100_000
+    # Its flows are other tests' short connections.
+    assert len(json.dumps(summary | {"flows": []})) < 100_000
     assert verdict(summary) == "cpu"
     flags = mask_command(["train", *(f"--x={n}" for n in range(10_000))])
     assert len(flags) < 200 and mask_command(flags) == flags

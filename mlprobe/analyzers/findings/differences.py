@@ -54,10 +54,14 @@ def slowing_down(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     yield Finding(
         found,
         f"Steps slow down from {brief(times_s[0])} to {brief(times_s[-1])} as the job runs{most}.",
-        [evidence.advise("bound_growth", found.share, line)],
+        [evidence.advise(_remedy_for_growth(line), found.share, line)],
         process.node if len(drifting) < len(steps.series) else None,
         line.place if line else None,
     )
+
+
+def _remedy_for_growth(line: Frame | None) -> str:
+    return "one_select" if line and ".withColumn" in line.source else "bound_growth"
 
 
 def _last(path: tree.Path) -> Frame | None:

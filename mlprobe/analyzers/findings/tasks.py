@@ -1,4 +1,4 @@
-"""Findings about how Spark's work is cut into tasks."""
+"""Findings about how Spark's work is cut into tasks, and what those spend on."""
 
 from collections.abc import Iterator
 
@@ -66,6 +66,7 @@ def _stages(evidence: Evidence) -> pd.DataFrame:
     stages = tasks.groupby(STAGE)
     return stages.agg(
         action=("action", "first"),
+        operators=("operators", "first"),
         tasks=("length_s", "size"),
         planned_tasks=("planned_tasks", "max"),
         median_s=("length_s", "median"),
@@ -89,9 +90,11 @@ def _has_own_partitions(stages: pd.DataFrame) -> pd.Series:
 def _partition(
     evidence: Evidence, stage: pd.Series, remedy: str, saved: float | None, count: int
 ) -> Advice | None:
-    """The remedy, unless it is an estimator that sets this stage's partitions."""
+    """The remedy, unless an estimator or a window sets this stage's partitions."""
     if stage.action in OWN_PARTITIONS and stage.shuffled_bytes:
         remedy = OWN_PARTITIONS[stage.action]
+    elif stage.planned_tasks == 1 and "Window" in str(stage.operators).split(","):
+        remedy = "partition_window"
     return evidence.advise(remedy, saved, count=count, stage=int(stage.stage))
 
 
@@ -271,5 +274,29 @@ def recomputation(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     )
 
 
-OF_BUSY_SLOTS = (estimator_partitions, too_many_tasks, recomputation, spill)
+def python_udf(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
+    """Only the way to the function and back counts. What it does itself may have no other form."""
+    stages = _stages(evidence)
+    calling = stages[stages.operators.astype(str).str.contains("EvalPython")]
+    passing = unclaimed.where(lambda cost: _in_tasks(cost) and _passes_rows_to_python(cost))
+    found = passing.at_most(calling.busy_s.sum() / unclaimed.whole_s)
+    if found.share < LARGE:
+        return
+    worst = calling.reset_index().iloc[int(calling.busy_s.argmax())]
+    yield Finding(
+        found,
+        f"Passing rows to a Python UDF and back takes {percent(found.share)} of training, most of"
+        f" all in {_called(evidence, worst)}.",
+        [evidence.advise("built_in_functions", found.share, stage=int(worst.stage))],
+    )
+
+
+def _passes_rows_to_python(cost: Cost) -> bool:
+    frames = cost.own.stack.frames
+    in_worker = any(frame.module == "pyspark.worker" for frame in frames)
+    is_sparks = in_worker or cost.own.activity is Activity.SERIALIZATION
+    return is_sparks and not any(frame.users for frame in frames)
+
+
+OF_BUSY_SLOTS = (estimator_partitions, too_many_tasks, recomputation, spill, python_udf)
 OF_IDLE_SLOTS = (too_few_tasks, skew)

@@ -113,12 +113,17 @@ def fewer_messages(found: Costs, saved: float, evidence: Evidence) -> Advice | N
     """For the call that has most of this time."""
     line = waiting_line(found)
     at_line = found.where(lambda cost: cost.own.stack.site[-1:] == (line,))
-    if 2 * at_line.where(_is_in_barrier).share > at_line.share:
-        return evidence.advise("remove_barrier", saved, line)
-    in_backward = at_line.where(lambda cost: cost.own.stack.section is Section.BACKWARD)
-    if 2 * in_backward.share > at_line.share and has_tiny_buckets(evidence):
-        return evidence.advise("larger_buckets", saved, line)
-    return evidence.advise("fuse_messages", saved, line)
+
+    def remedy_for(cost: Cost) -> str:
+        if _is_in_barrier(cost):
+            return "remove_barrier"
+        if Tag.SENDS_BUFFERS in cost.own.stack.tags:
+            return "no_buffer_broadcast"
+        if cost.own.stack.section is Section.BACKWARD and has_tiny_buckets(evidence):
+            return "larger_buckets"
+        return "fuse_messages"
+
+    return evidence.advise(at_line.largest(remedy_for) or "fuse_messages", saved, line)
 
 
 def has_tiny_buckets(evidence: Evidence) -> bool:

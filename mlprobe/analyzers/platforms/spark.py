@@ -165,6 +165,26 @@ PLATFORM = Platform(
             _REPARTITIONED,
         ),
         Remedy(
+            "partition_window",
+            "Give the window of stage {stage} a `partitionBy`. Without one, Spark moves all rows to"
+            " one task, however they were partitioned.",
+            Effect.CHANGES,
+            "The window then starts anew for each key. If it only numbers the rows,"
+            " `monotonically_increasing_id` does that without a window.",
+        ),
+        Remedy(
+            "built_in_functions",
+            "Write the UDF of stage {stage} with `pyspark.sql.functions`, so that its rows stay in"
+            " the JVM. If that cannot be done, give a `pandas_udf` whole columns.",
+            Effect.ROUNDING,
+        ),
+        Remedy(
+            "one_select",
+            "Make all of the columns in one `withColumns` or `select`, in place of a call{at} for"
+            " each. Every call has Spark analyse the whole plan again.",
+            Effect.NONE,
+        ),
+        Remedy(
             "more_partitions",
             "Double the partitions of stage {stage}, until each fits in memory.",
             Effect.ROUNDING,
