@@ -13,6 +13,8 @@ from mlprobe.units import percent
 
 # Taking a batch that is ready from tf.data's threads takes no longer than this.
 _LONGEST_HANDOVER_S = 0.001
+# For training, validation and a last test.
+_EXPECTED_SETUPS = 3
 # By the method that the user's line calls.
 _REMEDIES = {"predict": "call_model", "fit": "train_on_batch", "evaluate": "test_on_batch"}
 
@@ -30,10 +32,12 @@ def pipeline_setup(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         found = unclaimed.where(
             lambda cost: cost.line == line and cost.own.stack.period is not Period.STEP
         )
-        remedy, when = _REMEDIES[method[1]], "call"
+        remedy, when, tag = _REMEDIES[method[1]], "call", Tag.BUILDS_PIPELINE
     else:
-        found, remedy, when = setting_up - building, "longer_epochs", "epoch"
-    if found.share >= LARGE:
+        found = setting_up - building
+        remedy, when, tag = "longer_epochs", "epoch", Tag.STARTS_PIPELINE
+    times = (len(one.code.stays(lambda stack: tag in stack.tags)) for one in evidence.run.counted)
+    if found.share >= LARGE and max(times) > _EXPECTED_SETUPS:
         yield Finding(
             found,
             f"A data pipeline is set up anew for each {when} at {line.place}. That takes"
@@ -51,7 +55,8 @@ def call_overhead(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
         return
     calls = unclaimed.where(lambda cost: cost.via is Via.OWN and cost.has(Tag.CALLS_GRAPH))
     fetching = calls.where(lambda cost: cost.own.stack.section is Section.DATA)
-    found = (calls - fetching).where(lambda cost: cost.own.stack.label.kind is FrameKind.WORK)
+    around = calls.where(lambda cost: cost.own.stack.section is Section.OTHER)
+    found = around.where(lambda cost: cost.own.stack.label.kind is FrameKind.WORK)
     if fetching.share * evidence.run.window.length_s / steps.count <= _LONGEST_HANDOVER_S:
         found += fetching
     if found.share < LARGE:

@@ -457,7 +457,7 @@ PATH_RULES = (
         LARGE,
         "Workers idle for {share} of training while the driver {works}. More workers will not"
         " help.",
-        (pool.cut_plan, pool.move_driver_work),
+        (pool.one_select, pool.cut_plan, pool.move_driver_work),
         holds=pool.waits_for_driver,
         details=pool.drivers_work,
     ),

@@ -166,23 +166,21 @@ def _is_in_estimators(evidence: Evidence) -> bool:
     return bool(2 * length_s[jobs.fits].sum() > length_s.sum())
 
 
-def _line_adding_columns(evidence: Evidence) -> Frame | None:
-    """The user's call of `withColumn`, if the driver is in that for most of training."""
+def one_select(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
+    """If the driver is in `withColumn` for most of training."""
     window = evidence.run.window
+    lines: dict[Frame, float] = defaultdict(float)
     for driver in evidence.run.having(Role.DRIVER):
-        lines: dict[Frame, float] = defaultdict(float)
         for stack, seconds in driver.code.stack_seconds(window.start_s, window.end_s):
             if stack.site and any(f.function.endswith("withColumn") for f in stack.frames):
                 lines[stack.site[-1]] += seconds
-        if 2 * sum(lines.values()) > window.length_s:
-            return max(lines, key=lines.__getitem__)
-    return None
+    if 2 * sum(lines.values()) <= window.length_s:
+        return None
+    return evidence.advise("one_select", 0.9 * found.share, max(lines, key=lines.__getitem__))
 
 
 def cut_plan(found: Costs, _: Frame | None, evidence: Evidence) -> Advice | None:
     """Planning that takes as long in the last round as in the first is not for a growing plan."""
-    if line := _line_adding_columns(evidence):
-        return evidence.advise("one_select", 0.9 * found.share, line)
     steps = evidence.run.steps
     series = steps.series.values() if steps else ()
     grows = any(one.mean_s(0.8, 1) > (1 + LARGE) * one.mean_s(0.2, 0.4) for one in series)
