@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mlprobe.analyzers import platforms
+from mlprobe.analyzers.platforms.parsed_arguments import as_flags
 from mlprobe.analyzers.platforms.trial import pieces_of
 from mlprobe.analyzers.vocabulary import Effect
 from tests.remedies.cases import CASES
@@ -20,6 +21,12 @@ def test_a_trial_knows_where_each_piece_of_its_remedys_code_goes():
     cases = [case for case in CASES if case.form.trial]
     assert cases
     assert [str(case) for case in cases if not pieces_of(case.printed[1], case.form.trial)] == []
+
+
+def test_each_of_the_trainers_arguments_can_be_written_as_a_flag():
+    codes = [code for case in CASES if "of TrainingArguments" in (code := case.printed[1])]
+    assert codes
+    assert [code for code in codes if "\n--" not in as_flags(code)] == []
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

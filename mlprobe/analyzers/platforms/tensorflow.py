@@ -72,7 +72,7 @@ PLATFORM = Platform(
     sections={
         Section.COMPILATION: f"{_TF}.framework.*.func_graph_from_py_func",
         Section.EVALUATION: "keras.*.evaluate",
-        Section.LOGGING: f"{_TENSORBOARD} keras.*.progbar_logger.* keras.*.csv_logger.*",
+        Section.LOGGING: _TENSORBOARD,
         Section.BACKWARD: f"{_TF}.eager.backprop.gradient",
         Section.FORWARD: "keras.*.layers.layer.__call__",
         Section.OPTIMIZER: "keras.*.optimizers.*",
