@@ -15,7 +15,8 @@ _IMPORTED = (
     " torch.distributed.tensor lightning transformers.trainer sklearn.ensemble lightgbm xgboost"
     " keras"
 )
-_LONGEST_S = 120
+# Only against a hang. In the full suite these jobs get the CPU that the live tests leave.
+_LONGEST_S = 800
 _AS_RANK = (JOBS / "as_rank.py").read_text()
 
 
