@@ -28,7 +28,9 @@ def costly_collectives(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding
     if found.share < LARGE:
         return
     step_s = run.window.length_s / run.steps.count
-    gradients = _gradients_sent(evidence)
+    # The most bytes that DDP has a rank send in a step.
+    exchanges = run.steps.passes_per_step or 1
+    gradients = traffic.parameter_bytes(evidence) * traffic.times_sent(evidence) * exchanges
     sent_bytes = traffic.sent_bytes_per_step(evidence) - gradients
     packets = run.flow_bins_in_window().sent_segments.sum() / len(run.counted) / run.steps.count
     running_s = found.where(lambda cost: cost.own.resource is Resource.CPU).share * step_s
@@ -65,11 +67,3 @@ def _is_called(cost: Cost, with_gradients: bool) -> bool:
         return with_gradients
     is_needed = is_in_module(cost) or Tag.GATHERS_PARAMETERS in stack.tags
     return stack.label.kind is FrameKind.COLLECTIVE and not is_needed
-
-
-def _gradients_sent(evidence: Evidence) -> float:
-    """The most bytes that DDP has a rank send in a step. 0 if that is unknown."""
-    parameters = evidence.job.value("DistributedDataParallel", "parameter_bytes")
-    if not isinstance(parameters, int) or not evidence.run.steps:
-        return 0
-    return parameters * traffic.times_sent(evidence) * (evidence.run.steps.passes_per_step or 1)

@@ -15,6 +15,7 @@ from mlprobe.analyzers.findings.path_rule import Fix, PathRule
 from mlprobe.analyzers.findings.traffic import (
     fewer_messages,
     gradient_bytes_per_step,
+    parameter_bytes,
     waiting_line,
     ways_to_send_less,
 )
@@ -79,8 +80,7 @@ def _moves_gradients(cost: Cost) -> bool:
 
 def _sends_gradients_of(passes: int, evidence: Evidence) -> bool:
     """Whether a step's bytes are those of all of DDP's parameters, so many times over."""
-    parameters = evidence.job.value("DistributedDataParallel", "parameter_bytes")
-    if not isinstance(parameters, int) or not parameters:
+    if not (parameters := parameter_bytes(evidence)):
         return False
     return abs(gradient_bytes_per_step(evidence) / parameters / passes - 1) < _STRAY_BYTES
 

@@ -128,10 +128,15 @@ def fewer_messages(found: Costs, saved: float, evidence: Evidence) -> Advice | N
 
 def has_tiny_buckets(evidence: Evidence) -> bool:
     cap = evidence.job.value("DistributedDataParallel", "bucket_bytes_cap")
-    parameters = evidence.job.value("DistributedDataParallel", "parameter_bytes")
-    if not isinstance(cap, int) or not isinstance(parameters, int):
+    if not isinstance(cap, int) or not (parameters := parameter_bytes(evidence)):
         return False
     return min(parameters, _USUAL_BUCKET_BYTES) >= _MANY_BUCKETS * cap
+
+
+def parameter_bytes(evidence: Evidence) -> int:
+    """Of the model inside DDP. 0 if that was not read."""
+    size = evidence.job.value("DistributedDataParallel", "parameter_bytes")
+    return size if isinstance(size, int) else 0
 
 
 def waiting_line(costs: Costs) -> Frame | None:

@@ -7,7 +7,7 @@ from mlprobe.analyzers.findings.evidence import Evidence
 from mlprobe.analyzers.findings.finding import NOTICEABLE, Advice, Finding
 from mlprobe.analyzers.findings.operators import inside
 from mlprobe.analyzers.findings.path_rule import PathRule
-from mlprobe.analyzers.findings.traffic import gradient_bytes_per_step
+from mlprobe.analyzers.findings.traffic import gradient_bytes_per_step, parameter_bytes
 from mlprobe.analyzers.platforms.names import matches
 from mlprobe.analyzers.platforms.rules import FrameKind, Tag
 from mlprobe.analyzers.reduce.stacks import Frame
@@ -115,7 +115,7 @@ def late_gradients(unclaimed: Costs, evidence: Evidence) -> Iterator[Finding]:
     if not isinstance(cap, int) or not steps or not steps.count or evidence.job.on_gpu:
         return
     gradients = gradient_bytes_per_step(evidence)
-    if isinstance(most := evidence.job.value("DistributedDataParallel", "parameter_bytes"), int):
+    if most := parameter_bytes(evidence):
         gradients = min(gradients, most)
     if not 2 * _MEGABYTE <= gradients <= 2 * cap:
         return
